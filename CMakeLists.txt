@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.25)
+project(mpx VERSION 0.1.0 LANGUAGES C CXX
+  DESCRIPTION "Exact, reproducible mixed-precision collectives")
+
+set(MPX_WITH_MPI AUTO CACHE STRING "Build the MPI transport: ON, OFF, or AUTO to use MPI if found")
+option(MPX_BUILD_BENCH "Build mpx-bench, which needs MPI" ${PROJECT_IS_TOP_LEVEL})
+option(MPX_BUILD_TESTS "Build the tests" OFF)
+option(MPX_WERROR "Treat compiler warnings as errors" OFF)
+set(MPX_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+# The library that users link. Each folder adds its own objects and public headers to it.
+add_library(mpx SHARED src/version.cpp)
+add_library(mpx::mpx ALIAS mpx)
+mpx_configure(mpx)
+mpx_add_public_headers(include)
+target_compile_definitions(mpx PRIVATE MPX_VERSION="${PROJECT_VERSION}")
+set_target_properties(mpx PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+add_subdirectory(reduce)
+add_subdirectory(comm)
+if(MPX_BUILD_BENCH OR MPX_BUILD_TESTS)
+  add_subdirectory(bench)
+endif()
+if(MPX_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+include(cmake/Install.cmake)

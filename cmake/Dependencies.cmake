@@ -1,0 +1,24 @@
+# Everything comes from the system's packages. Nothing is downloaded.
+find_package(Threads REQUIRED)
+
+find_package(hwy 1.0.3 CONFIG REQUIRED)
+add_library(mpx_highway INTERFACE)
+target_link_libraries(mpx_highway INTERFACE hwy::hwy)
+# The kernels keep vectors in structs, which the sizeless vectors of SVE do not allow.
+target_compile_definitions(mpx_highway INTERFACE "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+add_library(mpx_xxhash INTERFACE)
+target_include_directories(mpx_xxhash SYSTEM INTERFACE ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(mpx_xxhash INTERFACE XXH_INLINE_ALL)
+
+set(MPX_HAS_MPI OFF)
+if(MPX_WITH_MPI STREQUAL "AUTO")
+  find_package(MPI 3.0 COMPONENTS C)
+  set(MPX_HAS_MPI ${MPI_C_FOUND})
+elseif(MPX_WITH_MPI)
+  find_package(MPI 3.0 REQUIRED COMPONENTS C)
+  set(MPX_HAS_MPI ON)
+endif()
+# Without these, mpi.h declares the removed C++ bindings, which MPI::MPI_C does not link.
+set(MPX_MPI_DEFINITIONS OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

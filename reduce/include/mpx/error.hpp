@@ -1,0 +1,30 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "mpx/export.hpp"
+
+namespace mpx {
+
+enum class ErrorCode {
+  invalid_argument = 1,  ///< Some rank's own arguments are wrong. The communicator stays usable.
+  mismatch = 2,          ///< The ranks' arguments disagree. The communicator stays usable.
+  timeout = 3,           ///< A rank did not answer in time. The communicator has failed.
+  transport = 4,         ///< The transport reported a fault. The communicator has failed.
+  aborted = 5,           ///< The communicator failed in an earlier call.
+  system = 6,            ///< The operating system refused a resource.
+};
+
+/// What mpx throws. Overflow is not an error: see Result::found_inf().
+class MPX_EXPORT Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+}  // namespace mpx

@@ -1,0 +1,81 @@
+// What the collectives need from one kind of memory.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "mpx/buffer.hpp"
+#include "mpx/op.hpp"
+#include "mpx/result.hpp"
+
+namespace mpx::detail {
+
+// What kernels have found. It lies in the kernels' own memory, and travels between ranks as bytes.
+struct StatusData {
+  std::uint32_t found_inf = 0;
+};
+
+struct StatusAccess {
+  static StatusData& data(const Status& status) { return *status.data_; }
+};
+
+struct Source {
+  const void* data = nullptr;
+  DType dtype = DType::fp32;
+  Multiplier multiplier = {};
+  int level = 0;  // It stands for a subtree of up to 2^level ranks.
+};
+
+// Where a result is written. Either may be null, and with neither only the status changes. A sink
+// is the same bytes as a source or overlaps none.
+using Sinks = std::array<void*, 2>;
+
+// The numeric contract's tree over `sources`, which are its subtrees in rank order.
+struct Reduction {
+  std::span<const Source> sources;
+  Op op = Op::sum;            // A mean is a sum here; its divisor is part of `factor`.
+  DType accum = DType::fp32;  // From partial_type().
+  float factor = 1;
+  DType out = DType::fp32;
+  Sinks sinks = {};
+  std::size_t count = 0;
+  StatusData* status = nullptr;
+};
+
+// Copies bits within one dtype when the multiplier is 1. Otherwise it rounds once, and flags.
+struct Conversion {
+  Source source;
+  DType out = DType::fp32;
+  Sinks sinks = {};
+  std::size_t count = 0;
+  bool check_inf = false;  // Flag inf and NaN among copied bits too.
+  StatusData* status = nullptr;
+};
+
+// Allocates, copies and computes in one kind of memory, and knows no ranks. All but allocate() and
+// read() only enqueue work on the stream. They copy their arguments first, the list of sources too.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  // Zeroed, and aligned to 64 bytes.
+  virtual std::shared_ptr<std::byte> allocate(std::size_t bytes) = 0;
+
+  virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
+  virtual void store(float* to, Multiplier multiplier, Stream stream) = 0;
+  virtual void reduce(const Reduction& reduction, Stream stream) = 0;
+  virtual void convert(const Conversion& conversion, Stream stream) = 0;
+
+  virtual void clear(StatusData* status, Stream stream) = 0;
+  virtual void merge(StatusData* into, const StatusData* from, Stream stream) = 0;
+  // Waits for the stream.
+  virtual StatusData read(const StatusData* status, Stream stream) = 0;
+};
+
+// The kernels of host memory. They have finished when they return, and any thread may call them.
+Kernels& host_kernels();
+
+}  // namespace mpx::detail

@@ -1,0 +1,26 @@
+// Reading and writing the names of enumerators.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace mpx::detail {
+
+// Entry i holds the names of enumerator i with spaces between them, the canonical one first.
+using NameTable = std::span<const std::string_view>;
+
+// In lower case, without `-` and `_`.
+std::string fold_name(std::string_view name);
+
+// The entry that has `name` among its names, compared after folding, or table.size().
+std::size_t find_name(NameTable table, std::string_view name);
+
+// Likewise, but throws an Error that lists the known names. `kind` is such as "dtype".
+std::size_t parse_name(NameTable table, std::string_view kind, std::string_view name);
+
+// Throws an Error if `index` is no enumerator.
+std::string_view canonical_name(NameTable table, std::string_view kind, std::size_t index);
+
+}  // namespace mpx::detail

@@ -1,0 +1,103 @@
+#include "reduce/arguments.hpp"
+
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <cstdint>
+
+#include "mpx/error.hpp"
+#include "reduce/float_mode.hpp"
+#include "reduce/formats.hpp"
+
+namespace mpx::detail {
+namespace {
+
+// More than any address space holds, and small enough that sums of byte counts cannot wrap.
+constexpr std::size_t kMaxCount = std::size_t{1} << 52;
+
+std::uintptr_t address(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+std::string name(DType dtype) { return std::string(to_string(dtype)); }
+
+// Not inlined, so that the arithmetic cannot move out of the caller's StandardFloatMode.
+[[gnu::noinline]] void divide(double scale, std::size_t n, volatile float& quotient) {
+  quotient = static_cast<float>(scale / static_cast<double>(n));
+}
+
+}  // namespace
+
+void refuse(const std::string& message) { throw Error(ErrorCode::invalid_argument, message); }
+
+std::string number_text(double value) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
+}
+
+void check_dtype(DType dtype) {
+  if (index_of(dtype) >= kDTypes) refuse(std::to_string(index_of(dtype)) + " is not a valid dtype");
+}
+
+void check_buffer(const ConstBuffer& buffer, std::string_view role) {
+  check_dtype(buffer.dtype);
+  const auto fail = [&](const std::string& fault) { refuse(std::string(role) + " " + fault); };
+  if (buffer.memory != Memory::host && buffer.memory != Memory::device) {
+    fail("has no valid kind of memory");
+  }
+  if (buffer.count > kMaxCount) {
+    fail("has an impossible count, " + std::to_string(buffer.count) + "; was it negative?");
+  }
+  if (buffer.count == 0) return;
+  if (buffer.data == nullptr) fail("is null, but its count is " + std::to_string(buffer.count));
+  if ((address(buffer.data) & (width(buffer.dtype) - 1)) != 0) {
+    fail("is not aligned to the " + std::to_string(width(buffer.dtype)) + " bytes of " +
+         name(buffer.dtype));
+  }
+}
+
+void check_conversion(const ConstBuffer& input, const Buffer& output) {
+  if (input.memory != output.memory) refuse("input and output are in different kinds of memory");
+  if (!is_integer(input.dtype) && !is_integer(output.dtype)) return;
+  if (input.dtype != output.dtype) {
+    refuse("cannot convert " + name(input.dtype) + " to " + name(output.dtype) +
+           ": integers keep their type");
+  }
+  if (input.multiplier.pointer() != nullptr || input.multiplier.value() != 1) {
+    refuse(name(input.dtype) + " inputs take no multiplier");
+  }
+}
+
+bool overlap(const ConstBuffer& a, const ConstBuffer& b) {
+  return a.count != 0 && b.count != 0 &&
+         address(a.data) < address(b.data) + b.count * width(b.dtype) &&
+         address(b.data) < address(a.data) + a.count * width(a.dtype);
+}
+
+float reduction_factor(Op op, double scale, std::size_t n) {
+  if (op > Op::min) refuse(std::to_string(static_cast<int>(op)) + " is not a valid op");
+  if (op != Op::mean && scale == 1) return 1;
+  if (op == Op::max || op == Op::min) {
+    refuse(std::string(to_string(op)) + " needs scale 1, not " + number_text(scale));
+  }
+  const StandardFloatMode mode;
+  volatile float factor = 0;
+  divide(scale, op == Op::mean ? n : 1, factor);
+  if (!std::isfinite(factor)) refuse("scale " + number_text(scale) + " is not finite in fp32");
+  return factor;
+}
+
+DType partial_type(DType input, Op op, DType accum, double scale) {
+  check_dtype(accum);
+  if (is_integer(input)) {
+    if (op == Op::mean) refuse(name(input) + " has no mean; sum it and divide");
+    if (scale != 1) refuse(name(input) + " needs scale 1, not " + number_text(scale));
+    if (accum != DType::fp32 && accum != input) {
+      refuse(name(input) + " sums in its own type, not in " + name(accum));
+    }
+    return input;
+  }
+  if (op == Op::max || op == Op::min) return DType::fp32;
+  if (is_integer(accum)) refuse(name(input) + " needs a float accumulator, not " + name(accum));
+  return accum;
+}
+
+}  // namespace mpx::detail

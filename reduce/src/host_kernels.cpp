@@ -1,0 +1,92 @@
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "mpx/error.hpp"
+#include "reduce/float_mode.hpp"
+#include "reduce/formats.hpp"
+#include "reduce/kernels.hpp"
+#include "tree.hpp"
+
+namespace mpx::detail {
+namespace {
+
+// Returns whether it saw inf or NaN.
+bool copy_bits(const Conversion& job) {
+  // Bytes that are read more than once go in pieces that stay in the first-level cache.
+  const auto* from = static_cast<const std::byte*>(job.source.data);
+  const auto wanted = [&](const void* sink) { return sink != nullptr && sink != from; };
+  const auto reads =
+      std::count_if(job.sinks.begin(), job.sinks.end(), wanted) + (job.check_inf ? 1 : 0);
+  const std::size_t size = width(job.out);
+  const std::size_t piece = reads > 1 ? 8192 / size : job.count;
+  bool flagged = false;
+  for (std::size_t first = 0; first < job.count; first += piece) {
+    const std::size_t count = std::min(piece, job.count - first);
+    const std::size_t offset = first * size;
+    for (void* sink : job.sinks) {
+      if (wanted(sink))
+        std::memcpy(static_cast<std::byte*>(sink) + offset, from + offset, count * size);
+    }
+    flagged = flagged || (job.check_inf && has_non_finite(from + offset, job.out, count));
+  }
+  return flagged;
+}
+
+class HostKernels final : public Kernels {
+ public:
+  std::shared_ptr<std::byte> allocate(std::size_t bytes) override {
+    // Pages of a fresh mapping are zero, and cost nothing until they are used.
+    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) {
+      throw Error(ErrorCode::system, "cannot allocate " + std::to_string(bytes) + " bytes");
+    }
+    return {static_cast<std::byte*>(memory), [bytes](std::byte* start) { munmap(start, bytes); }};
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, Stream /*stream*/) override {
+    std::memcpy(to, from, bytes);
+  }
+
+  void store(float* to, Multiplier multiplier, Stream /*stream*/) override {
+    *to = multiplier.pointer() != nullptr ? *multiplier.pointer() : multiplier.value();
+  }
+
+  void reduce(const Reduction& reduction, Stream /*stream*/) override {
+    const StandardFloatMode mode;
+    if (reduce_tree(reduction)) reduction.status->found_inf = 1;
+  }
+
+  void convert(const Conversion& job, Stream stream) override {
+    if (job.count == 0) return;
+    if (job.source.dtype == job.out && operand_of(job.source, 0).weight == 1) {
+      if (copy_bits(job)) job.status->found_inf = 1;
+      return;
+    }
+    reduce({.sources = {&job.source, 1},
+            .out = job.out,
+            .sinks = job.sinks,
+            .count = job.count,
+            .status = job.status},
+           stream);
+  }
+
+  void clear(StatusData* status, Stream /*stream*/) override { *status = {}; }
+
+  void merge(StatusData* into, const StatusData* from, Stream /*stream*/) override {
+    into->found_inf |= from->found_inf;
+  }
+
+  StatusData read(const StatusData* status, Stream /*stream*/) override { return *status; }
+};
+
+}  // namespace
+
+Kernels& host_kernels() {
+  // Never destroyed, so that a communicator with static storage can outlive main().
+  static auto* const kernels = new HostKernels;
+  return *kernels;
+}
+
+}  // namespace mpx::detail

@@ -1,0 +1,22 @@
+#include "mpx/op.hpp"
+
+#include <array>
+
+#include "reduce/names.hpp"
+
+namespace mpx {
+namespace {
+
+constexpr std::array<std::string_view, 4> kNames = {"sum", "mean avg average", "max", "min"};
+
+}  // namespace
+
+std::string_view to_string(Op op) {
+  return detail::canonical_name(kNames, "op", static_cast<std::size_t>(op));
+}
+
+Op parse_op(std::string_view name) {
+  return static_cast<Op>(detail::parse_name(kNames, "op", name));
+}
+
+}  // namespace mpx

@@ -1,0 +1,56 @@
+// Compiles the loops for every Highway target, and picks one at run time.
+#include "step.hpp"
+
+#include "mpx/local.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "step.cpp"
+#include <hwy/foreach_target.h>
+
+#include "codes-inl.h"
+#include "step-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mpx::detail::HWY_NAMESPACE {
+
+bool any_step(const Step& step, std::size_t count) {
+  if (!is_integer(step.out)) return float_step(step, count);
+  if (step.out == DType::int32) {
+    integer_step<std::int32_t>(step, count);
+  } else {
+    integer_step<std::uint8_t>(step, count);
+  }
+  return false;
+}
+
+bool scan(const std::byte* data, DType dtype, std::size_t count) {
+  return !is_integer(dtype) && kScans[index_of(dtype)](data, count);
+}
+
+const char* target_name() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace mpx::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace mpx::detail {
+
+HWY_EXPORT(any_step);
+HWY_EXPORT(scan);
+HWY_EXPORT(target_name);
+
+bool run_step(const Step& step, std::size_t count) {
+  return HWY_DYNAMIC_DISPATCH(any_step)(step, count);
+}
+
+bool has_non_finite(const std::byte* data, DType dtype, std::size_t count) {
+  return HWY_DYNAMIC_DISPATCH(scan)(data, dtype, count);
+}
+
+}  // namespace mpx::detail
+
+std::string_view mpx::simd_target() {
+  using namespace detail;  // The macro names each target's namespace without qualification.
+  return HWY_DYNAMIC_DISPATCH(target_name)();
+}
+#endif

@@ -1,0 +1,36 @@
+// The one operation that every host sum and conversion is composed of.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "mpx/dtype.hpp"
+#include "mpx/op.hpp"
+
+namespace mpx::detail {
+
+struct Operand {
+  const std::byte* data = nullptr;
+  DType dtype = DType::fp32;
+  float weight = 1;
+};
+
+// Writes ((a * a.weight) op (b * b.weight)) * factor, rounded to `out`, to both sinks. Each
+// operation is one fp32 operation. `b` and the second sink may be absent.
+struct Step {
+  Operand a;
+  Operand b;
+  Op op = Op::sum;
+  float factor = 1;
+  DType out = DType::fp32;
+  std::array<std::byte*, 2> sinks = {};
+};
+
+// Returns whether an operand was inf or NaN or an operation overflowed. The caller holds a
+// StandardFloatMode.
+bool run_step(const Step& step, std::size_t count);
+
+// Whether any of the elements is inf or NaN.
+bool has_non_finite(const std::byte* data, DType dtype, std::size_t count);
+
+}  // namespace mpx::detail

@@ -1,0 +1,127 @@
+// The numeric contract's tree, as Steps over tiles that stay in the first-level cache.
+//
+// Sources are pushed in rank order. The top two are combined while their levels match, and what
+// is left is folded from the right. Partial results are kept in the accumulator type, so storing
+// one is the rounding that the contract asks for.
+#include "tree.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "reduce/formats.hpp"
+
+namespace mpx::detail {
+namespace {
+
+constexpr std::size_t kMaxDepth = 33;  // The levels of 2^31 ranks, and the source being pushed.
+constexpr std::size_t kPoolFloats = 6144;
+constexpr std::size_t kMaxTile = 1024;
+
+class Tree {
+ public:
+  explicit Tree(const Reduction& reduction)
+      : job_(reduction), op_(reduction.op == Op::mean ? Op::sum : reduction.op) {
+    std::size_t ranks = 0;
+    for (const Source& source : job_.sources) ranks += std::size_t{1} << source.level;
+    const std::size_t depth = std::min(job_.sources.size(), std::bit_width(ranks) + std::size_t{1});
+    tile_ = std::min(kMaxTile, kPoolFloats / depth / 64 * 64);
+  }
+
+  bool run() {
+    for (std::size_t first = 0; first < job_.count; first += count_) {
+      count_ = std::min(tile_, job_.count - first);
+      run_tile(first);
+    }
+    return flagged_;
+  }
+
+ private:
+  struct Node {
+    Operand value;
+    int level;
+  };
+
+  void run_tile(std::size_t first) {
+    depth_ = 0;
+    for (const Source& source : job_.sources) {
+      // Combining is put off until another source comes, so that the last step writes the sinks.
+      while (depth_ > 1 && stack_[depth_ - 2].level == stack_[depth_ - 1].level) combine_top();
+      stack_[depth_++] = {operand_of(source, first), source.level};
+      if (needs_rounding(stack_[depth_ - 1].value)) round_to_accumulator(depth_ - 1);
+    }
+    while (depth_ > (can_finish_with_two() ? 2 : 1)) combine_top();
+
+    Step last = depth_ == 2 ? pair_on_top() : Step{.a = stack_[0].value, .b = {}};
+    last.factor = job_.factor;
+    last.out = job_.out;
+    std::size_t sinks = 0;
+    for (void* sink : job_.sinks) {
+      if (sink != nullptr)
+        last.sinks[sinks++] = static_cast<std::byte*>(sink) + first * width(job_.out);
+    }
+    if (sinks == 0) last.sinks[0] = tile(kPoolFloats);
+    flagged_ |= run_step(last, count_);
+  }
+
+  // A step computes in fp32, so an fp32 accumulator rounds nothing.
+  [[nodiscard]] bool needs_rounding(const Operand& value) const {
+    return job_.accum != DType::fp32 && (value.dtype != job_.accum || value.weight != 1);
+  }
+
+  [[nodiscard]] bool can_finish_with_two() const {
+    return job_.accum == DType::fp32 || (job_.accum == job_.out && job_.factor == 1);
+  }
+
+  void round_to_accumulator(std::size_t position) {
+    store({.a = stack_[position].value, .b = {}}, position);
+  }
+
+  Step pair_on_top() {
+    // Two fused steps are faster than one general step on mixed types.
+    if (stack_[depth_ - 2].value.dtype != stack_[depth_ - 1].value.dtype) {
+      for (const std::size_t position : {depth_ - 2, depth_ - 1}) {
+        if (stack_[position].value.dtype != job_.accum) round_to_accumulator(position);
+      }
+    }
+    return {.a = stack_[depth_ - 2].value, .b = stack_[depth_ - 1].value, .op = op_};
+  }
+
+  void combine_top() {
+    store(pair_on_top(), depth_ - 2);
+    --depth_;
+    ++stack_[depth_ - 1].level;
+  }
+
+  // Makes the result of `step` the node at `position`.
+  void store(Step step, std::size_t position) {
+    step.out = job_.accum;
+    step.sinks = {tile(position * tile_)};
+    flagged_ |= run_step(step, count_);
+    stack_[position].value = {step.sinks[0], job_.accum};
+  }
+
+  std::byte* tile(std::size_t offset) { return pool_.data() + offset * sizeof(float); }
+
+  const Reduction& job_;
+  Op op_;
+  std::size_t tile_ = 0;
+  std::size_t count_ = 0;
+  std::size_t depth_ = 0;
+  bool flagged_ = false;
+  std::array<Node, kMaxDepth> stack_;
+  // A tile for each node, then one for a result that nobody wants.
+  alignas(64) std::array<std::byte, (kPoolFloats + kMaxTile) * sizeof(float)> pool_;
+};
+
+}  // namespace
+
+Operand operand_of(const Source& source, std::size_t first) {
+  const float* weight = source.multiplier.pointer();
+  return {static_cast<const std::byte*>(source.data) + first * width(source.dtype), source.dtype,
+          weight != nullptr ? *weight : source.multiplier.value()};
+}
+
+bool reduce_tree(const Reduction& reduction) { return Tree(reduction).run(); }
+
+}  // namespace mpx::detail

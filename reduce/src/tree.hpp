@@ -1,0 +1,14 @@
+#pragma once
+
+#include "reduce/kernels.hpp"
+#include "step.hpp"
+
+namespace mpx::detail {
+
+// A source in host memory, from element `first` on.
+Operand operand_of(const Source& source, std::size_t first);
+
+// Runs a reduction in host memory, and returns its flag. The caller holds a StandardFloatMode.
+bool reduce_tree(const Reduction& reduction);
+
+}  // namespace mpx::detail
