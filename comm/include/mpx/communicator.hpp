@@ -1,0 +1,101 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "mpx/buffer.hpp"
+#include "mpx/export.hpp"
+#include "mpx/options.hpp"
+#include "mpx/result.hpp"
+#include "mpx/transport.hpp"
+
+namespace mpx {
+
+namespace detail {
+class Engine;
+}
+
+/// A group of ranks, and the collectives over it. It is a shared handle: copies are the same
+/// communicator, which lives until the last is destroyed. Destruction is not collective, and never
+/// waits. One thread at a time may call a communicator.
+///
+/// All ranks call each collective, in the same order. Where a call takes lists, input i goes with
+/// output i, and the pairs may differ in length and dtype. No output may overlap another buffer of
+/// the call, except for the in-place form that each call states, between types of one width.
+///
+/// Every failure throws Error:
+/// - `invalid_argument` or `mismatch`: some rank's arguments are wrong, or the ranks disagree.
+///   Every rank throws, no output was written, and the communicator stays usable.
+/// - `timeout` or `transport`: outputs are unspecified, nothing writes them any more, and later
+///   calls throw `aborted` at once.
+class MPX_EXPORT Communicator {
+ public:
+  /// Collective. Builds a communicator on any transport; `mpx/mpi.hpp` has the one for MPI.
+  explicit Communicator(std::shared_ptr<Transport> transport, const CommOptions& options = {});
+
+  /// For the library's own use.
+  explicit Communicator(std::shared_ptr<detail::Engine> engine);
+
+  Communicator(const Communicator&) = default;  // There is no move, so a handle is never empty.
+  Communicator& operator=(const Communicator&) = default;
+
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] int size() const;
+  /// The name of a rank's host.
+  [[nodiscard]] const std::string& host(int rank) const;
+  /// `shm` if shared memory is in use. Otherwise the forced algorithm, or `automatic`.
+  [[nodiscard]] Algorithm algorithm() const;
+  [[nodiscard]] std::chrono::duration<double> timeout() const;
+  /// The bytes of scratch and shared memory that this rank has set aside, for messages of any size.
+  [[nodiscard]] std::size_t scratch_bytes() const;
+
+  /// Every rank gets the reduction of all ranks' inputs. In place: `output.data == input.data`.
+  Result allreduce(const ConstBuffer& input, const Buffer& output,
+                   const ReduceOptions& options = {}) const;
+  Result allreduce(ConstBufferList inputs, BufferList outputs,
+                   const ReduceOptions& options = {}) const;
+  Result allreduce(const Buffer& buffer, const ReduceOptions& options = {}) const {
+    return allreduce(buffer, buffer, options);
+  }
+  Result allreduce(BufferList buffers, const ReduceOptions& options = {}) const {
+    return allreduce(buffers, buffers, options);
+  }
+
+  /// Rank r gets slice r of the reduction. The flag covers all slices. In place: the output is
+  /// this rank's slice of the input.
+  Result reduce_scatter(const ConstBuffer& input, const Buffer& output,
+                        const ReduceOptions& options = {}) const;
+  Result reduce_scatter(ConstBufferList inputs, BufferList outputs,
+                        const ReduceOptions& options = {}) const;
+
+  /// Slice r of every rank's output becomes rank r's input: its bits within one dtype, or else
+  /// its values, times their multiplier, rounded once. In place: the input is this rank's slice of
+  /// the output.
+  Result allgather(const ConstBuffer& input, const Buffer& output,
+                   const GatherOptions& options = {}) const;
+  Result allgather(ConstBufferList inputs, BufferList outputs,
+                   const GatherOptions& options = {}) const;
+
+  /// Every rank's output becomes the root's input, as in allgather. On other ranks the input gives
+  /// the count and the dtype, and its data may be null. In place: `output.data == input.data`.
+  Result broadcast(const ConstBuffer& input, const Buffer& output, int root,
+                   const BroadcastOptions& options = {}) const;
+  Result broadcast(ConstBufferList inputs, BufferList outputs, int root,
+                   const BroadcastOptions& options = {}) const;
+  Result broadcast(const Buffer& buffer, int root, const BroadcastOptions& options = {}) const {
+    return broadcast(buffer, buffer, root, options);
+  }
+  Result broadcast(BufferList buffers, int root, const BroadcastOptions& options = {}) const {
+    return broadcast(buffers, buffers, root, options);
+  }
+
+  /// Returns once every rank has called it.
+  Result barrier(const BarrierOptions& options = {}) const;
+
+ private:
+  std::shared_ptr<detail::Engine> engine_;
+};
+
+}  // namespace mpx

@@ -1,0 +1,115 @@
+#include "arena.hpp"
+
+#include <algorithm>
+#include <random>
+
+#include "mailbox.hpp"
+#include "parcel.hpp"
+
+namespace mpx::detail {
+namespace {
+
+// For the slots of one rank. Together with those that it reads, they should stay in cache.
+constexpr std::size_t kBudget = std::size_t{2} << 20;
+constexpr std::size_t kPage = 4096;
+
+// A region is the failure word (used in rank 0's alone), the progress, the notices and the slots.
+constexpr std::size_t kProgressAt = kApart;
+constexpr std::size_t kNoticesAt = kProgressAt + sizeof(Arena::Progress);
+
+}  // namespace
+
+std::uint64_t random_token() {
+  std::random_device device;
+  return (std::uint64_t{device()} << 32) | device();
+}
+
+Arena::Arena(Link& link, const Tuning& tuning)
+    : link_(link),
+      // Every rank reads every rider, so they shrink as ranks grow.
+      notice_bytes_(round_up(
+          kLine + parcel_capacity(tuning.shm_rider_budget, roster().size, tuning.shm_rider_budget),
+          kApart)),
+      slot_bytes_(
+          round_up(parcel_capacity(kBudget, Mailbox::kDepth * roster().size, tuning.shm_slot_bytes),
+                   kApart)),
+      region_bytes_(round_up(
+          kNoticesAt + 2 * notice_bytes_ + Mailbox::kDepth * roster().size * slot_bytes_, kPage)) {}
+
+std::unique_ptr<Arena> Arena::connect(Control& control, Link& link, const Tuning& tuning,
+                                      std::string& why_not) {
+  auto arena = std::make_unique<Arena>(link, tuning);
+  const int rank = link.roster().rank;
+  const std::size_t bytes = arena->region_bytes_ * link.roster().size;
+  std::string fault;
+  const auto attempt = [&](const auto& action) {
+    try {
+      action();
+    } catch (const Error& error) {
+      fault = error.what();
+    }
+  };
+
+  SharedFile::Address address;
+  if (rank == 0) attempt([&] { address = arena->file_.create(random_token(), bytes); });
+  address = control.gather(address).front();
+  if (address.descriptor >= 0) {
+    attempt([&] {
+      if (rank != 0) arena->file_.open(address);
+      arena->file_.reserve(rank * arena->region_bytes_, arena->region_bytes_);
+      arena->data_ = arena->file_.map(bytes);
+    });
+  }
+  why_not = faults_by_rank(control.gather_text(fault));
+  arena->file_.close();
+  return why_not.empty() ? std::move(arena) : nullptr;
+}
+
+Counter& Arena::failure() const { return *reinterpret_cast<Counter*>(data_); }
+
+Arena::Progress& Arena::progress(int rank) const {
+  return *reinterpret_cast<Progress*>(region(rank) + kProgressAt);
+}
+
+std::byte* Arena::notice(int rank, std::size_t index) const {
+  return region(rank) + kNoticesAt + index * notice_bytes_;
+}
+
+std::byte* Arena::slot(int rank, int owner, std::size_t index) const {
+  return notice(rank, 2) + (index * roster().size + owner) * slot_bytes_;
+}
+
+bool Arena::keep_waiting(Backoff::Clock::duration waited) const {
+  if (waited >= Backoff::kYieldFor) link_.transport().progress();
+  return waited < roster().timeout && failure().load(std::memory_order_acquire) == 0;
+}
+
+void Arena::throw_late(std::vector<int> late) const {
+  const std::uint64_t first = failure().load(std::memory_order_acquire);
+  if (first == 0) roster().throw_timeout(std::move(late));
+  std::sort(late.begin(), late.end());
+  const Error error = given_up(first);
+  throw Error(error.code(), error.what() + (", while rank " + std::to_string(roster().rank)) +
+                                " was waiting for " + roster().locate(late));
+}
+
+// The failure word holds the first rank that gave up, and its error code, which is never 0.
+void Arena::give_up(ErrorCode code) {
+  std::uint64_t none = 0;
+  failure().compare_exchange_strong(
+      none, (static_cast<std::uint64_t>(roster().rank) << 8) | static_cast<std::uint64_t>(code));
+}
+
+void Arena::check_nobody_gave_up() const {
+  const std::uint64_t first = failure().load(std::memory_order_acquire);
+  if (first != 0) throw given_up(first);
+}
+
+Error Arena::given_up(std::uint64_t failure) const {
+  const auto code = static_cast<ErrorCode>(failure & 0xFF);
+  const std::array culprit = {static_cast<int>(failure >> 8)};
+  return {code, roster().locate(culprit) + (code == ErrorCode::timeout ? " timed out and gave up"
+                                                                       : " failed and gave up")};
+}
+
+}  // namespace mpx::detail

@@ -1,0 +1,91 @@
+// The memory that the ranks of one host share, and how they wait on it.
+//
+// Each rank has a region, in which it alone advances the counters. A counter is stored with
+// release order after the writes or reads that it reports, and loaded with acquire order before
+// those that it permits. Counters have 64 bits, so they never wrap.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "backoff.hpp"
+#include "comm/tuning.hpp"
+#include "control.hpp"
+#include "mpx/error.hpp"
+#include "shared_file.hpp"
+
+namespace mpx::detail {
+
+using Counter = std::atomic<std::uint64_t>;
+static_assert(Counter::is_always_lock_free);
+
+// Processors fetch cache lines in pairs, so what different ranks write lies this far apart.
+inline constexpr std::size_t kApart = 128;
+
+class Arena {
+ public:
+  // How many rounds a rank has published and released, by Phase.
+  struct alignas(kApart) Progress {
+    std::array<Counter, 2> published;
+    std::array<Counter, 2> released;
+  };
+
+  // Collective. Returns null on every rank, and says why, unless all ranks could map the arena.
+  static std::unique_ptr<Arena> connect(Control& control, Link& link, const Tuning& tuning,
+                                        std::string& why_not);
+
+  [[nodiscard]] const Roster& roster() const { return link_.roster(); }
+  [[nodiscard]] std::size_t region_bytes() const { return region_bytes_; }
+  [[nodiscard]] std::size_t notice_bytes() const { return notice_bytes_; }
+  [[nodiscard]] std::size_t slot_bytes() const { return slot_bytes_; }
+
+  [[nodiscard]] Progress& progress(int rank) const;
+  // A rank has two notices for the opening, and Mailbox::kDepth slots for each owner.
+  [[nodiscard]] std::byte* notice(int rank, std::size_t index) const;
+  [[nodiscard]] std::byte* slot(int rank, int owner, std::size_t index) const;
+
+  // Waits until ready(peer), which once true stays true. An error names every peer that is not
+  // ready.
+  template <class Ready>
+  void wait(int peer, const Ready& ready) const {
+    for (Backoff backoff(kSpins); !ready(peer);) {
+      const auto waited = backoff.pause();
+      if (waited.count() == 0 || keep_waiting(waited) || ready(peer)) continue;
+      std::vector<int> late = {peer};
+      for (int other = 0; other < roster().size; ++other) {
+        if (other != peer && other != roster().rank && !ready(other)) late.push_back(other);
+      }
+      throw_late(late);
+    }
+  }
+
+  // Tells the other ranks that this one has failed. Call it before returning to the caller.
+  void give_up(ErrorCode code);
+  // Throws if some rank has given up. Otherwise, none had when this rank's earlier reads ended.
+  void check_nobody_gave_up() const;
+
+  Arena(Link& link, const Tuning& tuning);
+
+ private:
+  static constexpr int kSpins = 256;
+
+  [[nodiscard]] std::byte* region(int rank) const { return data_ + rank * region_bytes_; }
+  [[nodiscard]] Counter& failure() const;
+  [[nodiscard]] bool keep_waiting(Backoff::Clock::duration waited) const;
+  [[noreturn]] void throw_late(std::vector<int> late) const;
+  [[nodiscard]] Error given_up(std::uint64_t failure) const;
+
+  Link& link_;
+  std::size_t notice_bytes_;
+  std::size_t slot_bytes_;
+  std::size_t region_bytes_;
+  SharedFile file_;
+  std::byte* data_ = nullptr;
+};
+
+std::uint64_t random_token();
+
+}  // namespace mpx::detail

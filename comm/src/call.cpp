@@ -1,0 +1,219 @@
+#include "call.hpp"
+
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "mpx/error.hpp"
+#include "reduce/arguments.hpp"
+#include "reduce/names.hpp"
+
+namespace mpx::detail {
+namespace {
+
+using std::to_string;
+
+ConstBuffer input_of(const Segment& s) { return {s.input, s.given.size(), s.in}; }
+ConstBuffer output_of(const Segment& s) { return {s.output, s.kept.size(), s.out}; }
+
+}  // namespace
+
+std::string_view to_string(Collective collective) {
+  static constexpr std::array<std::string_view, 5> kNames = {
+      "barrier", "allreduce", "reduce_scatter", "allgather", "broadcast"};
+  return canonical_name(kNames, "collective", static_cast<std::size_t>(collective));
+}
+
+void Call::assign(const Request& request) {
+  collective = request.collective;
+  op = request.op;
+  accum = request.accum;
+  scale = request.scale;
+  wire = request.wire;
+  root = request.root;
+  check_inf = request.check_inf;
+  stream = request.stream;
+  segments.clear();
+  bounds.clear();
+  blocks = 0;
+
+  const std::size_t buffers = request.outputs.size();
+  memory = buffers == 0 ? Memory::host : request.outputs[0].memory;
+  factor = reduction_factor(op, scale, size);
+  check_dtype(accum);
+  if (wire != Wire::exact) refuse(to_string(static_cast<int>(wire)) + " is not a valid wire");
+  if (root < 0 || root >= size) {
+    refuse("root " + to_string(root) + " is not a rank from 0 to " + to_string(size - 1));
+  }
+  if (request.inputs.size() != buffers) {
+    refuse("there are " + to_string(request.inputs.size()) + " inputs, but " + to_string(buffers) +
+           " outputs");
+  }
+  const std::span<const std::size_t> counts = request.counts;
+  if (!counts.empty() && collective == Collective::allreduce) {
+    refuse("counts are for reduce_scatter; leave them empty");
+  }
+  if (!counts.empty() && counts.size() != buffers * size) {
+    refuse("counts has " + to_string(counts.size()) + " entries, but needs " +
+           to_string(buffers * size) + ": one for each rank and buffer");
+  }
+
+  for (std::size_t i = 0; i < buffers; ++i) {
+    try {
+      add_segment(request.inputs[i], request.outputs[i],
+                  counts.empty() ? counts : counts.subspan(i * size, size));
+    } catch (const Error& error) {
+      if (buffers == 1) throw;
+      refuse("buffer " + to_string(i) + ": " + error.what());
+    }
+  }
+  if (buffers > 1) check_segments_apart();
+}
+
+void Call::add_segment(ConstBuffer input, const Buffer& output,
+                       std::span<const std::size_t> counts) {
+  const std::size_t input_count = input.count;
+  if (collective == Collective::broadcast && rank != root) input.count = 0;  // It is never read.
+  check_buffer(input, "input");
+  check_buffer(output, "output");
+  check_conversion(input, output);
+  if (output.memory != memory) refuse("it is not in the same kind of memory as buffer 0");
+
+  Segment segment{.count = collective == Collective::reduce_scatter ? input_count : output.count,
+                  .input = static_cast<const std::byte*>(input.data),
+                  .output = static_cast<std::byte*>(output.data),
+                  .given = {0, input.count},
+                  .kept = {0, output.count},
+                  .multiplier = input.multiplier,
+                  .in = input.dtype,
+                  .out = output.dtype,
+                  .partial = reduces() ? partial_type(input.dtype, op, accum, scale) : output.dtype,
+                  .narrower = width(input.dtype) < width(output.dtype) ? input.dtype : output.dtype,
+                  .first_block = blocks};
+  if (collective == Collective::reduce_scatter) {
+    cut_slices(segment, output.count, counts);
+    segment.kept = owned(segment, Cut::slices, rank);
+  } else if (collective == Collective::allgather) {
+    cut_slices(segment, input_count, counts);
+    segment.given = owned(segment, Cut::slices, rank);
+  } else if (input_count != output.count) {
+    refuse("input has " + to_string(input_count) + " elements, but output has " +
+           to_string(output.count));
+  }
+  check_in_place(segment);
+  blocks += (segment.count + kBlockElements - 1) / kBlockElements;
+  segments.push_back(segment);
+}
+
+void Call::cut_slices(Segment& segment, std::size_t own_count,
+                      std::span<const std::size_t> counts) {
+  const bool scatters = collective == Collective::reduce_scatter;
+  const auto whole = [&] {
+    return (scatters ? "input has " : "output has ") + to_string(segment.count) + " elements";
+  };
+  const auto part = [&] {
+    return (scatters ? "output has " : "input has ") + to_string(own_count);
+  };
+
+  if (counts.empty()) {
+    std::size_t total = 0;
+    if (__builtin_mul_overflow(own_count, size, &total) || total != segment.count) {
+      refuse(whole() + " and " + part() + ", which is not a share of " + to_string(size) +
+             " equal ones; for unequal shares, list the counts in the options");
+    }
+    return;
+  }
+  if (counts[rank] != own_count) {
+    refuse(part() + " elements, but counts gives this rank " + to_string(counts[rank]));
+  }
+  const std::size_t start = bounds.size();
+  bounds.push_back(0);
+  for (const std::size_t count : counts) {
+    if (count > segment.count - bounds.back()) refuse(whole() + ", but counts adds up to more");
+    bounds.push_back(bounds.back() + count);
+  }
+  if (bounds.back() != segment.count) {
+    refuse(whole() + ", but counts adds up to " + to_string(bounds.back()));
+  }
+  // Equal counts agree with a rank that lists none.
+  if (std::count(counts.begin(), counts.end(), own_count) == size) {
+    bounds.resize(start);
+  } else {
+    segment.bounds = start;
+  }
+}
+
+void Call::check_in_place(const Segment& segment) const {
+  if (!overlap(input_of(segment), output_of(segment))) return;
+  if (width(segment.in) != width(segment.out)) {
+    refuse("input and output overlap, which types of different widths must not");
+  }
+  const std::size_t shared = std::max(segment.given.begin, segment.kept.begin);
+  if (segment.input_at(shared) == segment.output_at(shared)) return;
+  refuse(std::string("input and output partly overlap; in place, ") +
+         (collective == Collective::reduce_scatter ? "the output is this rank's slice of the input"
+          : collective == Collective::allgather    ? "the input is this rank's slice of the output"
+                                                   : "they are the same elements"));
+}
+
+void Call::check_segments_apart() {
+  extents_.clear();
+  for (std::size_t i = 0; i < segments.size(); ++i) {
+    for (const bool written : {false, true}) {
+      const ConstBuffer buffer = written ? output_of(segments[i]) : input_of(segments[i]);
+      const auto begin = reinterpret_cast<std::uintptr_t>(buffer.data);
+      const std::size_t bytes = buffer.count * width(buffer.dtype);
+      if (bytes != 0) extents_.push_back({begin, begin + bytes, i, written});
+    }
+  }
+  const auto before = [](const Extent& a, const Extent& b) { return a.begin < b.begin; };
+  if (!std::is_sorted(extents_.begin(), extents_.end(), before)) {
+    std::sort(extents_.begin(), extents_.end(), before);
+  }
+  // Few extents are open at any address: a pair in place, or inputs that are used twice.
+  std::size_t open = 0;
+  for (std::size_t next = 0; next < extents_.size(); ++next) {
+    const Extent extent = extents_[next];
+    std::size_t still_open = 0;
+    for (std::size_t i = 0; i < open; ++i) {
+      const Extent other = extents_[i];
+      if (other.end <= extent.begin) continue;
+      if (other.segment != extent.segment && (other.written || extent.written)) {
+        refuse("buffers " + to_string(std::min(other.segment, extent.segment)) + " and " +
+               to_string(std::max(other.segment, extent.segment)) +
+               " overlap, and one of them is written");
+      }
+      extents_[still_open++] = other;
+    }
+    extents_[still_open] = extent;
+    open = still_open + 1;
+  }
+}
+
+void Call::gather_outputs() {
+  for (Segment& segment : segments) {
+    segment.input = segment.output_at(segment.given.begin);
+    segment.in = segment.out;
+    segment.multiplier = {};
+  }
+}
+
+Range Call::owned(const Segment& segment, Cut cut, int owner) const {
+  if (cut == Cut::whole) return {0, segment.count};
+  if (cut == Cut::even) {
+    const auto edge = [&](std::size_t r) {
+      const std::size_t block = r * (blocks / size) + std::min(r, blocks % size);
+      return std::min(segment.count, (std::max(block, segment.first_block) - segment.first_block) *
+                                         kBlockElements);
+    };
+    return {edge(owner), edge(owner + 1)};
+  }
+  if (collective == Collective::broadcast) return {0, owner == root ? segment.count : 0};
+  if (segment.bounds != Segment::kEqual) {
+    return {bounds[segment.bounds + owner], bounds[segment.bounds + owner + 1]};
+  }
+  const std::size_t share = segment.count / size;
+  return {share * owner, share * (owner + 1)};
+}
+
+}  // namespace mpx::detail

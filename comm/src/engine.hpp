@@ -1,0 +1,81 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "arena.hpp"
+#include "call.hpp"
+#include "comm/assemble.hpp"
+#include "control.hpp"
+#include "direct.hpp"
+#include "doubling.hpp"
+#include "opening.hpp"
+#include "settings.hpp"
+#include "signature.hpp"
+#include "single_copy.hpp"
+
+namespace mpx::detail {
+
+// What a Communicator is a handle to. It takes each call through the opening, picks the call's
+// route, and keeps the failure rules.
+class Engine {
+ public:
+  // Collective.
+  Engine(const Parts& parts, const CommOptions& options);
+
+  [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] Algorithm algorithm() const;
+  [[nodiscard]] std::size_t scratch_bytes() const;
+
+  Result run(const Request& request);
+
+ private:
+  // The algorithms for one kind of memory.
+  struct Path {
+    Path(const Call& call, Link& link, Arena* arena, const Tuning& tuning);
+
+    Payload payload;
+    std::unique_ptr<Mailbox> mailbox;
+    Direct direct;
+    std::optional<Doubling> doubling;  // Not in shared memory.
+  };
+  enum class Route : std::uint8_t { rider, doubling, direct, single_copy };
+
+  // These return an error that all ranks have and that leaves the communicator usable.
+  std::optional<Error> connect(const Parts& parts);
+  std::optional<Error> attempt(const Request& request, bool& found_inf);
+
+  void connect_host();
+  std::string check(const Request& request);
+  [[nodiscard]] Route choose(const Path& path) const;
+  bool transfer(Path& path, Route route);
+  void explain(Route route);
+
+  // Runs `action`. If it throws, the communicator has failed.
+  template <class Name, class Action>
+  void guarded(const Name& name, const Action& action);
+
+  Settings settings_;
+  Tuning tuning_;
+  Roster roster_;
+  Call call_;
+  Signature signature_;
+  Link host_link_;
+  Control control_;
+  std::shared_ptr<Kernels> device_kernels_;
+  std::optional<Link> device_link_;
+  std::unique_ptr<Arena> arena_;
+  std::optional<Path> host_;
+  std::optional<Path> device_;
+  std::unique_ptr<Opening> opening_;
+  std::unique_ptr<SingleCopy> single_copy_;
+
+  std::uint64_t calls_;
+  std::uint32_t explained_ = 0;  // A bit for each collective and route.
+  std::string failure_;          // Empty while the communicator works.
+  std::atomic<bool> busy_ = false;
+};
+
+}  // namespace mpx::detail

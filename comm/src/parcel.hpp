@@ -1,0 +1,72 @@
+// How a call is cut into chunks, and how a chunk is laid out to travel.
+//
+// A parcel is a StatusData, then each piece of the chunk. A piece's elements start on a cache line,
+// and its multiplier lies just before them. Sizes follow from the call alone, so both ends of a
+// message know them.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "call.hpp"
+#include "reduce/kernels.hpp"
+
+namespace mpx::detail {
+
+struct Piece {
+  const Segment* segment;
+  std::size_t first;
+  std::size_t count;
+};
+using Chunk = std::vector<Piece>;
+
+// Which of a segment's types a parcel holds.
+using Form = DType Segment::*;
+
+inline constexpr std::size_t kLine = 64;
+inline constexpr std::size_t kFirstPiece = kLine;  // Where the first piece's elements start.
+inline constexpr std::size_t kPrefix = 16;         // Room for a multiplier.
+// Any parcel of this size has room for a block.
+inline constexpr std::size_t kSmallestParcel = kFirstPiece + kBlockElements * sizeof(float);
+static_assert(sizeof(StatusData) + kPrefix <= kFirstPiece);
+
+constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
+// From the start of a piece's elements to the start of the next piece's.
+inline std::size_t stride(const Piece& piece, Form form) {
+  return round_up(piece.count * width(piece.segment->*form) + kPrefix, kLine);
+}
+
+// The largest size of parcel, with up to `most` bytes of elements, of which `count` fit in
+// `budget`.
+std::size_t parcel_capacity(std::size_t budget, std::size_t count, std::size_t most);
+
+// 0 for an empty chunk, which is not sent.
+std::size_t parcel_bytes(const Chunk& chunk, Form form);
+
+// Walks the elements that one rank owns, a chunk at a time.
+class Cursor {
+ public:
+  // A chunk will travel in both forms.
+  void start(const Call& call, Cut cut, int owner, Form first, Form second);
+
+  [[nodiscard]] bool done() const { return rest_.size() == 0; }
+
+  // Replaces `chunk` with as much as a parcel of `room` bytes holds.
+  void next(std::size_t room, Chunk& chunk);
+
+ private:
+  void skip_empty();
+
+  const Call* call_ = nullptr;
+  Cut cut_ = Cut::whole;
+  int owner_ = 0;
+  Form first_ = nullptr;
+  Form second_ = nullptr;
+  std::size_t entered_ = 0;  // How many segments. `rest_` is what is left of the last of them.
+  Range rest_;
+};
+
+}  // namespace mpx::detail

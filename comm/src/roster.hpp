@@ -1,0 +1,32 @@
+// Who is in a communicator, and how errors speak of them.
+#pragma once
+
+#include <chrono>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace mpx::detail {
+
+struct Roster {
+  int rank = 0;
+  int size = 0;
+  std::chrono::nanoseconds timeout{};
+  std::vector<std::string> hosts;  // By rank. Empty until set-up has exchanged them.
+
+  // "rank 1 on a; ranks 4-7 on b"
+  [[nodiscard]] std::string locate(std::span<const int> ranks) const;
+
+  [[noreturn]] void throw_timeout(std::vector<int> late) const;
+};
+
+// "rank 3" or "ranks 0, 2-7", from ascending ranks.
+std::string rank_list(std::span<const int> ranks);
+
+// "rank 0 has 1000, ranks 1-3 have 998", from each rank's value.
+std::string values_by_rank(std::span<const std::string> values);
+
+// "rank 1: the input is null", from each rank's fault or empty string. Empty if none has one.
+std::string faults_by_rank(std::span<const std::string> faults);
+
+}  // namespace mpx::detail

@@ -1,0 +1,84 @@
+#include "settings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+
+#include "mpx/error.hpp"
+#include "reduce/arguments.hpp"
+#include "reduce/names.hpp"
+
+namespace mpx::detail {
+namespace {
+
+// Passes the value of a variable, unless it is unset or empty, to `use`.
+template <class Use>
+void with_variable(const char* name, const Use& use) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return;
+  try {
+    use(std::string_view(value));
+  } catch (const Error& error) {
+    refuse(std::string(name) + ": " + error.what());
+  }
+}
+
+double parse_seconds(std::string_view text) {
+  double seconds = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    refuse("'" + std::string(text) + "' is not a number of seconds");
+  }
+  return seconds;
+}
+
+std::chrono::nanoseconds checked_timeout(double seconds) {
+  if (!(seconds > 0))
+    refuse("the timeout must be more than 0 seconds, not " + number_text(seconds));
+  constexpr double kForever = 1e9;  // 31 years, which the clock can still add.
+  return std::chrono::ceil<std::chrono::nanoseconds>(
+      std::chrono::duration<double>(std::min(seconds, kForever)));
+}
+
+void apply(const CommOptions& options, Settings& settings) {
+  if (options.timeout) {
+    settings.timeout = checked_timeout(options.timeout->count());
+  } else {
+    with_variable("MPX_TIMEOUT",
+                  [&](auto value) { settings.timeout = checked_timeout(parse_seconds(value)); });
+  }
+  if (options.algorithm) {
+    settings.algorithm = parse_algorithm(to_string(*options.algorithm));
+  } else {
+    with_variable("MPX_ALGORITHM",
+                  [&](auto value) { settings.algorithm = parse_algorithm(value); });
+  }
+  with_variable("MPX_SINGLE_COPY", [&](auto value) {
+    constexpr std::array<std::string_view, 2> kValues = {"0 off false no", "1 on true yes"};
+    settings.single_copy = parse_name(kValues, "value", value) == 1;
+  });
+  with_variable("MPX_LOG", [&](auto value) {
+    constexpr std::array<std::string_view, 2> kLevels = {"off none 0", "info 1"};
+    settings.log = parse_name(kLevels, "level", value) == 1;
+  });
+}
+
+}  // namespace
+
+Settings Settings::resolve(const CommOptions& options) {
+  Settings settings;
+  try {
+    apply(options, settings);
+  } catch (const Error& error) {
+    settings.fault = error.what();
+  }
+  return settings;
+}
+
+void Settings::explain(const std::string& choice) const {
+  if (log) std::fputs(("mpx: " + choice + "\n").c_str(), stderr);
+}
+
+}  // namespace mpx::detail

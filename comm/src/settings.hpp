@@ -1,0 +1,25 @@
+// A communicator's options, with the environment applied. No other file reads the environment.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "mpx/options.hpp"
+
+namespace mpx::detail {
+
+struct Settings {
+  std::chrono::nanoseconds timeout = std::chrono::minutes(10);  // MPX_TIMEOUT
+  Algorithm algorithm = Algorithm::automatic;                   // MPX_ALGORITHM
+  bool single_copy = true;                                      // MPX_SINGLE_COPY
+  bool log = false;                                             // MPX_LOG
+  // What is invalid, if anything. It is not thrown here, since every rank has to hear of it.
+  std::string fault;
+
+  static Settings resolve(const CommOptions& options);
+
+  // Writes a line to standard error if MPX_LOG asks for it.
+  void explain(const std::string& choice) const;
+};
+
+}  // namespace mpx::detail
