@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "mpx/communicator.hpp"
+#include "oracle/problem.hpp"
+
+namespace mpx::oracle {
+
+// What one rank found in its outputs.
+struct Findings {
+  std::uint64_t compared = 0;
+  std::uint64_t mismatches = 0;  // Wrong elements, and damaged guards and inputs.
+  double max_difference = 0;     // Infinite where just one of two values is finite.
+  double total_difference = 0;
+  bool expects_flag = false;  // For the elements compared.
+  std::string first;          // The first mismatch, with its index and both values.
+
+  void add_fault(const std::string& what);
+  void merge(const Findings& other);
+};
+
+// One rank's buffers for a problem, between guard bytes.
+class Trial {
+ public:
+  Trial(const Problem& problem, int rank);
+
+  [[nodiscard]] const Problem& problem() const { return problem_; }
+  [[nodiscard]] const ConstBuffer& input(std::size_t buffer) const { return inputs_[buffer]; }
+  [[nodiscard]] const Buffer& output(std::size_t buffer) const { return outputs_[buffer]; }
+
+  // Fills the inputs, and poisons the rest.
+  void reset();
+  // Collective. Returns the flag.
+  bool run(const Communicator& comm) const;
+
+  // Where all ranks get the same output, each need only verify its share, and compare hashes.
+  enum class Scope { share, all };
+  Findings verify(Scope scope);
+  // 0 in a reduce_scatter, whose outputs differ.
+  [[nodiscard]] std::uint64_t hash() const;
+
+  // Calls visit(data, position, code) for each output element in this rank's share.
+  template <class Visit>
+  void visit_share(const Visit& visit) {
+    for (Pair& pair : pairs_) {
+      const Span span = scope_of(pair, Scope::share);
+      for (std::size_t i = span.begin; i < span.end; ++i) visit(pair.data, i, pair.code_at(i));
+    }
+  }
+
+ private:
+  struct Region {
+    std::unique_ptr<std::byte, void (*)(void*)> memory{nullptr, std::free};
+    std::byte* data = nullptr;
+    std::size_t bytes = 0;
+  };
+  struct Pair {
+    Data data;
+    Span given;
+    Span kept;
+    std::vector<std::byte> pristine = {};  // The input, as far as one period.
+    std::vector<Region> regions = {};      // One if in place, and otherwise two.
+    std::byte* input = nullptr;
+    std::byte* output = nullptr;
+    std::unique_ptr<float> multiplier = {};
+    std::vector<Rounded> share = {};  // What is expected there, once it has been asked for.
+
+    [[nodiscard]] Code code_at(std::size_t position) const;
+  };
+
+  void add_pair(const BufferSpec& spec);
+  [[nodiscard]] Span scope_of(const Pair& pair, Scope scope) const;
+  void verify_values(Pair& pair, Scope scope, Findings& findings) const;
+  static void verify_surroundings(const Pair& pair, Findings& findings);
+
+  Problem problem_;
+  int rank_;
+  std::vector<Pair> pairs_;
+  std::vector<ConstBuffer> inputs_;
+  std::vector<Buffer> outputs_;
+  ReduceOptions reduce_options_;
+  GatherOptions gather_options_;
+};
+
+}  // namespace mpx::oracle

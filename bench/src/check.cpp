@@ -1,0 +1,190 @@
+#include "check.hpp"
+
+#include <algorithm>
+#include <cinttypes>
+#include <cmath>
+
+#include "mpx/mpi.hpp"
+#include "oracle/tolerance.hpp"
+#include "progress.hpp"
+#include "report.hpp"
+#include "verdict.hpp"
+
+namespace mpx::bench {
+namespace {
+
+using oracle::Case;
+using oracle::Findings;
+
+// One case under one algorithm, over all passes.
+struct Tally {
+  Findings findings;
+  std::optional<std::uint64_t> outside_tolerance;
+
+  void add_outside(std::optional<std::uint64_t> count) {
+    if (count) outside_tolerance = outside_tolerance.value_or(0) + *count;
+  }
+};
+
+std::vector<Communicator> connect(const CheckSettings& settings) {
+  std::vector<Communicator> comms;
+  std::vector<Algorithm> algorithms = settings.algorithms;
+  CommOptions options = settings.comm;
+  if (algorithms.empty()) {
+    comms.push_back(from_mpi(MPI_COMM_WORLD, options));
+    const Algorithm chosen = comms[0].algorithm();
+    const bool forced = chosen == Algorithm::doubling || chosen == Algorithm::direct;
+    if (!forced) algorithms = {Algorithm::doubling, Algorithm::direct};
+  }
+  for (const Algorithm algorithm : algorithms) {
+    options.algorithm = algorithm;
+    comms.push_back(from_mpi(MPI_COMM_WORLD, options));
+    if (algorithm == Algorithm::shm && comms.back().algorithm() != algorithm) {
+      throw UsageError("shared memory is not available; MPX_LOG=info says why");
+    }
+  }
+  return comms;
+}
+
+std::string accumulator_of(const Case& subject) {
+  if (!reduces(subject.collective)) return "-";
+  return std::string(to_string(is_float(subject.dtype) ? subject.accum : subject.dtype));
+}
+
+class Checker {
+ public:
+  Checker(Job& job, const CheckSettings& settings)
+      : job_(job),
+        settings_(settings),
+        report_(job, "check", settings.json_path),
+        comms_(connect(settings)),
+        progress_(job.is_first() && settings.progress.value_or(on_terminal())),
+        tallies_(settings.cases.size(), std::vector<Tally>(comms_.size())) {
+    job.set_timeout(comms_[0].timeout());
+  }
+
+  bool run() {
+    report_.introduce(comms_[0]);
+    const std::size_t cases = settings_.cases.size();
+    const std::uint64_t least = settings_.iterations * cases;
+    std::uint64_t done = 0;
+    for (; done < least || job_.any(job_.is_first() && elapsed() < settings_.duration); ++done) {
+      const Case& subject = settings_.cases[done % cases];
+      const double by_count = static_cast<double>(done) / static_cast<double>(least);
+      progress_.show(
+          settings_.duration > 0 ? std::min(by_count, elapsed() / settings_.duration) : by_count,
+          "pass " + std::to_string(done / cases + 1) + ": " +
+              std::string(to_string(subject.collective)) + " " +
+              std::string(to_string(subject.dtype)));
+      run_case(subject, settings_.seed + done / cases, tallies_[done % cases]);
+    }
+    progress_.clear();
+    return summarize(done / cases);
+  }
+
+ private:
+  [[nodiscard]] double elapsed() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+  void run_case(const Case& subject, std::uint64_t seed, std::vector<Tally>& tallies) {
+    // Enough for several rounds of every algorithm. The arithmetic of a rarer accumulator has no
+    // need of them all, since the default one covers the routes.
+    const std::size_t bytes =
+        subject.accum == DType::fp32 ? std::size_t{2} << 20 : std::size_t{256} << 10;
+    std::vector<Tally> mine(comms_.size());
+    for (const oracle::Problem& problem : oracle::suite(subject, job_.size(), seed, bytes)) {
+      oracle::Trial trial(problem, job_.rank());
+      for (std::size_t i = 0; i < comms_.size(); ++i) {
+        trial.reset();
+        Findings findings = judge(job_, trial, trial.run(comms_[i]));
+        if (findings.mismatches > 0) {
+          findings.first = whereabouts(comms_[i]) + ", " + findings.first + " [" +
+                           describe(problem) + "; algorithm " +
+                           std::string(to_string(comms_[i].algorithm())) + "; --seed " +
+                           std::to_string(seed) + "]";
+        }
+        mine[i].findings.merge(findings);
+        mine[i].add_outside(oracle::outside_mscclpp_tolerance(trial));
+      }
+    }
+    for (std::size_t i = 0; i < comms_.size(); ++i) {
+      const Findings all = combine(job_, mine[i].findings);
+      // At once, since a burn-in may be stopped; and once a case, since a fault may be permanent.
+      if (all.mismatches > 0 && tallies[i].findings.mismatches == 0) {
+        progress_.clear();
+        report_.print("# FAIL %s\n", all.first.c_str());
+      }
+      tallies[i].findings.merge(all);
+      if (mine[i].outside_tolerance)
+        tallies[i].add_outside(job_.reduced(*mine[i].outside_tolerance, MPI_SUM));
+    }
+  }
+
+  bool summarize(std::uint64_t passes) {
+    report_.print("#\n# %-14s %-9s %-9s %-9s %-6s %10s %10s %11s %12s  %s\n", "collective", "dtype",
+                  "accum", "algorithm", "result", "max_diff", "mean_diff", "mismatches", "elements",
+                  "mscclpp");
+    Json rows = Json::array();
+    std::size_t failed = 0;
+    for (std::size_t c = 0; c < tallies_.size(); ++c) {
+      for (std::size_t i = 0; i < comms_.size(); ++i) {
+        rows.push_back(print_row(settings_.cases[c], comms_[i].algorithm(), tallies_[c][i]));
+        if (tallies_[c][i].findings.mismatches > 0) ++failed;
+      }
+    }
+    report_.print("#\n# %s: %zu of %zu cases exact, in %" PRIu64 " %s from seed %" PRIu64
+                  " and %.1f s\n",
+                  failed == 0 ? "PASSED" : "FAILED", rows.size() - failed, rows.size(), passes,
+                  passes == 1 ? "pass" : "passes", settings_.seed, elapsed());
+    report_.json().update({{"seed", settings_.seed},
+                           {"passes", passes},
+                           {"seconds", elapsed()},
+                           {"ok", failed == 0},
+                           {"cases", rows}});
+    report_.finish();
+    return failed == 0;
+  }
+
+  [[nodiscard]] Json print_row(const Case& subject, Algorithm algorithm, const Tally& tally) const {
+    const Findings& found = tally.findings;
+    const double mean =
+        found.total_difference / static_cast<double>(std::max<std::uint64_t>(found.compared, 1));
+    const std::string collective(to_string(subject.collective));
+    const std::string dtype(to_string(subject.dtype));
+    const std::string route(to_string(algorithm));
+    const auto& outside = tally.outside_tolerance;
+    report_.print("  %-14s %-9s %-9s %-9s %-6s %10.3g %10.3g %11" PRIu64 " %12" PRIu64 "  %s\n",
+                  collective.c_str(), dtype.c_str(), accumulator_of(subject).c_str(), route.c_str(),
+                  found.mismatches == 0 ? "ok" : "FAIL", found.max_difference, mean,
+                  found.mismatches, found.compared,
+                  !outside        ? "-"
+                  : *outside == 0 ? "ok"
+                                  : "FAIL");
+    return {{"collective", collective},
+            {"dtype", dtype},
+            {"accum", reduces(subject.collective) ? Json(accumulator_of(subject)) : Json()},
+            {"algorithm", route},
+            {"ok", found.mismatches == 0},
+            {"max_diff", found.max_difference},
+            {"mean_diff", mean},
+            {"mismatches", found.mismatches},
+            {"elements", found.compared},
+            {"mscclpp_ok", outside ? Json(*outside == 0) : Json()},
+            {"first_failure", found.mismatches > 0 ? Json(found.first) : Json()}};
+  }
+
+  const Job& job_;
+  const CheckSettings& settings_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  Report report_;
+  std::vector<Communicator> comms_;
+  Progress progress_;
+  std::vector<std::vector<Tally>> tallies_;  // By case and communicator.
+};
+
+}  // namespace
+
+bool run_check(Job& job, const CheckSettings& settings) { return Checker(job, settings).run(); }
+
+}  // namespace mpx::bench

@@ -1,0 +1,251 @@
+#include "cli.hpp"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <functional>
+#include <limits>
+
+#include "job.hpp"
+#include "mpx/mpx.hpp"
+#include "values.hpp"
+
+namespace mpx::bench {
+namespace {
+
+using oracle::Collective;
+using Text = const std::string&;
+
+constexpr std::uint64_t kMostIterations = 100'000'000;
+
+// Adds a flag with a value. As in nccl-tests, a flag that is repeated keeps its last value.
+CLI::Option* add(CLI::App& app, Text names, Text kind, Text help, std::function<void(Text)> take) {
+  const auto checked = [take = std::move(take), flag = names.substr(names.find("--"))](Text text) {
+    try {
+      take(text);
+    } catch (const std::exception& error) {
+      throw UsageError(flag.substr(0, flag.find(',')) + ": " + error.what());
+    }
+  };
+  return app.add_option_function<std::string>(names, checked, help)->type_name(kind)->take_last();
+}
+
+// The values in a list with commas between them. `all` stands for `every`.
+template <class Value, class Parse>
+std::vector<Value> parse_list(Text text, const std::vector<Value>& every, const Parse& parse) {
+  if (is_word(text, "all") && !every.empty()) return every;
+  std::vector<Value> values;
+  for (std::size_t begin = 0, end = 0; end != std::string::npos; begin = end + 1) {
+    end = text.find(',', begin);
+    const Value value = parse(text.substr(begin, end - begin));
+    if (std::find(values.begin(), values.end(), value) == values.end()) values.push_back(value);
+  }
+  return values;
+}
+
+std::vector<DType> every_dtype() { return {all_dtypes().begin(), all_dtypes().end()}; }
+
+std::vector<DType> parse_accumulators(Text text, DType input) {
+  std::vector<DType> floats = every_dtype();
+  std::erase_if(floats, [](DType dtype) { return !is_float(dtype); });
+  return parse_list(text, floats, [&](Text name) { return parse_accumulator(name, input); });
+}
+
+// Why the library would refuse these types and this op, or nothing.
+std::string refusal(const Series& series) {
+  try {
+    const std::array input = {ConstBuffer{.dtype = series.dtype}};
+    reduce_local(input, {.dtype = series.out}, series.op, series.accum);
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+void add_run_flags(CLI::App& app, CommOptions& comm, std::string& json_path) {
+  add(app, "-T,--timeout", "SECONDS", "The longest wait for another rank [MPX_TIMEOUT, or 600]",
+      [&](Text text) { comm.timeout = std::chrono::duration<double>(parse_seconds(text)); });
+  add(app, "-J,--output_file,--json", "FILE", "Also write the results as JSON", [&](Text text) {
+    if (text.empty()) throw std::invalid_argument("the file's name is empty");
+    json_path = text;
+  });
+}
+
+class SweepFlags {
+ public:
+  SweepFlags(CLI::App& app, int ranks) {
+    const auto whole = [&](Text names, Text help, int& field, int least, std::uint64_t most) {
+      add(app, names, "N", help, [&field, least, most](Text text) {
+        field = static_cast<int>(parse_whole(text, least, most));
+      });
+    };
+    add(app, "--collective", "NAME",
+        "allreduce, reduce_scatter, allgather or broadcast [allreduce]",
+        [&](Text text) { settings_.collective = parse_collective(text); });
+    auto* least = add(app, "-b,--minbytes", "SIZE", "The first size [8]",
+                      [&](Text text) { least_ = parse_size(text); });
+    auto* most = add(app, "-e,--maxbytes", "SIZE", "The last size [64M]",
+                     [&](Text text) { most_ = parse_size(text); });
+    auto* factor = add(app, "-f,--stepfactor", "N", "Multiply the size by this at each step [2]",
+                       [&](Text text) { factor_ = parse_whole(text, 1, 1024); });
+    auto* step = add(app, "-i,--stepbytes", "SIZE", "Add this at each step, unless -f is above 1",
+                     [&](Text text) { step_ = parse_size(text); });
+    add(app, "--sizes", "LIST", "Run just these sizes, such as 1K,64K,1M", [&](Text text) {
+      settings_.sizes = parse_list<std::size_t>(text, {}, parse_size);
+    })->excludes(least, most, factor, step);
+    add(app, "-d,--datatype,--dtype", "LIST", "The input's types, or all [bf16]",
+        [&](Text text) { dtypes_ = parse_list(text, every_dtype(), parse_dtype); });
+    add(app, "--accum,--accum-type", "LIST", "The accumulator's types, native, fp8 or all [fp32]",
+        [&](Text text) { parse_accumulators(accum_ = text, DType::fp32); });
+    add(app, "--out-dtype", "NAME", "The output's type [the input's]",
+        [&](Text text) { out_ = parse_dtype(text); });
+    add(app, "-o,--op", "LIST", "sum, avg, max, min or all [sum]", [&](Text text) {
+      ops_ = parse_list<Op>(text, {Op::sum, Op::mean, Op::max, Op::min}, parse_op);
+    });
+    whole("-r,--root", "The root of a broadcast [0]", settings_.root, 0, ranks - 1);
+    whole("-n,--iters", "Timed samples a size [20]", settings_.iterations, 1, kMostIterations);
+    whole("-w,--warmup_iters", "Samples before those [5]", settings_.warmups, 0, kMostIterations);
+    whole("-c,--check", "Samples whose results are checked [1]", settings_.checks, 0,
+          kMostIterations);
+    add(app, "-a,--average", "N",
+        "Report rank 0's time (0), or the mean (1), least (2) or most (3) [1]",
+        [&](Text text) { settings_.average = static_cast<Average>(parse_whole(text, 0, 3)); });
+    app.add_flag("--compare", settings_.compare, "Also time MPI and memcpy, interleaved with mpx");
+    add(app, "--algorithm", "NAME", "auto, shm, doubling or direct [MPX_ALGORITHM, or auto]",
+        [&](Text text) { settings_.comm.algorithm = parse_algorithm(text); });
+    add_run_flags(app, settings_.comm, settings_.json_path);
+    whole("-g,--ngpus", "For scripts written for nccl-tests; must be 1", ignored_, 1, 1);
+    whole("-t,--nthreads", "Likewise; must be 1", ignored_, 1, 1);
+    whole("-G,--cudagraph", "Likewise; must be 0", ignored_, 0, 0);
+  }
+
+  SweepSettings finish() {
+    if (settings_.sizes.empty()) list_sizes();
+    if (!reduces(settings_.collective)) {
+      ops_ = {Op::sum};
+      accum_ = "fp32";
+    }
+    // Of several combinations, those that do not exist are left out.
+    std::string fault;
+    for (const DType dtype : dtypes_) {
+      for (const DType accum : parse_accumulators(accum_, dtype)) {
+        for (const Op op : ops_) {
+          const Series series{dtype, accum, out_.value_or(dtype), op};
+          fault = refusal(series);
+          if (fault.empty()) settings_.series.push_back(series);
+        }
+      }
+    }
+    if (settings_.series.empty()) throw UsageError(fault);
+    return settings_;
+  }
+
+ private:
+  void list_sizes() {
+    const std::size_t most = most_.value_or(std::max(least_.value_or(0), std::size_t{64} << 20));
+    const std::size_t least = least_.value_or(std::min<std::size_t>(8, most));
+    if (least > most) {
+      throw UsageError("--minbytes " + std::to_string(least) + " is more than --maxbytes " +
+                       std::to_string(most));
+    }
+    const std::size_t factor = factor_.value_or(step_ ? 1 : 2);
+    const std::size_t step = step_.value_or(std::size_t{1} << 20);
+    if (factor == 1 && least < most && (step == 0 || (most - least) / step > 1'000'000)) {
+      throw UsageError("--stepbytes " + std::to_string(step) + " gives more than a million sizes");
+    }
+    for (std::size_t size = least; size <= most;) {
+      settings_.sizes.push_back(size);
+      size = std::max(size + 1, factor > 1 ? size * factor : size + step);
+    }
+  }
+
+  SweepSettings settings_;
+  std::optional<std::size_t> least_, most_, factor_, step_;
+  std::vector<DType> dtypes_ = {DType::bf16};
+  std::string accum_ = "fp32";
+  std::optional<DType> out_;
+  std::vector<Op> ops_ = {Op::sum};
+  int ignored_ = 0;
+};
+
+class CheckFlags {
+ public:
+  explicit CheckFlags(CLI::App& app) {
+    add(app, "--collective", "LIST", "allreduce, reduce_scatter, allgather, broadcast [all]",
+        [&](Text text) { collectives_ = parse_list(text, collectives_, parse_collective); });
+    add(app, "-d,--dtype,--datatype", "LIST", "The input's types [all]",
+        [&](Text text) { dtypes_ = parse_list(text, every_dtype(), parse_dtype); });
+    add(app, "--accum,--accum-type", "LIST", "The accumulator's types, native or fp8 [all]",
+        [&](Text text) { parse_accumulators(accum_ = text, DType::fp32); });
+    add(app, "--algorithm", "LIST", "auto, shm, doubling, direct [MPX_ALGORITHM, or all]",
+        [&](Text text) {
+          if (is_word(text, "all")) {
+            settings_.comm.algorithm = Algorithm::automatic;
+          } else {
+            settings_.algorithms = parse_list<Algorithm>(text, {}, parse_algorithm);
+          }
+        });
+    add(app, "-n,--iters", "N", "Passes over the cases, each with new data and sizes [1]",
+        [&](Text text) { settings_.iterations = parse_whole(text, 1, kMostIterations); });
+    add(app, "--seed", "N", "The first pass's seed; each later one adds 1 [0]", [&](Text text) {
+      settings_.seed = parse_whole(text, 0, std::numeric_limits<std::uint64_t>::max());
+    });
+    add(app, "--duration", "TIME", "Go on for at least this long, such as 90, 10m or 2h",
+        [&](Text text) { settings_.duration = parse_seconds(text); });
+    app.add_flag_function(
+        "--progress,!--no-progress", [&](std::int64_t count) { settings_.progress = count > 0; },
+        "Show progress on standard error [on a terminal]");
+    add_run_flags(app, settings_.comm, settings_.json_path);
+  }
+
+  CheckSettings finish() {
+    std::string fault;
+    for (const Collective collective : collectives_) {
+      for (const DType dtype : dtypes_) {
+        for (const DType accum : parse_accumulators(reduces(collective) ? accum_ : "fp32", dtype)) {
+          fault = refusal({dtype, accum, dtype, Op::sum});
+          if (fault.empty()) settings_.cases.push_back({collective, dtype, accum});
+        }
+      }
+    }
+    if (settings_.cases.empty()) throw UsageError(fault);
+    return settings_;
+  }
+
+ private:
+  CheckSettings settings_;
+  std::vector<Collective> collectives_{oracle::all_collectives().begin(),
+                                       oracle::all_collectives().end()};
+  std::vector<DType> dtypes_ = every_dtype();
+  std::string accum_ = "all";
+};
+
+}  // namespace
+
+Command parse_command(int argc, const char* const* argv, int ranks) {
+  CLI::App app(
+      "Times mpx's collectives over a range of sizes, and checks their results.\n"
+      "Run it under mpirun.",
+      "mpx-bench");
+  app.set_version_flag("--version", "mpx-bench " + std::string(version()));
+  SweepFlags sweep(app, ranks);
+  CLI::App& check_app =
+      *app.add_subcommand("check", "Test every collective, type and algorithm for exact bits");
+  CheckFlags check(check_app);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    return Notice{app.help()};
+  } catch (const CLI::CallForVersion& request) {
+    return Notice{request.what() + std::string("\n")};
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what() + std::string(" (see --help)"));
+  }
+  if (!check_app.parsed()) return sweep.finish();
+  if (!app.parse_order().empty()) {
+    throw UsageError(app.parse_order().front()->get_name() +
+                     " stands before 'check'; put its flags after it");
+  }
+  return check.finish();
+}
+
+}  // namespace mpx::bench

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <variant>
+
+#include "settings.hpp"
+
+namespace mpx::bench {
+
+// Text to print, for --help or --version.
+struct Notice {
+  std::string text;
+};
+
+using Command = std::variant<Notice, SweepSettings, CheckSettings>;
+
+// Throws a UsageError.
+Command parse_command(int argc, const char* const* argv, int ranks);
+
+}  // namespace mpx::bench

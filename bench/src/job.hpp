@@ -1,0 +1,55 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <chrono>
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace mpx::bench {
+
+// A fault in what the user asked for. Every rank throws it, and rank 0 alone prints it.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// The ranks of this run, and what they tell each other. It goes through MPI and never through mpx,
+// so that the library does not judge itself. Every wait has a deadline.
+class Job {
+ public:
+  Job();
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] bool is_first() const { return rank_ == 0; }
+  void set_timeout(std::chrono::duration<double> timeout) { timeout_ = timeout; }
+
+  // These are collective.
+  void barrier() const;
+  void reduce(std::span<double> values, MPI_Op op) const;
+  void reduce(std::span<std::uint64_t> values, MPI_Op op) const;
+  template <class T>
+  [[nodiscard]] T reduced(T value, MPI_Op op) const {
+    reduce(std::span(&value, 1), op);
+    return value;
+  }
+  [[nodiscard]] bool any(bool value) const;
+  [[nodiscard]] bool all_same(std::uint64_t value) const;
+  // The text of the lowest rank whose text is not empty.
+  [[nodiscard]] std::string first_text(std::string text) const;
+  // Throws a UsageError on every rank if any has a fault.
+  void refuse_if(const std::string& fault) const;
+
+ private:
+  void wait(MPI_Request& request) const;
+
+  int rank_ = 0;
+  int size_ = 0;
+  std::chrono::duration<double> timeout_ = std::chrono::minutes(10);
+};
+
+}  // namespace mpx::bench

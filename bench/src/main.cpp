@@ -1,0 +1,66 @@
+#include <mpi.h>
+
+#include <cstdio>
+#include <functional>
+#include <string>
+
+#include "check.hpp"
+#include "cli.hpp"
+#include "job.hpp"
+#include "mpx/error.hpp"
+#include "sweep.hpp"
+
+namespace mpx::bench {
+namespace {
+
+enum ExitStatus { kPassed = 0, kWrongResult = 1, kBadUsage = 2, kFailed = 3 };
+
+ExitStatus run(Job& job, int argc, char** argv) {
+  std::string arguments;
+  for (int i = 1; i < argc; ++i) arguments.append(argv[i]).push_back('\0');
+  if (!job.all_same(std::hash<std::string>()(arguments))) {
+    throw UsageError("the ranks were given different arguments");
+  }
+  const Command command = parse_command(argc, argv, job.size());
+  if (const auto* sweep = std::get_if<SweepSettings>(&command)) {
+    return run_sweep(job, *sweep) ? kPassed : kWrongResult;
+  }
+  if (const auto* check = std::get_if<CheckSettings>(&command)) {
+    return run_check(job, *check) ? kPassed : kWrongResult;
+  }
+  if (job.is_first()) std::fputs(std::get<Notice>(command).text.c_str(), stdout);
+  return kPassed;
+}
+
+bool reaches_every_rank(const std::exception& error) {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  if (own == nullptr) return dynamic_cast<const UsageError*>(&error) != nullptr;
+  return own->code() == ErrorCode::invalid_argument || own->code() == ErrorCode::mismatch;
+}
+
+ExitStatus run_and_report(int argc, char** argv) {
+  Job job;
+  try {
+    return run(job, argc, argv);
+  } catch (const std::exception& error) {
+    if (reaches_every_rank(error)) {
+      if (job.is_first()) std::fprintf(stderr, "mpx-bench: %s\n", error.what());
+      return kBadUsage;
+    }
+    // The other ranks may be anywhere, so there is no orderly end.
+    std::fprintf(stderr, "mpx-bench, rank %d: %s\n", job.rank(), error.what());
+    MPI_Abort(MPI_COMM_WORLD, kFailed);
+    return kFailed;
+  }
+}
+
+}  // namespace
+}  // namespace mpx::bench
+
+int main(int argc, char** argv) {
+  MPI_Init(&argc, &argv);
+  const int status = mpx::bench::run_and_report(argc, argv);
+  std::fflush(stdout);
+  MPI_Finalize();
+  return status;
+}

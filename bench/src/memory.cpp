@@ -1,0 +1,40 @@
+#include "memory.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <string>
+
+namespace mpx::bench {
+namespace {
+
+long long status_bytes(const std::string& key) {
+  std::ifstream status("/proc/self/status");
+  long long kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == key) status >> kibibytes;
+  }
+  return kibibytes * 1024;
+}
+
+}  // namespace
+
+void MemoryMeter::start() {
+  // This resets the high-water mark.
+  works_ = works_ && (std::ofstream("/proc/self/clear_refs") << "5" << std::flush).good();
+  at_start_ = status_bytes("VmRSS:");
+}
+
+void MemoryMeter::stop() {
+  peak_ = std::max(peak_, held_ + status_bytes("VmHWM:") - at_start_);
+  held_ += std::max(0LL, status_bytes("VmRSS:") - at_start_);
+}
+
+std::optional<std::size_t> MemoryMeter::peak_bytes() const {
+  return works_ ? std::optional<std::size_t>(peak_) : std::nullopt;
+}
+
+std::size_t physical_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+}  // namespace mpx::bench

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+namespace mpx::bench {
+
+// Adds up how far this process's resident memory rises between each start() and stop(), as the
+// kernel counts it. That takes in MPI's own growth, code, and peers' shared pages once read.
+class MemoryMeter {
+ public:
+  void start();
+  void stop();
+
+  // Nothing where the kernel does not tell.
+  [[nodiscard]] std::optional<std::size_t> peak_bytes() const;
+
+ private:
+  bool works_ = true;
+  long long at_start_ = 0;
+  long long held_ = 0;
+  long long peak_ = 0;
+};
+
+// This host's memory.
+std::size_t physical_bytes();
+
+}  // namespace mpx::bench

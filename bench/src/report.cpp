@@ -1,0 +1,79 @@
+#include "report.hpp"
+
+#include <cerrno>
+#include <cstdarg>
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <system_error>
+
+#include "mpx/mpx.hpp"
+
+namespace mpx::bench {
+namespace {
+
+std::string cannot_write(const std::string& path) {
+  return "cannot write " + path + ": " + std::generic_category().message(errno);
+}
+
+std::string mpi_library() {
+  std::string text(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  return text.substr(0, text.find_first_of(std::string_view(",\n\0", 3)));
+}
+
+}  // namespace
+
+Report::Report(const Job& job, const std::string& command, std::string json_path)
+    : job_(job), path_(std::move(json_path)), json_({{"command", command}}) {
+  std::string fault;
+  if (job_.is_first() && !path_.empty()) {
+    // Appending nothing leaves an earlier result as it is, should this run not finish.
+    std::error_code ignored;
+    const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path_, ignored));
+    if (!std::ofstream(path_, std::ios::app)) fault = cannot_write(path_);
+    if (!existed) std::filesystem::remove(path_, ignored);
+  }
+  job_.refuse_if(fault);
+}
+
+void Report::print(const char* format, ...) const {
+  if (!job_.is_first()) return;
+  std::va_list arguments;
+  va_start(arguments, format);
+  std::vprintf(format, arguments);
+  va_end(arguments);
+  std::fflush(stdout);
+}
+
+void Report::introduce(const Communicator& comm) {
+  std::vector<std::string> hosts;
+  hosts.reserve(comm.size());
+  for (int rank = 0; rank < comm.size(); ++rank) hosts.push_back(comm.host(rank));
+  json_["version"] = version();
+  json_["simd"] = simd_target();
+  json_["mpi"] = mpi_library();
+  json_["ranks"] = comm.size();
+  json_["hosts"] = hosts;
+  print("# mpx-bench %s  ranks: %d  hosts: %zu  SIMD: %s  MPI: %s\n",
+        std::string(version()).c_str(), comm.size(), std::set(hosts.begin(), hosts.end()).size(),
+        std::string(simd_target()).c_str(), mpi_library().c_str());
+}
+
+void Report::finish() {
+  std::string fault;
+  if (job_.is_first() && !path_.empty()) {
+    std::ofstream file(path_);
+    file << json_.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
+    file.close();
+    if (!file) fault = cannot_write(path_);
+  }
+  job_.refuse_if(fault);
+}
+
+std::string whereabouts(const Communicator& comm) {
+  return "rank " + std::to_string(comm.rank()) + " on " + comm.host(comm.rank());
+}
+
+}  // namespace mpx::bench

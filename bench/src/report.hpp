@@ -1,0 +1,40 @@
+// What every command's output has in common.
+#pragma once
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "job.hpp"
+#include "mpx/communicator.hpp"
+
+namespace mpx::bench {
+
+using Json = nlohmann::ordered_json;
+
+// Rank 0's standard output, and the JSON file. On other ranks nothing is written.
+class Report {
+ public:
+  // Collective. Refuses a path that cannot be written now, rather than after the run.
+  Report(const Job& job, const std::string& command, std::string json_path);
+
+  [[gnu::format(printf, 2, 3)]] void print(const char* format, ...) const;
+
+  // The version, processor, ranks and hosts.
+  void introduce(const Communicator& comm);
+
+  Json& json() { return json_; }
+
+  // Collective. Writes the file.
+  void finish();
+
+ private:
+  const Job& job_;
+  std::string path_;
+  Json json_;
+};
+
+// "rank 1 on its-host"
+std::string whereabouts(const Communicator& comm);
+
+}  // namespace mpx::bench

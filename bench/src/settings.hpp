@@ -1,0 +1,52 @@
+// What the command line asks for.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "mpx/options.hpp"
+#include "oracle/problem.hpp"
+#include "oracle/suite.hpp"
+
+namespace mpx::bench {
+
+// How the ranks' times become one. The values are those of nccl-tests' --average.
+enum class Average : std::uint8_t { first_rank = 0, mean = 1, min = 2, max = 3 };
+
+// The types and op of one run over all sizes.
+struct Series {
+  DType dtype;
+  DType accum;
+  DType out;
+  Op op;
+};
+
+struct SweepSettings {
+  oracle::Collective collective = oracle::Collective::allreduce;
+  std::vector<Series> series;
+  std::vector<std::size_t> sizes;
+  int root = 0;
+  int iterations = 20;
+  int warmups = 5;
+  int checks = 1;
+  Average average = Average::mean;
+  bool compare = false;
+  CommOptions comm;
+  std::string json_path;
+};
+
+struct CheckSettings {
+  std::vector<oracle::Case> cases;
+  std::vector<Algorithm> algorithms;  // If empty, all that can run here.
+  std::uint64_t iterations = 1;
+  std::uint64_t seed = 0;
+  double duration = 0;  // In seconds.
+  std::optional<bool> progress;
+  CommOptions comm;
+  std::string json_path;
+};
+
+}  // namespace mpx::bench

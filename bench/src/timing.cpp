@@ -1,0 +1,62 @@
+#include "timing.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+namespace mpx::bench {
+
+std::shared_ptr<Trials> make_trials(oracle::Problem problem, int rank, std::size_t copies) {
+  auto trials = std::make_shared<Trials>();
+  trials->reserve(copies);
+  for (std::size_t copy = 0; copy < copies; ++copy) {
+    problem.buffers[0].seed = oracle::mix(problem.buffers[0].count, copy);
+    trials->emplace_back(problem, rank);
+  }
+  return trials;
+}
+
+std::size_t calls_per_sample(std::size_t bytes) {
+  return std::clamp<std::size_t>((std::size_t{256} << 10) / std::max<std::size_t>(bytes, 1), 1, 64);
+}
+
+double take_sample(const Job& job, const Contender& contender) {
+  for (oracle::Trial& trial : *contender.trials) trial.reset();
+  // The first waits for the slowest rank. Ranks leave the second at nearly the same moment.
+  job.barrier();
+  job.barrier();
+  const auto start = std::chrono::steady_clock::now();
+  for (const oracle::Trial& trial : *contender.trials) contender.call(trial);
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  // A rank that went on to refill would take memory bandwidth from one that is still being timed.
+  job.barrier();
+  return taken.count() / static_cast<double>(contender.trials->size());
+}
+
+std::vector<std::vector<double>> race(const Job& job, const std::vector<Contender>& contenders,
+                                      const SweepSettings& settings) {
+  std::vector<std::vector<double>> times(contenders.size());
+  for (int sample = 0; sample < settings.warmups + settings.iterations; ++sample) {
+    for (std::size_t turn = 0; turn < contenders.size(); ++turn) {
+      const std::size_t i = (turn + sample) % contenders.size();
+      const double seconds = take_sample(job, contenders[i]);
+      if (sample >= settings.warmups) times[i].push_back(seconds);
+    }
+  }
+  for (std::vector<double>& samples : times) {
+    for (double& seconds : samples) {
+      if (settings.average == Average::mean) seconds /= job.size();
+      if (settings.average == Average::first_rank && !job.is_first()) seconds = 0;
+    }
+    job.reduce(samples, settings.average == Average::min   ? MPI_MIN
+                        : settings.average == Average::max ? MPI_MAX
+                                                           : MPI_SUM);
+  }
+  return times;
+}
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+}  // namespace mpx::bench

@@ -1,0 +1,45 @@
+// How a call is timed.
+//
+// A sum in place changes its input, and would soon reach inf. So every timed call gets a buffer of
+// its own, freshly filled with random, finite data, as a backward pass would leave it. A sample is
+// one call on each of several such buffers, between a barrier and a reading of the clock.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "job.hpp"
+#include "oracle/trial.hpp"
+#include "settings.hpp"
+
+namespace mpx::bench {
+
+using Trials = std::vector<oracle::Trial>;
+
+// `copies` trials of a problem, each with other data.
+std::shared_ptr<Trials> make_trials(oracle::Problem problem, int rank, std::size_t copies);
+
+// How many calls make up a sample of this size: enough to hide the barrier, and few enough to
+// stay in cache.
+std::size_t calls_per_sample(std::size_t bytes);
+
+struct Contender {
+  std::string name;
+  std::shared_ptr<Trials> trials;  // Contenders with the same problem share them.
+  std::function<void(const oracle::Trial&)> call;
+  bool has_result = true;  // Whether its output is the problem's result.
+};
+
+// Collective. This rank's seconds a call, in one sample.
+double take_sample(const Job& job, const Contender& contender);
+
+// Collective. Each contender's seconds a call in each sample, over the ranks as `average` says.
+// The contenders take turns, in rotating order, so that drift hits them alike.
+std::vector<std::vector<double>> race(const Job& job, const std::vector<Contender>& contenders,
+                                      const SweepSettings& settings);
+
+double median(std::vector<double> values);
+
+}  // namespace mpx::bench
