@@ -1,7 +1,6 @@
 #include "arena.hpp"
 
 #include <algorithm>
-#include <random>
 
 #include "mailbox.hpp"
 #include "parcel.hpp"
@@ -9,26 +8,22 @@
 namespace mpx::detail {
 namespace {
 
-// For the slots of one rank. Together with those that it reads, they should stay in cache.
+// For the slots of one rank. Larger ones would only push each other out of the cache.
 constexpr std::size_t kBudget = std::size_t{2} << 20;
 constexpr std::size_t kPage = 4096;
 
 // A region is the failure word (used in rank 0's alone), the progress, the notices and the slots.
 constexpr std::size_t kProgressAt = kApart;
-constexpr std::size_t kNoticesAt = kProgressAt + sizeof(Arena::Progress);
+constexpr std::size_t kNoticesAt = kProgressAt + kApart;
+static_assert(sizeof(Arena::Progress) <= kLine);
 
 }  // namespace
-
-std::uint64_t random_token() {
-  std::random_device device;
-  return (std::uint64_t{device()} << 32) | device();
-}
 
 Arena::Arena(Link& link, const Tuning& tuning)
     : link_(link),
       // Every rank reads every rider, so they shrink as ranks grow.
       notice_bytes_(round_up(
-          kLine + parcel_capacity(tuning.shm_rider_budget, roster().size, tuning.shm_rider_budget),
+          kApart + parcel_capacity(tuning.shm_rider_budget, roster().size, tuning.shm_rider_budget),
           kApart)),
       slot_bytes_(
           round_up(parcel_capacity(kBudget, Mailbox::kDepth * roster().size, tuning.shm_slot_bytes),
@@ -51,7 +46,7 @@ std::unique_ptr<Arena> Arena::connect(Control& control, Link& link, const Tuning
   };
 
   SharedFile::Address address;
-  if (rank == 0) attempt([&] { address = arena->file_.create(random_token(), bytes); });
+  if (rank == 0) attempt([&] { address = arena->file_.create(bytes); });
   address = control.gather(address).front();
   if (address.descriptor >= 0) {
     attempt([&] {

@@ -15,6 +15,7 @@
 #include "comm/tuning.hpp"
 #include "control.hpp"
 #include "mpx/error.hpp"
+#include "parcel.hpp"
 #include "shared_file.hpp"
 
 namespace mpx::detail {
@@ -27,11 +28,8 @@ inline constexpr std::size_t kApart = 128;
 
 class Arena {
  public:
-  // How many rounds a rank has published and released, by Phase.
-  struct alignas(kApart) Progress {
-    std::array<Counter, 2> published;
-    std::array<Counter, 2> released;
-  };
+  // How many rounds of each phase a rank has published and released.
+  using Progress = std::array<Counter, 4>;
 
   // Collective. Returns null on every rank, and says why, unless all ranks could map the arena.
   static std::unique_ptr<Arena> connect(Control& control, Link& link, const Tuning& tuning,
@@ -62,9 +60,9 @@ class Arena {
     }
   }
 
-  // Tells the other ranks that this one has failed. Call it before returning to the caller.
+  // Tells the other ranks that this one has failed, so that they stop waiting.
   void give_up(ErrorCode code);
-  // Throws if some rank has given up. Otherwise, none had when this rank's earlier reads ended.
+  // Throws if some rank has given up.
   void check_nobody_gave_up() const;
 
   Arena(Link& link, const Tuning& tuning);
@@ -86,6 +84,9 @@ class Arena {
   std::byte* data_ = nullptr;
 };
 
-std::uint64_t random_token();
+// Starts fetching lines that another core has written, all at once.
+inline void prefetch(const std::byte* data, std::size_t bytes) {
+  for (std::size_t at = 0; at < bytes; at += kLine) __builtin_prefetch(data + at);
+}
 
 }  // namespace mpx::detail

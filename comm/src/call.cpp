@@ -36,6 +36,7 @@ void Call::assign(const Request& request) {
   segments.clear();
   bounds.clear();
   blocks = 0;
+  output_bytes = 0;
 
   const std::size_t buffers = request.outputs.size();
   memory = buffers == 0 ? Memory::host : request.outputs[0].memory;
@@ -102,6 +103,7 @@ void Call::add_segment(ConstBuffer input, const Buffer& output,
   }
   check_in_place(segment);
   blocks += (segment.count + kBlockElements - 1) / kBlockElements;
+  output_bytes += output.count * width(output.dtype);
   segments.push_back(segment);
 }
 
@@ -187,14 +189,6 @@ void Call::check_segments_apart() {
     }
     extents_[still_open] = extent;
     open = still_open + 1;
-  }
-}
-
-void Call::gather_outputs() {
-  for (Segment& segment : segments) {
-    segment.input = segment.output_at(segment.given.begin);
-    segment.in = segment.out;
-    segment.multiplier = {};
   }
 }
 

@@ -61,9 +61,6 @@ class Call {
   // Throws an Error if this rank's arguments are invalid.
   void assign(const Request& request);
 
-  // Turns an allgather whose own slices are in the outputs into a copy of those, in place.
-  void gather_outputs();
-
   [[nodiscard]] bool reduces() const {
     return collective == Collective::allreduce || collective == Collective::reduce_scatter;
   }
@@ -84,6 +81,7 @@ class Call {
   std::vector<Segment> segments;
   std::vector<std::size_t> bounds;  // size + 1 for each segment whose slices are not equal.
   std::size_t blocks = 0;
+  std::size_t output_bytes = 0;
 
  private:
   struct Extent {

@@ -48,8 +48,8 @@ Error current_error() {
 }  // namespace
 
 Engine::Path::Path(const Call& call, Link& link, Arena* arena, const Tuning& tuning)
-    : payload(call, link.kernels(),
-              reinterpret_cast<StatusData*>(link.allocate(sizeof(StatusData)))),
+    : status(reinterpret_cast<StatusData*>(link.allocate(sizeof(StatusData)))),
+      payload(call, link.kernels(), status, tuning.streaming_bytes),
       mailbox(make_mailbox(link, arena, tuning)),
       direct(payload, *mailbox, /*relay=*/arena == nullptr && call.size > 2) {
   if (arena == nullptr) {
@@ -128,9 +128,6 @@ void Engine::connect_host() {
   settings_.explain(ranks + "shared memory, " + std::to_string(arena_->region_bytes()) +
                     " bytes each");
   opening_ = std::make_unique<ShmOpening>(*arena_, host_->payload, tuning_.first_sequence);
-  single_copy_ = SingleCopy::connect(control_, *arena_, *opening_, host_->payload,
-                                     settings_.single_copy, why_not);
-  if (!single_copy_) settings_.explain("no single-copy allgather: " + why_not);
 }
 
 Algorithm Engine::algorithm() const {
@@ -167,7 +164,7 @@ Result Engine::run(const Request& request) {
 std::optional<Error> Engine::attempt(const Request& request, bool& found_inf) {
   if (arena_) arena_->check_nobody_gave_up();
   const std::string fault = check(request);
-  Header header{.flags = Header::kRefused};
+  Header header{.refused = 1};
   bool riding = false;
   if (fault.empty()) {
     signature_.assign(call_);
@@ -176,7 +173,7 @@ std::optional<Error> Engine::attempt(const Request& request, bool& found_inf) {
     riding = call_.memory == Memory::host && settings_.algorithm != Algorithm::direct &&
              opening_->board();
   }
-  if ((opening_->exchange(header, riding) & Header::kRefused) != 0) {
+  if (opening_->exchange(header, riding).refused != 0) {
     Error error = signature_.explain(control_, fault);
     if (error.code() == ErrorCode::transport) throw Error(error);
     return error;
@@ -184,7 +181,8 @@ std::optional<Error> Engine::attempt(const Request& request, bool& found_inf) {
   Path& path = call_.memory == Memory::host ? *host_ : *device_;
   const Route route = riding ? Route::rider : choose(path);
   if (settings_.log) explain(route);
-  found_inf = transfer(path, route);
+  if (!riding) transfer(path, route);
+  found_inf = path.payload.found_inf();
   return std::nullopt;
 }
 
@@ -202,48 +200,32 @@ std::string Engine::check(const Request& request) {
 }
 
 Engine::Route Engine::choose(const Path& path) const {
-  if (!path.doubling) {
-    const bool reads = single_copy_ && single_copy_->suits(tuning_.single_copy_bytes);
-    return reads ? Route::single_copy : Route::direct;
-  }
-  if (settings_.algorithm == Algorithm::direct) return Route::direct;
+  if (!path.doubling || settings_.algorithm == Algorithm::direct) return Route::direct;
   if (settings_.algorithm == Algorithm::doubling) return Route::doubling;
   return path.doubling->beats_direct() ? Route::doubling : Route::direct;
 }
 
-// Returns the flag of all ranks.
-bool Engine::transfer(Path& path, Route route) {
-  if (route == Route::rider) return path.payload.found_inf();
+// Afterwards the path's status holds the flag of all ranks.
+void Engine::transfer(Path& path, Route route) {
   path.payload.clear_status();
   if (route == Route::doubling) {
     path.doubling->run();
-    return path.payload.found_inf();
+    return;
   }
-  if (route == Route::single_copy) {
-    const std::uint64_t flags = single_copy_->run();
-    if ((flags & Header::kUnreadable) != 0) {
-      settings_.explain("a cross-process read failed, so allgather uses shared memory from now on");
-      single_copy_.reset();
-      call_.gather_outputs();
-      path.direct.run();
-    }
-    return (flags & Header::kFoundInf) != 0;
-  }
-
   path.direct.run();
-  if (call_.collective != Collective::reduce_scatter) return path.payload.found_inf();
+  if (call_.collective != Collective::reduce_scatter) return;
   // Other ranks hold the rest of the result.
   if (path.doubling) {
     path.doubling->share_status();
-    return path.payload.found_inf();
+  } else {
+    path.status->found_inf =
+        opening_->exchange({.found_inf = path.status->found_inf}, false).found_inf;
   }
-  const Header own{.flags = path.payload.found_inf() ? Header::kFoundInf : 0};
-  return (opening_->exchange(own, false) & Header::kFoundInf) != 0;
 }
 
 void Engine::explain(Route route) {
   static constexpr std::array kRoutes = {"rides with the header", "goes by recursive doubling",
-                                         "goes by direct exchange", "goes by single copy"};
+                                         "goes by direct exchange"};
   const auto index = static_cast<std::size_t>(route);
   const std::uint32_t bit =
       1U << (static_cast<std::size_t>(call_.collective) * kRoutes.size() + index);

@@ -14,7 +14,6 @@
 #include "opening.hpp"
 #include "settings.hpp"
 #include "signature.hpp"
-#include "single_copy.hpp"
 
 namespace mpx::detail {
 
@@ -36,12 +35,13 @@ class Engine {
   struct Path {
     Path(const Call& call, Link& link, Arena* arena, const Tuning& tuning);
 
+    StatusData* status;
     Payload payload;
     std::unique_ptr<Mailbox> mailbox;
     Direct direct;
     std::optional<Doubling> doubling;  // Not in shared memory.
   };
-  enum class Route : std::uint8_t { rider, doubling, direct, single_copy };
+  enum class Route : std::uint8_t { rider, doubling, direct };
 
   // These return an error that all ranks have and that leaves the communicator usable.
   std::optional<Error> connect(const Parts& parts);
@@ -50,7 +50,7 @@ class Engine {
   void connect_host();
   std::string check(const Request& request);
   [[nodiscard]] Route choose(const Path& path) const;
-  bool transfer(Path& path, Route route);
+  void transfer(Path& path, Route route);
   void explain(Route route);
 
   // Runs `action`. If it throws, the communicator has failed.
@@ -70,7 +70,6 @@ class Engine {
   std::optional<Path> host_;
   std::optional<Path> device_;
   std::unique_ptr<Opening> opening_;
-  std::unique_ptr<SingleCopy> single_copy_;
 
   std::uint64_t calls_;
   std::uint32_t explained_ = 0;  // A bit for each collective and route.

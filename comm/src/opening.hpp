@@ -1,20 +1,18 @@
 #pragma once
 
-#include <cstdint>
-
 #include "signature.hpp"
 
 namespace mpx::detail {
 
 struct Header {
-  static constexpr std::uint64_t kRefused = 1;  // Some rank's arguments are invalid, or differ.
-  static constexpr std::uint64_t kFoundInf = 2;
-  static constexpr std::uint64_t kUnreadable = 4;  // A cross-process read failed.
-
   Signature::Hash hash = {};
-  std::uint64_t flags = 0;
+  std::uint32_t refused = 0;    // Some rank's arguments are invalid, or differ.
+  std::uint32_t found_inf = 0;  // For the exchange that ends a reduce_scatter.
 
-  void merge(const Header& other) { flags |= other.flags | (hash == other.hash ? 0 : kRefused); }
+  void merge(const Header& other) {
+    refused |= other.refused | (hash == other.hash ? 0U : 1U);
+    found_inf |= other.found_inf;
+  }
 };
 
 // The exchange that opens every call. Its messages have one size whatever the arguments, so ranks
@@ -26,8 +24,8 @@ class Opening {
   // Plans the current call as a rider. Returns whether it fits.
   virtual bool board() = 0;
 
-  // Returns the flags of all ranks. If `riding`, and nothing was refused, the call is complete.
-  virtual std::uint64_t exchange(const Header& header, bool riding) = 0;
+  // Returns all ranks' headers merged. If `riding`, and nothing was refused, the call is complete.
+  virtual Header exchange(const Header& header, bool riding) = 0;
 };
 
 }  // namespace mpx::detail

@@ -61,8 +61,7 @@ void Payload::reduce(const Chunk& chunk, std::span<const std::byte* const> parce
       for (int rank = 0; rank < call_.size; ++rank) sources_[rank] = source(rank);
       finish(piece, copy);
     } else {
-      convert(piece, source(call_.root), segment.out, {segment.output_at(piece.first), copy},
-              call_.check_inf);
+      convert(piece, source(call_.root), {segment.output_at(piece.first), copy});
     }
     in_at += stride(piece, &Segment::in);
     out_at += stride(piece, &Segment::out);
@@ -83,7 +82,7 @@ void Payload::share(const Chunk& chunk, std::byte* parcel, bool to_output) {
       rounded = nullptr;
     }
     if (output != nullptr || rounded != nullptr) {
-      convert(piece, input_source(piece), segment.out, {output, rounded}, call_.check_inf);
+      convert(piece, input_source(piece), {output, rounded});
     }
     at += stride(piece, &Segment::narrower);
   }
@@ -97,8 +96,15 @@ void Payload::unpack(const Chunk& chunk, const std::byte* parcel, Form form) {
     const DType dtype = segment.*form;
     const Source source =
         dtype == segment.out ? Source{parcel + at, dtype} : packed_source(parcel + at, dtype);
-    // The owner has looked for inf and NaN already.
-    convert(piece, source, segment.out, {segment.output_at(piece.first)}, false);
+    // The owner has looked for inf and NaN already. In place, this output was read a moment ago.
+    const bool cached = call_.reduces() && segment.input == segment.output;
+    kernels_.convert({.source = source,
+                      .out = segment.out,
+                      .sinks = {segment.output_at(piece.first)},
+                      .count = piece.count,
+                      .streaming = !cached && call_.output_bytes >= streaming_bytes_,
+                      .status = status_},
+                     call_.stream);
     at += stride(piece, form);
   }
   if (!chunk.empty()) merge_status(parcel);
@@ -173,9 +179,14 @@ void Payload::round_partial(const Piece& piece, std::span<const Source> sources,
                   call_.stream);
 }
 
-void Payload::convert(const Piece& piece, const Source& source, DType out, Sinks sinks,
-                      bool check_inf) {
-  kernels_.convert({source, out, sinks, piece.count, check_inf, status_}, call_.stream);
+void Payload::convert(const Piece& piece, const Source& source, Sinks sinks) {
+  kernels_.convert({.source = source,
+                    .out = piece.segment->out,
+                    .sinks = sinks,
+                    .count = piece.count,
+                    .check_inf = call_.check_inf,
+                    .status = status_},
+                   call_.stream);
 }
 
 }  // namespace mpx::detail

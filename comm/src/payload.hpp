@@ -12,8 +12,8 @@ namespace mpx::detail {
 // kernels find accumulates in one status. Parcels of results carry it to the other ranks.
 class Payload {
  public:
-  Payload(const Call& call, Kernels& kernels, StatusData* status)
-      : call_(call), kernels_(kernels), status_(status) {}
+  Payload(const Call& call, Kernels& kernels, StatusData* status, std::size_t streaming_bytes)
+      : call_(call), kernels_(kernels), status_(status), streaming_bytes_(streaming_bytes) {}
 
   [[nodiscard]] const Call& call() const { return call_; }
 
@@ -48,11 +48,12 @@ class Payload {
  private:
   void finish(const Piece& piece, std::byte* result);
   void round_partial(const Piece& piece, std::span<const Source> sources, std::byte* to);
-  void convert(const Piece& piece, const Source& source, DType out, Sinks sinks, bool check_inf);
+  void convert(const Piece& piece, const Source& source, Sinks sinks);
 
   const Call& call_;
   Kernels& kernels_;
   StatusData* status_;
+  std::size_t streaming_bytes_;
   std::vector<Source> sources_;
 };
 

@@ -55,10 +55,6 @@ void apply(const CommOptions& options, Settings& settings) {
     with_variable("MPX_ALGORITHM",
                   [&](auto value) { settings.algorithm = parse_algorithm(value); });
   }
-  with_variable("MPX_SINGLE_COPY", [&](auto value) {
-    constexpr std::array<std::string_view, 2> kValues = {"0 off false no", "1 on true yes"};
-    settings.single_copy = parse_name(kValues, "value", value) == 1;
-  });
   with_variable("MPX_LOG", [&](auto value) {
     constexpr std::array<std::string_view, 2> kLevels = {"off none 0", "info 1"};
     settings.log = parse_name(kLevels, "level", value) == 1;

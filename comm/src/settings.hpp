@@ -11,7 +11,6 @@ namespace mpx::detail {
 struct Settings {
   std::chrono::nanoseconds timeout = std::chrono::minutes(10);  // MPX_TIMEOUT
   Algorithm algorithm = Algorithm::automatic;                   // MPX_ALGORITHM
-  bool single_copy = true;                                      // MPX_SINGLE_COPY
   bool log = false;                                             // MPX_LOG
   // What is invalid, if anything. It is not thrown here, since every rank has to hear of it.
   std::string fault;

@@ -29,7 +29,9 @@ SharedFile::~SharedFile() {
   if (data_ != nullptr) munmap(data_, bytes_);
 }
 
-SharedFile::Address SharedFile::create(std::uint64_t token, std::size_t bytes) {
+SharedFile::Address SharedFile::create(std::size_t bytes) {
+  std::uint64_t token = 0;
+  if (getentropy(&token, sizeof(token)) != 0) fail("getentropy");
   // Growing a file past this limit would raise SIGXFSZ, which ends the process.
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) fail("RLIMIT_FSIZE", EFBIG);

@@ -21,7 +21,7 @@ class SharedFile {
   SharedFile& operator=(const SharedFile&) = delete;
   ~SharedFile();
 
-  Address create(std::uint64_t token, std::size_t bytes);
+  Address create(std::size_t bytes);
   void open(const Address& address);
 
   // Gives a range its pages now, so that using it cannot fault later. They are near this thread.

@@ -3,63 +3,76 @@
 #include <algorithm>
 
 namespace mpx::detail {
-namespace {
-
-constexpr auto kPublished = &Arena::Progress::published;
-constexpr auto kReleased = &Arena::Progress::released;
-
-}  // namespace
 
 ShmMailbox::ShmMailbox(Arena& arena, std::uint64_t first_round)
     : arena_(arena),
       rank_(arena.roster().rank),
       size_(arena.roster().size),
       base_(first_round),
-      end_(first_round) {}
+      end_(first_round),
+      seen_(size_) {}
 
 void ShmMailbox::begin(bool overwrite, Stream /*stream*/) {
   overwrite_ = overwrite;
   base_ = end_;
 }
 
+// Whoever could read the slot a lap ago must have released it. Earlier calls are over.
 std::byte* ShmMailbox::take(Phase phase, std::size_t round, int owner) {
-  const int keeper = phase == Phase::reduce ? rank_ : holder(owner);
-  // Whoever read the slot kDepth rounds ago must have released it. Earlier calls are over. A
-  // result written over a parcel has the slot already.
-  if (round >= kDepth && keeper == rank_) {
-    if (phase == Phase::reduce) await(kReleased, Phase::reduce, round - kDepth, owner);
-    for (int peer = 0; holder(owner) == rank_ && peer < size_; ++peer) {
-      if (peer != rank_ && peer != owner) await(kReleased, Phase::gather, round - kDepth, peer);
-    }
+  const bool reused = round >= kDepth;
+  if (reused && phase == Phase::reduce) await(released, Phase::reduce, round - kDepth, owner);
+  const bool held_result =
+      overwrite_ ? phase == Phase::reduce && next(owner) == rank_ : phase == Phase::gather;
+  for (int peer = 0; reused && held_result && peer < size_; ++peer) {
+    if (peer != rank_ && peer != owner) await(released, Phase::gather, round - kDepth, peer);
   }
-  return arena_.slot(keeper, owner, round % kDepth);
+  return phase == Phase::reduce ? contribution(round, rank_, owner) : result(round, owner);
 }
 
 void ShmMailbox::publish(Phase phase, std::size_t round, std::span<const std::size_t> /*outgoing*/,
                          std::span<const std::size_t> /*incoming*/) {
   end_ = std::max(end_, base_ + round + 1);
-  advance(kPublished, phase, round);
+  arena_.progress(rank_)[counter(published, phase)].store(base_ + round + 1,
+                                                          std::memory_order_release);
 }
 
 const std::byte* ShmMailbox::view(Phase phase, std::size_t round, int peer) {
-  await(kPublished, phase, round, peer);
-  return phase == Phase::reduce ? arena_.slot(peer, rank_, round % kDepth)
-                                : arena_.slot(holder(peer), peer, round % kDepth);
+  await(published, phase, round, peer);
+  const std::byte* parcel =
+      phase == Phase::reduce ? contribution(round, peer, rank_) : result(round, peer);
+  prefetch(parcel, 1024);  // Until the processor's own prefetcher has caught on.
+  return parcel;
 }
 
-void ShmMailbox::release(Phase phase, std::size_t round) { advance(kReleased, phase, round); }
-
-void ShmMailbox::advance(Counters counters, Phase phase, std::size_t round) {
-  (arena_.progress(rank_).*counters)[static_cast<std::size_t>(phase)].store(
-      base_ + round + 1, std::memory_order_release);
+void ShmMailbox::release(Phase phase, std::size_t round) {
+  arena_.progress(rank_)[counter(released, phase)].store(base_ + round + 1,
+                                                         std::memory_order_release);
 }
 
-void ShmMailbox::await(Counters counters, Phase phase, std::size_t round, int peer) const {
-  const auto reached = [&](int rank) {
-    const Counter& counter = (arena_.progress(rank).*counters)[static_cast<std::size_t>(phase)];
-    return counter.load(std::memory_order_acquire) > base_ + round;
-  };
-  arena_.wait(peer, reached);
+std::byte* ShmMailbox::contribution(std::size_t round, int from, int owner) const {
+  const std::uint64_t total = base_ + round;
+  const bool swapped = !overwrite_ && total / kDepth % 2 == 1;
+  return swapped ? arena_.slot(owner, from, total % kDepth)
+                 : arena_.slot(from, owner, total % kDepth);
+}
+
+std::byte* ShmMailbox::result(std::size_t round, int owner) const {
+  if (overwrite_) return contribution(round, next(owner), owner);
+  const std::uint64_t total = base_ + round;
+  const auto turn = static_cast<int>((owner + total / kDepth) % size_);
+  return arena_.slot(turn, turn, total % kDepth);
+}
+
+void ShmMailbox::await(Event event, Phase phase, std::size_t round, int peer) {
+  const std::size_t wanted = counter(event, phase);
+  arena_.wait(peer, [&](int rank) {
+    auto& seen = seen_[rank];
+    if (seen[wanted] > base_ + round) return true;
+    const Arena::Progress& progress = arena_.progress(rank);
+    for (std::size_t i = 0; i < seen.size(); ++i)
+      seen[i] = progress[i].load(std::memory_order_acquire);
+    return seen[wanted] > base_ + round;
+  });
 }
 
 }  // namespace mpx::detail

@@ -9,9 +9,10 @@ namespace mpx::detail {
 
 // A mailbox that lends the arena's slots in place.
 //
-// Where it may, an owner writes its result over the parcel from the next rank. It has just read
-// those cache lines, so they make one trip to the owner and one back, and none is fetched only to
-// be overwritten.
+// A slot's next writer is always its last reader. That rank has the cache lines already, so they
+// cross between cores once for each parcel, where a fixed writer would fetch them back first. So
+// an owner writes its result over the parcel from the next rank, where it may. Otherwise the slots
+// change hands on each lap of kDepth rounds.
 class ShmMailbox final : public Mailbox {
  public:
   ShmMailbox(Arena& arena, std::uint64_t first_round);
@@ -25,12 +26,15 @@ class ShmMailbox final : public Mailbox {
   void release(Phase phase, std::size_t round) override;
 
  private:
-  using Counters = std::array<Counter, 2> Arena::Progress::*;
+  enum Event : std::size_t { published = 0, released = 2 };
+  static std::size_t counter(Event event, Phase phase) {
+    return event + static_cast<std::size_t>(phase);
+  }
 
-  // The rank in whose region an owner's results lie.
-  [[nodiscard]] int holder(int owner) const { return overwrite_ ? (owner + 1) % size_ : owner; }
-  void advance(Counters counters, Phase phase, std::size_t round);
-  void await(Counters counters, Phase phase, std::size_t round, int peer) const;
+  [[nodiscard]] int next(int rank) const { return rank + 1 < size_ ? rank + 1 : 0; }
+  [[nodiscard]] std::byte* contribution(std::size_t round, int from, int owner) const;
+  [[nodiscard]] std::byte* result(std::size_t round, int owner) const;
+  void await(Event event, Phase phase, std::size_t round, int peer);
 
   Arena& arena_;
   int rank_;
@@ -38,6 +42,8 @@ class ShmMailbox final : public Mailbox {
   bool overwrite_ = false;
   std::uint64_t base_;  // The rounds before this call. Every rank counts the same.
   std::uint64_t end_;   // The rounds so far.
+  // Each peer's counters as last read. Reading them again would take their line from the peer.
+  std::vector<std::array<std::uint64_t, 4>> seen_;
 };
 
 }  // namespace mpx::detail

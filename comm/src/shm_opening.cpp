@@ -11,47 +11,57 @@ ShmOpening::ShmOpening(Arena& arena, Payload& payload, std::uint64_t first_seque
       parcels_(call_.size) {}
 
 bool ShmOpening::board() {
-  const Form form = call_.reduces() ? &Segment::in : &Segment::narrower;
+  form_ = call_.reduces() ? &Segment::in : &Segment::narrower;
   const int owners = call_.reduces() ? 1 : call_.size;
   for (int owner = 0; owner < owners; ++owner) {
     Cursor cursor;
-    cursor.start(call_, call_.reduces() ? Cut::whole : Cut::slices, owner, form, form);
-    cursor.next(arena_.notice_bytes() - kLine, chunks_[owner]);
+    cursor.start(call_, call_.reduces() ? Cut::whole : Cut::slices, owner, form_, form_);
+    cursor.next(arena_.notice_bytes() - kApart, chunks_[owner]);
     if (!cursor.done()) return false;
   }
   return true;
 }
 
-std::uint64_t ShmOpening::exchange(const Header& header, bool riding) {
+Header ShmOpening::exchange(const Header& header, bool riding) {
   const std::uint64_t sequence = ++sequence_;
-  const auto bytes = [&](int rank) { return arena_.notice(rank, sequence % 2); };
-  const auto notice = [&](int rank) { return reinterpret_cast<Notice*>(bytes(rank)); };
+  const auto notice = [&](int rank) {
+    return reinterpret_cast<Notice*>(arena_.notice(rank, sequence % 2));
+  };
+  // The room for riders changes hands as a mailbox's slots do, so that its last reader writes it.
+  const auto turn = static_cast<int>(sequence / 2 % call_.size);
+  const auto rider = [&](int rank) {
+    const int keeper = rank + turn < call_.size ? rank + turn : rank + turn - call_.size;
+    return arena_.notice(keeper, sequence % 2) + kApart;
+  };
 
-  if (riding && call_.reduces()) payload_.pack(chunks_[0], bytes(call_.rank) + kLine);
-  if (riding && !call_.reduces())
-    payload_.share(chunks_[call_.rank], bytes(call_.rank) + kLine, false);
+  if (riding && call_.reduces()) payload_.pack(chunk_of(call_.rank), rider(call_.rank));
+  if (riding && !call_.reduces()) payload_.share(chunk_of(call_.rank), rider(call_.rank), false);
   notice(call_.rank)->header = header;
   notice(call_.rank)->sequence.store(sequence, std::memory_order_release);
 
   Header merged = header;
   for (int peer = 0; peer < call_.size; ++peer) {
-    parcels_[peer] = bytes(peer) + kLine;
+    parcels_[peer] = rider(peer);
     if (peer == call_.rank) continue;
+    const std::size_t bytes = riding ? parcel_bytes(chunk_of(peer), form_) : 0;
     arena_.wait(peer, [&](int rank) {
       return notice(rank)->sequence.load(std::memory_order_acquire) == sequence;
     });
+    prefetch(parcels_[peer], bytes);
     merged.merge(notice(peer)->header);
   }
-  if (!riding || (merged.flags & Header::kRefused) != 0) return merged.flags;
+  if (riding && merged.refused == 0) finish_rider();
+  return merged;
+}
 
+void ShmOpening::finish_rider() {
   if (call_.reduces()) {
     payload_.reduce(chunks_[0], parcels_, nullptr);
-    return merged.flags;
+    return;
   }
   for (int owner = 0; owner < call_.size; ++owner) {
-    payload_.unpack(chunks_[owner], parcels_[owner], &Segment::narrower);
+    payload_.unpack(chunks_[owner], parcels_[owner], form_);
   }
-  return merged.flags;
 }
 
 }  // namespace mpx::detail

@@ -16,7 +16,7 @@ class ShmOpening final : public Opening {
   ShmOpening(Arena& arena, Payload& payload, std::uint64_t first_sequence);
 
   bool board() override;
-  std::uint64_t exchange(const Header& header, bool riding) override;
+  Header exchange(const Header& header, bool riding) override;
 
  private:
   struct Notice {
@@ -25,10 +25,16 @@ class ShmOpening final : public Opening {
   };
   static_assert(sizeof(Notice) <= kLine);
 
+  [[nodiscard]] const Chunk& chunk_of(int rank) const {
+    return chunks_[call_.reduces() ? 0 : rank];
+  }
+  void finish_rider();
+
   Arena& arena_;
   Payload& payload_;
   const Call& call_;
   std::uint64_t sequence_;
+  Form form_ = nullptr;
   std::vector<Chunk> chunks_;  // By owner. A reduction uses the first alone.
   std::vector<const std::byte*> parcels_;
 };

@@ -15,9 +15,9 @@ TransportOpening::TransportOpening(Link& link, Doubling& doubling, std::size_t r
 
 bool TransportOpening::board() { return doubling_.start(message_bytes_ - kLine); }
 
-std::uint64_t TransportOpening::exchange(const Header& header, bool riding) {
+Header TransportOpening::exchange(const Header& header, bool riding) {
   Header merged = header;
-  const auto agreed = [&] { return (merged.flags & Header::kRefused) == 0; };
+
   if (riding) doubling_.load(mine_ + kLine);
   for (const Level& level : doubling_.levels()) {
     std::memcpy(mine_, &merged, sizeof(Header));
@@ -25,10 +25,10 @@ std::uint64_t TransportOpening::exchange(const Header& header, bool riding) {
     Header other;
     std::memcpy(&other, theirs_, sizeof(Header));
     merged.merge(other);
-    if (riding && agreed()) doubling_.merge(level, mine_ + kLine, theirs_ + kLine);
+    if (riding && merged.refused == 0) doubling_.merge(level, mine_ + kLine, theirs_ + kLine);
   }
-  if (riding && agreed()) doubling_.store(mine_ + kLine);
-  return merged.flags;
+  if (riding && merged.refused == 0) doubling_.store(mine_ + kLine);
+  return merged;
 }
 
 }  // namespace mpx::detail

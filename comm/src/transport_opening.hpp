@@ -13,7 +13,7 @@ class TransportOpening final : public Opening {
   TransportOpening(Link& link, Doubling& doubling, std::size_t rider_bytes);
 
   bool board() override;
-  std::uint64_t exchange(const Header& header, bool riding) override;
+  Header exchange(const Header& header, bool riding) override;
 
  private:
   Link& link_;

@@ -7,10 +7,14 @@
 #define MPX_REDUCE_CODES_INL_H
 #endif
 
+#include <hwy/cache_control.h>
+
+#include <algorithm>
 #include <array>
+#include <cstring>
 #include <utility>
 
-#include "reduce/block-inl.h"
+#include "reduce/tuned-inl.h"
 #include "step.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -41,6 +45,19 @@ template <class T>
 void integer_step(const Step& step, std::size_t count) {
   const std::size_t done = integer_loop(hn::ScalableTag<T>(), step, 0, count);
   integer_loop(hn::CappedTag<T, 1>(), step, done, count);
+}
+
+inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
+  constexpr std::size_t kLine = 64;
+  const hn::CappedTag<std::uint8_t, kLine> tag;
+  const std::size_t head = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % kLine);
+  const std::size_t tail = bytes - (bytes - head) % kLine;
+  std::memcpy(to, from, head);
+  for (std::size_t i = head; i < tail; i += hn::Lanes(tag)) {
+    hn::Stream(hn::LoadU(tag, as<std::uint8_t>(from + i)), tag, as<std::uint8_t>(to + i));
+  }
+  std::memcpy(to + tail, from + tail, bytes - tail);
+  hwy::FlushStream();  // Streaming stores are not ordered with later ones.
 }
 
 // Takes whole vectors from `index`, and moves it past them.

@@ -26,8 +26,13 @@ bool copy_bits(const Conversion& job) {
     const std::size_t count = std::min(piece, job.count - first);
     const std::size_t offset = first * size;
     for (void* sink : job.sinks) {
-      if (wanted(sink))
-        std::memcpy(static_cast<std::byte*>(sink) + offset, from + offset, count * size);
+      if (!wanted(sink)) continue;
+      std::byte* to = static_cast<std::byte*>(sink) + offset;
+      if (job.streaming) {
+        copy_past_cache(to, from + offset, count * size);
+      } else {
+        std::memcpy(to, from + offset, count * size);
+      }
     }
     flagged = flagged || (job.check_inf && has_non_finite(from + offset, job.out, count));
   }

@@ -16,7 +16,7 @@
 #include <cstring>
 #include <utility>
 
-#include "reduce/block-inl.h"
+#include "reduce/tuned-inl.h"
 #include "step.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,45 +25,63 @@ namespace mpx::detail::HWY_NAMESPACE {
 inline constexpr std::size_t kTile = 256;
 static_assert(kTile % kBlock == 0);
 
+// Operands come from another core's cache or from memory, with a long latency either way.
+inline constexpr std::size_t kPrefetchBytes = 2048;
+
 enum class Shape { one, two, two_weighted };
 
 // Returns the index of the first element that it left undone.
 template <DType In, DType Out, Shape kShape>
 std::size_t fused_loop(const Step& step, std::size_t begin, std::size_t end) {
-  using Pass = Passage<In, Out>;
-  // Should one of these products overflow, the results are not in range, and nothing is stored.
-  const Floats weight_a = floats(step.a.weight * Pass::kUnit);
-  const Floats weight_b = floats(step.b.weight * Pass::kUnit);
-  const Floats factor = floats(kShape == Shape::two ? step.factor * Pass::kUnit : step.factor);
+  using Load = typename Passage<In, Out>::Load;
+  using Store = typename Passage<In, Out>::Store;
+  // The units are folded into the constants. Should one of those overflow, no result is in range.
+  // Should the factor underflow, it has lost bits.
+  constexpr float kUnit = (kShape == Shape::two ? Load::kUnit : 1) / Store::kUnit;
+  if (kUnit < 1 && step.factor * kUnit * (1 / kUnit) != step.factor) return begin;
+  const Floats weight_a = floats(step.a.weight * Load::kUnit);
+  const Floats weight_b = floats(step.b.weight * Load::kUnit);
+  const Floats factor = floats(step.factor * kUnit);
   const std::byte* const a = step.a.data;
   const std::byte* const b = step.b.data;
   const auto [first, second] = step.sinks;
 
+  const auto compute = [&](std::size_t i) HWY_ATTR __attribute__((always_inline)) {
+    __builtin_prefetch(a + i * width(In) + kPrefetchBytes);
+    const Block x = Load::load(a + i * width(In));
+    if constexpr (kShape == Shape::one) return x * weight_a * factor;
+    __builtin_prefetch(b + i * width(In) + kPrefetchBytes);
+    const Block y = Load::load(b + i * width(In));
+    if constexpr (kShape == Shape::two) return (x + y) * factor;
+    return (x * weight_a + y * weight_b) * factor;
+  };
+  // An inf or NaN among the operands survives every operation, so the store's one test finds all.
+  const auto store = [&](const Block& x, std::size_t i) HWY_ATTR __attribute__((always_inline)) {
+    const std::size_t at = i * width(Out);
+    return Store::store(x, first + at, second != nullptr ? second + at : nullptr);
+  };
+
+  // A block is computed while the one before it is stored. Each half is a long chain, and the
+  // processor does not look far enough ahead to overlap them by itself.
   std::size_t i = begin;
-  for (; i + kBlock <= end; i += kBlock) {
-    Block x = Pass::load(a + i * width(In));
-    if constexpr (kShape == Shape::one) {
-      x = x * weight_a;
-    } else if constexpr (kShape == Shape::two) {
-      x = x + Pass::load(b + i * width(In));
-    } else {
-      x = x * weight_a + Pass::load(b + i * width(In)) * weight_b;
-    }
-    x = x * factor;
-    // An inf or NaN among the operands survives every operation above, so one test finds all.
-    if (HWY_UNLIKELY(any(Gt(largest_magnitude(x), bits(Magnitudes<Out>::kLargest))))) break;
-    Pass::store(x, first + i * width(Out));
-    if (second != nullptr) Pass::store(x, second + i * width(Out));
+  if (i + kBlock > end) return i;
+  Block x = compute(i);
+  for (; i + 2 * kBlock <= end; i += kBlock) {
+    const Block next = compute(i + kBlock);
+    if (HWY_UNLIKELY(!store(x, i))) return i;
+    x = next;
   }
-  return i;
+  return store(x, i) ? i + kBlock : i;
 }
 
 // The tile loops take whole blocks.
 template <DType T>
 void decode_loop(const std::byte* from, float weight, float* to, std::size_t count) {
   for (std::size_t i = 0; i < count; i += kBlock) {
-    const Block x = Loader<T>::load(from + i * width(T)) * floats(Loader<T>::kUnit);
-    Storer<DType::fp32>::store(x * floats(weight), reinterpret_cast<std::byte*>(to + i));
+    const Block x =
+        Loader<T>::load(from + i * width(T)) * floats(Loader<T>::kUnit) * floats(weight);
+    store_codes<4>({as_bits(x.a), as_bits(x.b), as_bits(x.c), as_bits(x.d)},
+                   reinterpret_cast<std::byte*>(to + i));
   }
 }
 
@@ -124,7 +142,7 @@ inline constexpr auto kLoops = all_loops(std::make_index_sequence<kFloatTypes>()
 inline FusedLoop find_fused_loop(const Step& step) {
   Shape shape = Shape::one;
   if (step.b.data != nullptr) {
-    if (step.op != Op::sum || step.a.dtype != step.b.dtype) return nullptr;
+    if (step.op == Op::max || step.op == Op::min || step.a.dtype != step.b.dtype) return nullptr;
     shape = step.a.weight == 1 && step.b.weight == 1 ? Shape::two : Shape::two_weighted;
   }
   const auto index = static_cast<std::size_t>(shape);

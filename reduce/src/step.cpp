@@ -37,10 +37,15 @@ namespace mpx::detail {
 
 HWY_EXPORT(any_step);
 HWY_EXPORT(scan);
+HWY_EXPORT(stream_bytes);
 HWY_EXPORT(target_name);
 
 bool run_step(const Step& step, std::size_t count) {
   return HWY_DYNAMIC_DISPATCH(any_step)(step, count);
+}
+
+void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
+  HWY_DYNAMIC_DISPATCH(stream_bytes)(to, from, bytes);
 }
 
 bool has_non_finite(const std::byte* data, DType dtype, std::size_t count) {

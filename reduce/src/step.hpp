@@ -20,7 +20,7 @@ struct Operand {
 struct Step {
   Operand a;
   Operand b;
-  Op op = Op::sum;
+  Op op = Op::sum;  // A mean is a sum.
   float factor = 1;
   DType out = DType::fp32;
   std::array<std::byte*, 2> sinks = {};
@@ -29,6 +29,9 @@ struct Step {
 // Returns whether an operand was inf or NaN or an operation overflowed. The caller holds a
 // StandardFloatMode.
 bool run_step(const Step& step, std::size_t count);
+
+// memcpy that does not read the destination's lines before it overwrites them.
+void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes);
 
 // Whether any of the elements is inf or NaN.
 bool has_non_finite(const std::byte* data, DType dtype, std::size_t count);

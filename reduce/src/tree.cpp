@@ -18,10 +18,19 @@ constexpr std::size_t kMaxDepth = 33;  // The levels of 2^31 ranks, and the sour
 constexpr std::size_t kPoolFloats = 6144;
 constexpr std::size_t kMaxTile = 1024;
 
+// From element `first` on, with one that is present in front.
+std::array<std::byte*, 2> sinks_from(const Reduction& job, std::size_t first) {
+  std::array<std::byte*, 2> sinks = {};
+  std::size_t present = 0;
+  for (void* sink : job.sinks) {
+    if (sink != nullptr) sinks[present++] = static_cast<std::byte*>(sink) + first * width(job.out);
+  }
+  return sinks;
+}
+
 class Tree {
  public:
-  explicit Tree(const Reduction& reduction)
-      : job_(reduction), op_(reduction.op == Op::mean ? Op::sum : reduction.op) {
+  explicit Tree(const Reduction& reduction) : job_(reduction) {
     std::size_t ranks = 0;
     for (const Source& source : job_.sources) ranks += std::size_t{1} << source.level;
     const std::size_t depth = std::min(job_.sources.size(), std::bit_width(ranks) + std::size_t{1});
@@ -55,12 +64,8 @@ class Tree {
     Step last = depth_ == 2 ? pair_on_top() : Step{.a = stack_[0].value, .b = {}};
     last.factor = job_.factor;
     last.out = job_.out;
-    std::size_t sinks = 0;
-    for (void* sink : job_.sinks) {
-      if (sink != nullptr)
-        last.sinks[sinks++] = static_cast<std::byte*>(sink) + first * width(job_.out);
-    }
-    if (sinks == 0) last.sinks[0] = tile(kPoolFloats);
+    last.sinks = sinks_from(job_, first);
+    if (last.sinks[0] == nullptr) last.sinks[0] = tile(kPoolFloats);
     flagged_ |= run_step(last, count_);
   }
 
@@ -84,7 +89,7 @@ class Tree {
         if (stack_[position].value.dtype != job_.accum) round_to_accumulator(position);
       }
     }
-    return {.a = stack_[depth_ - 2].value, .b = stack_[depth_ - 1].value, .op = op_};
+    return {.a = stack_[depth_ - 2].value, .b = stack_[depth_ - 1].value, .op = job_.op};
   }
 
   void combine_top() {
@@ -104,7 +109,6 @@ class Tree {
   std::byte* tile(std::size_t offset) { return pool_.data() + offset * sizeof(float); }
 
   const Reduction& job_;
-  Op op_;
   std::size_t tile_ = 0;
   std::size_t count_ = 0;
   std::size_t depth_ = 0;
@@ -122,6 +126,21 @@ Operand operand_of(const Source& source, std::size_t first) {
           weight != nullptr ? *weight : source.multiplier.value()};
 }
 
-bool reduce_tree(const Reduction& reduction) { return Tree(reduction).run(); }
+bool reduce_tree(const Reduction& job) {
+  // A tree of one step needs no tiles.
+  const std::size_t n = job.sources.size();
+  const auto [first, second] = job.sinks;
+  if (n > 2 || job.accum != DType::fp32 || job.sources[0].dtype != job.sources[n - 1].dtype ||
+      (first == nullptr && second == nullptr)) {
+    return Tree(job).run();
+  }
+  return run_step({.a = operand_of(job.sources[0], 0),
+                   .b = n == 2 ? operand_of(job.sources[1], 0) : Operand(),
+                   .op = job.op,
+                   .factor = job.factor,
+                   .out = job.out,
+                   .sinks = sinks_from(job, 0)},
+                  job.count);
+}
 
 }  // namespace mpx::detail

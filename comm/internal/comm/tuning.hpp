@@ -8,14 +8,14 @@ namespace mpx::detail {
 // Sizes that decide a call's route and its chunks, and never its bits. All ranks use the same.
 struct Tuning {
   // The most bytes of elements in a parcel.
-  std::size_t shm_slot_bytes = std::size_t{32} << 10;
+  std::size_t shm_slot_bytes = std::size_t{128} << 10;
   std::size_t transport_slot_bytes = std::size_t{256} << 10;
   std::size_t doubling_bytes = std::size_t{64} << 10;
   // What rides with the header: in shared memory from all ranks together, otherwise in a message.
   std::size_t shm_rider_budget = std::size_t{16} << 10;
   std::size_t transport_rider_bytes = 1024;
-  // An allgather whose slices are this large, on average, is read from the peers' own buffers.
-  std::size_t single_copy_bytes = std::size_t{256} << 10;
+  // An output of this size would not stay in cache, so what is gathered into it bypasses the cache.
+  std::size_t streaming_bytes = std::size_t{32} << 20;
   // Where the counters of calls and rounds start.
   std::uint64_t first_sequence = 0;
 };

@@ -1,5 +1,4 @@
-// Loading and storing four vectors of elements at a time, with the processor's own conversions
-// where they give the codecs' bits.
+// Loading and storing four vectors of elements at a time. Include tuned-inl.h to use these.
 
 #if defined(MPX_REDUCE_BLOCK_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef MPX_REDUCE_BLOCK_INL_H
@@ -12,11 +11,6 @@
 #include <cstdint>
 
 #include "reduce/codec-inl.h"
-
-// Elsewhere Highway emulates the fp16 conversions, and loses inf and NaN.
-#undef MPX_HARDWARE_FP16
-#define MPX_HARDWARE_FP16 \
-  ((HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON))
 
 HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {
@@ -46,9 +40,10 @@ MPX_LANE Block operator*(const Block& x, Floats y) {
   return {Mul(x.a, y), Mul(x.b, y), Mul(x.c, y), Mul(x.d, y)};
 }
 
-// The fp32 bits of the largest magnitude in each lane. NaN counts as larger than inf.
-MPX_LANE Bits largest_magnitude(const Block& x) {
-  return Max(Max(magnitude(x.a), magnitude(x.b)), Max(magnitude(x.c), magnitude(x.d)));
+template <DType T>
+MPX_LANE bool in_range(const Block& x) {
+  const Bits most = Max(Max(magnitude(x.a), magnitude(x.b)), Max(magnitude(x.c), magnitude(x.d)));
+  return !any(Gt(most, bits(Magnitudes<T>::kLargest)));
 }
 
 // Vector `index` of the block at `from`.
@@ -99,8 +94,8 @@ MPX_LANE void store_codes(const Codes& codes, std::byte* to) {
   store_codes<kWidth>(codes.d, to, 3);
 }
 
-// load() gives the block's values divided by kUnit, a power of two. The division is exact, and
-// callers fold kUnit into a product that they compute anyway.
+// A Loader gives, and a Storer takes, values divided by its kUnit. That is a power of two, which
+// callers fold into a product that they compute anyway.
 template <DType T>
 struct Loader {
   static constexpr float kUnit = 1;
@@ -110,124 +105,27 @@ struct Loader {
   }
 };
 
-// store() takes values that are in range.
+// store() writes to `first`, and to `second` unless that is null. If a value is not in range, or
+// near its end, it writes nothing and returns false.
 template <DType T>
 struct Storer {
-  static MPX_LANE void store(const Block& x, std::byte* to) {
-    store_codes<width(T)>({encode_in_range<T>(x.a), encode_in_range<T>(x.b),
-                           encode_in_range<T>(x.c), encode_in_range<T>(x.d)},
-                          to);
-  }
-};
-
-#if MPX_HARDWARE_FP16
-
-using HalfTag = hn::Rebind<hwy::float16_t, FloatTag>;
-using WordTag = hn::Repartition<std::int16_t, BitsTag>;  // Two vectors' worth of 16-bit lanes.
-using Words = hn::Vec<WordTag>;
-
-// Reads the lanes of `low` and then of `high` as fp16.
-MPX_LANE Block widen_halves(Words low, Words high) {
-  const hn::Half<WordTag> half;
-  return {hn::PromoteTo(FloatTag(), hn::BitCast(HalfTag(), hn::LowerHalf(half, low))),
-          hn::PromoteTo(FloatTag(), hn::BitCast(HalfTag(), hn::UpperHalf(half, low))),
-          hn::PromoteTo(FloatTag(), hn::BitCast(HalfTag(), hn::LowerHalf(half, high))),
-          hn::PromoteTo(FloatTag(), hn::BitCast(HalfTag(), hn::UpperHalf(half, high)))};
-}
-
-// Half `index` of a block of bytes, sign-extended.
-MPX_LANE Words load_bytes(const std::byte* from, std::size_t index) {
-  const hn::Rebind<std::int8_t, WordTag> tag;
-  return hn::PromoteTo(WordTag(), hn::LoadU(tag, as<std::int8_t>(from) + index * 2 * kLanes));
-}
-
-template <>
-struct Loader<DType::fp16> {
   static constexpr float kUnit = 1;
-  static MPX_LANE Floats load(const std::byte* from, std::size_t index) {
-    const hn::Half<WordTag> tag;
-    const auto codes = hn::LoadU(tag, as<std::int16_t>(from) + index * kLanes);
-    return hn::PromoteTo(FloatTag(), hn::BitCast(HalfTag(), codes));
-  }
-  static MPX_LANE Block load(const std::byte* from) {
-    return {load(from, 0), load(from, 1), load(from, 2), load(from, 3)};
-  }
-};
-
-template <>
-struct Storer<DType::fp16> {
-  static MPX_LANE void store(Floats x, std::byte* to, std::size_t index) {
-    const hn::Half<WordTag> tag;
-    hn::StoreU(hn::BitCast(tag, hn::DemoteTo(HalfTag(), x)), tag,
-               as<std::int16_t>(to) + index * kLanes);
-  }
-  static MPX_LANE void store(const Block& x, std::byte* to) {
-    store(x.a, to, 0);
-    store(x.b, to, 1);
-    store(x.c, to, 2);
-    store(x.d, to, 3);
+  static MPX_LANE bool store(const Block& x, std::byte* first, std::byte* second) {
+    if (!in_range<T>(x)) return false;
+    const Codes codes = {encode_in_range<T>(x.a), encode_in_range<T>(x.b), encode_in_range<T>(x.c),
+                         encode_in_range<T>(x.d)};
+    store_codes<width(T)>(codes, first);
+    if (second != nullptr) store_codes<width(T)>(codes, second);
+    return true;
   }
 };
-
-// An e5m2 code is the upper byte of an fp16 code.
-template <>
-struct Loader<DType::e5m2> {
-  static constexpr float kUnit = 1;
-  static MPX_LANE Block load(const std::byte* from) {
-    return widen_halves(hn::ShiftLeft<8>(load_bytes(from, 0)),
-                        hn::ShiftLeft<8>(load_bytes(from, 1)));
-  }
-};
-
-// An e4m3fn code, moved up by 7 bits, is the fp16 code of its value over 256, subnormals too.
-template <>
-struct Loader<DType::e4m3fn> {
-  static constexpr float kUnit = 256;
-  static MPX_LANE Words to_fp16(Words code) {
-    // Bit 14 holds a copy of the sign. One more in the last place flips it for NaN alone, so the
-    // exclusive or clears it for a number, and sets it, which makes an fp16 NaN, for NaN.
-    const Words moved = hn::ShiftLeft<7>(code);
-    return Xor(moved, And(Add(moved, hn::Set(WordTag(), 0x80)), hn::Set(WordTag(), 0x4000)));
-  }
-  static MPX_LANE Block load(const std::byte* from) {
-    return widen_halves(to_fp16(load_bytes(from, 0)), to_fp16(load_bytes(from, 1)));
-  }
-};
-
-#endif  // MPX_HARDWARE_FP16
 
 // The load and the store of a pass from In to Out. The two may agree on any order of the lanes.
 template <DType In, DType Out>
-struct Passage : Loader<In>, Storer<Out> {};
-
-#if HWY_TARGET != HWY_SCALAR
-
-// Even and odd elements go to separate vectors, which takes no shuffle in either direction.
-template <>
-struct Passage<DType::bf16, DType::bf16> {
-  static constexpr float kUnit = 1;
-  static constexpr std::int32_t kUpper = ~0xFFFF;
-
-  static MPX_LANE Block load(const std::byte* from) {
-    const Bits x = load_codes<4>(from, 0);
-    const Bits y = load_codes<4>(from, 1);
-    return {as_floats(shift_left<16>(x)), as_floats(And(x, bits(kUpper))),
-            as_floats(shift_left<16>(y)), as_floats(And(y, bits(kUpper)))};
-  }
-
-  // A value in range cannot carry into its sign, so it rounds as its magnitude does.
-  static MPX_LANE Bits pair(Floats even, Floats odd) {
-    using Bf16 = Magnitudes<DType::bf16>;
-    return Or(Bf16::encode(as_bits(even)), shift_left<16>(Bf16::encode(as_bits(odd))));
-  }
-
-  static MPX_LANE void store(const Block& x, std::byte* to) {
-    store_codes<4>(pair(x.a, x.b), to, 0);
-    store_codes<4>(pair(x.c, x.d), to, 1);
-  }
+struct Passage {
+  using Load = Loader<In>;
+  using Store = Storer<Out>;
 };
-
-#endif
 
 }  // namespace mpx::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

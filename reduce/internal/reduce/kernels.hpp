@@ -52,6 +52,7 @@ struct Conversion {
   Sinks sinks = {};
   std::size_t count = 0;
   bool check_inf = false;  // Flag inf and NaN among copied bits too.
+  bool streaming = false;  // A hint: the sinks are not in cache, and will not be read soon.
   StatusData* status = nullptr;
 };
 

@@ -1,0 +1,205 @@
+// Faster loads and stores for the common formats. Each gives the bits of the codec it overrides.
+
+#if defined(MPX_REDUCE_TUNED_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MPX_REDUCE_TUNED_INL_H
+#undef MPX_REDUCE_TUNED_INL_H
+#else
+#define MPX_REDUCE_TUNED_INL_H
+#endif
+
+#include <array>
+
+#include "reduce/block-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mpx::detail::HWY_NAMESPACE {
+
+#if HWY_TARGET != HWY_SCALAR
+
+// Even and odd elements go to separate vectors, which takes no shuffle in either direction.
+struct InterleavedBf16 {
+  using Tag = hn::Repartition<std::uint16_t, BitsTag>;
+  using Halves = hn::Vec<Tag>;
+  static constexpr float kUnit = 1;
+
+  static MPX_LANE Block load(const std::byte* from) {
+    const Bits x = load_codes<4>(from, 0);
+    const Bits y = load_codes<4>(from, 1);
+    return {as_floats(shift_left<16>(x)), as_floats(And(x, bits(~0xFFFF))),
+            as_floats(shift_left<16>(y)), as_floats(And(y, bits(~0xFFFF)))};
+  }
+
+  // Rounds two vectors at once, in 16-bit lanes. `size` gets the magnitudes before rounding.
+  static MPX_LANE Halves round(Floats even, Floats odd, Halves& size) {
+    const auto halves = [](auto vector) HWY_ATTR { return hn::BitCast(Tag(), vector); };
+    const Halves upper = hn::OddEven(halves(odd), halves(shift_right<16>(as_bits(even))));
+    const Halves lower = hn::OddEven(halves(shift_left<16>(as_bits(odd))), halves(even));
+    size = And(upper, hn::Set(Tag(), 0x7FFF));
+    // The average's top bit is the carry out of lower + 7FFF + the last bit of upper.
+    const Halves average = hn::AverageRound(lower, Or(size, hn::Set(Tag(), 0x7FFE)));
+    return Add(upper, hn::ShiftRight<15>(average));
+  }
+
+  static MPX_LANE bool store(const Block& x, std::byte* first, std::byte* second) {
+    Halves size_ab;
+    Halves size_cd;
+    const Halves ab = round(x.a, x.b, size_ab);
+    const Halves cd = round(x.c, x.d, size_cd);
+    const hn::RebindToSigned<Tag> tag;
+    const auto most = Max(hn::BitCast(tag, size_ab), hn::BitCast(tag, size_cd));
+    if (!hn::AllFalse(tag, Gt(most, hn::Set(tag, format_of(DType::bf16).largest - 1))))
+      return false;
+    hn::StoreU(ab, Tag(), as<std::uint16_t>(first));
+    hn::StoreU(cd, Tag(), as<std::uint16_t>(first) + 2 * kLanes);
+    if (second == nullptr) return true;
+    hn::StoreU(ab, Tag(), as<std::uint16_t>(second));
+    hn::StoreU(cd, Tag(), as<std::uint16_t>(second) + 2 * kLanes);
+    return true;
+  }
+};
+
+template <>
+struct Passage<DType::bf16, DType::bf16> {
+  using Load = InterleavedBf16;
+  using Store = InterleavedBf16;
+};
+
+#endif
+
+// Elsewhere Highway emulates the fp16 conversions, and loses inf and NaN.
+#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
+
+using HalfTag = hn::Rebind<hwy::float16_t, FloatTag>;
+using WordTag = hn::Repartition<std::int16_t, BitsTag>;  // Two vectors' worth of 16-bit lanes.
+using Words = hn::Vec<WordTag>;
+
+// Half `index` of a block of bytes, sign-extended.
+MPX_LANE Words load_bytes(const std::byte* from, std::size_t index) {
+  const hn::Rebind<std::int8_t, WordTag> tag;
+  return hn::PromoteTo(WordTag(), hn::LoadU(tag, as<std::int8_t>(from) + index * 2 * kLanes));
+}
+
+template <>
+struct Loader<DType::fp16> {
+  static constexpr float kUnit = 1;
+  static MPX_LANE Floats load(const std::byte* from, std::size_t index) {
+    const hn::Half<WordTag> tag;
+    const auto codes = hn::LoadU(tag, as<std::int16_t>(from) + index * kLanes);
+    return hn::PromoteTo(FloatTag(), hn::BitCast(HalfTag(), codes));
+  }
+  static MPX_LANE Block load(const std::byte* from) {
+    return {load(from, 0), load(from, 1), load(from, 2), load(from, 3)};
+  }
+};
+
+template <>
+struct Storer<DType::fp16> {
+  static constexpr float kUnit = 1;
+  static MPX_LANE void store(Floats x, std::size_t index, std::byte* first, std::byte* second) {
+    const hn::Half<WordTag> tag;
+    const auto codes = hn::BitCast(tag, hn::DemoteTo(HalfTag(), x));
+    hn::StoreU(codes, tag, as<std::int16_t>(first) + index * kLanes);
+    if (second != nullptr) hn::StoreU(codes, tag, as<std::int16_t>(second) + index * kLanes);
+  }
+  static MPX_LANE bool store(const Block& x, std::byte* first, std::byte* second) {
+    if (!in_range<DType::fp16>(x)) return false;
+    store(x.a, 0, first, second);
+    store(x.b, 1, first, second);
+    store(x.c, 2, first, second);
+    store(x.d, 3, first, second);
+    return true;
+  }
+};
+
+// Reads the lanes of `low` and then of `high` as fp16.
+MPX_LANE Block widen_halves(Words low, Words high) {
+  HWY_ALIGN std::array<std::int16_t, kBlock> halves;
+  hn::Store(low, WordTag(), halves.data());
+  hn::Store(high, WordTag(), halves.data() + kBlock / 2);
+#if HWY_ARCH_X86
+  // From a register the conversion needs the one port that crosses lanes. From memory it does not.
+  asm("" : "+m"(halves));
+#endif
+  return Loader<DType::fp16>::load(reinterpret_cast<const std::byte*>(halves.data()));
+}
+
+// An e5m2 code is the upper byte of an fp16 code.
+template <>
+struct Loader<DType::e5m2> {
+  static constexpr float kUnit = 1;
+  static MPX_LANE Block load(const std::byte* from) {
+    return widen_halves(hn::ShiftLeft<8>(load_bytes(from, 0)),
+                        hn::ShiftLeft<8>(load_bytes(from, 1)));
+  }
+};
+
+// An e4m3fn code, moved up by 7 bits, is the fp16 code of its value over 256, subnormals too.
+template <>
+struct Loader<DType::e4m3fn> {
+  static constexpr float kUnit = 256;
+  static MPX_LANE Words to_fp16(Words code) {
+    // Bit 14 holds a copy of the sign. One more in the last place flips it for NaN alone, so the
+    // exclusive or clears it for a number, and sets it, which makes an fp16 NaN, for NaN.
+    const Words moved = hn::ShiftLeft<7>(code);
+    return Xor(moved, And(Add(moved, hn::Set(WordTag(), 0x80)), hn::Set(WordTag(), 0x4000)));
+  }
+  static MPX_LANE Block load(const std::byte* from) {
+    return widen_halves(to_fp16(load_bytes(from, 0)), to_fp16(load_bytes(from, 1)));
+  }
+};
+
+#endif
+
+#if HWY_TARGET == HWY_AVX2
+
+// Narrows to an 8-bit format whose codes are fp16 codes without their last kDropped bits.
+//
+// Rounding to fp16 first would round twice. But the fp16 codes below and above a value add up to
+// twice the lower, plus one if the value lies between them, and that is all that rounding needs to
+// know. The two signs carry out of the sum.
+template <DType T>
+struct StorerThroughFp16 {
+  static constexpr float kUnit = Loader<T>::kUnit;
+  static constexpr int kDropped = format_of(DType::fp16).mantissa_bits - format_of(T).mantissa_bits;
+
+  template <int kMode>
+  static MPX_LANE __m256i to_fp16(Floats low, Floats high) {
+    return _mm256_set_m128i(_mm256_cvtps_ph(high.raw, kMode), _mm256_cvtps_ph(low.raw, kMode));
+  }
+
+  static MPX_LANE __m256i round(__m256i doubled) {
+    const __m256i odd =
+        _mm256_and_si256(_mm256_srli_epi16(doubled, kDropped + 1), _mm256_set1_epi16(1));
+    const __m256i bias = _mm256_or_si256(odd, _mm256_set1_epi16((1 << kDropped) - 2));
+    return _mm256_srli_epi16(_mm256_avg_epu16(doubled, bias), kDropped);
+  }
+
+  static MPX_LANE bool store(const Block& x, std::byte* first, std::byte* second) {
+    const __m256i down_ab = to_fp16<_MM_FROUND_TO_NEG_INF>(x.a, x.b);
+    const __m256i down_cd = to_fp16<_MM_FROUND_TO_NEG_INF>(x.c, x.d);
+    const __m256i ab = round(_mm256_add_epi16(down_ab, to_fp16<_MM_FROUND_TO_POS_INF>(x.a, x.b)));
+    const __m256i cd = round(_mm256_add_epi16(down_cd, to_fp16<_MM_FROUND_TO_POS_INF>(x.c, x.d)));
+    const __m256i sizes = _mm256_packus_epi16(ab, cd);
+    const __m256i headroom = _mm256_set1_epi8(0x7F - format_of(T).largest);
+    if (_mm256_movemask_epi8(_mm256_adds_epu8(sizes, headroom)) != 0) return false;
+
+    const __m256i signs =
+        _mm256_andnot_si256(_mm256_set1_epi8(0x7F), _mm256_packs_epi16(down_ab, down_cd));
+    const __m256i codes = _mm256_permute4x64_epi64(_mm256_or_si256(sizes, signs), 0xD8);
+    _mm256_storeu_si256(as<__m256i>(first), codes);
+    if (second != nullptr) _mm256_storeu_si256(as<__m256i>(second), codes);
+    return true;
+  }
+};
+
+template <>
+struct Storer<DType::e4m3fn> : StorerThroughFp16<DType::e4m3fn> {};
+template <>
+struct Storer<DType::e5m2> : StorerThroughFp16<DType::e5m2> {};
+
+#endif
+
+}  // namespace mpx::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

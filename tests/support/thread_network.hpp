@@ -1,0 +1,48 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "mpx/transport.hpp"
+
+namespace mpx::test {
+
+// Transports for ranks that are threads, as strict as the interface allows. Nothing is buffered,
+// sizes must match exactly, a receive's memory is poisoned when it is posted, and bytes move only
+// when one end waits.
+class ThreadNetwork {
+ public:
+  explicit ThreadNetwork(int size) : size_(size), wakers_(size), bytes_sent_(size) {}
+
+  // The network must outlive it.
+  std::shared_ptr<Transport> transport(int rank, const std::string& host = "one-host");
+
+  std::size_t bytes_sent(int rank);
+
+ private:
+  class Endpoint;
+  struct Message {
+    int from;
+    int to;
+    const void* source = nullptr;
+    void* target = nullptr;
+    std::size_t sent_bytes = 0;
+    std::size_t expected_bytes = 0;
+    bool delivered = false;
+  };
+  // Messages from one rank to another of which only one end has been posted.
+  using Unmatched = std::deque<std::shared_ptr<Message>>;
+
+  int size_;
+  std::mutex mutex_;
+  std::vector<std::condition_variable> wakers_;
+  std::map<std::pair<int, int>, Unmatched> unmatched_;
+  std::vector<std::size_t> bytes_sent_;
+};
+
+}  // namespace mpx::test
