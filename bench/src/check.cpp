@@ -28,18 +28,11 @@ struct Tally {
 
 std::vector<Communicator> connect(const CheckSettings& settings) {
   std::vector<Communicator> comms;
-  std::vector<Algorithm> algorithms = settings.algorithms;
   CommOptions options = settings.comm;
-  if (algorithms.empty()) {
-    comms.push_back(from_mpi(MPI_COMM_WORLD, options));
-    const Algorithm chosen = comms[0].algorithm();
-    const bool forced = chosen == Algorithm::doubling || chosen == Algorithm::direct;
-    if (!forced) algorithms = {Algorithm::doubling, Algorithm::direct};
-  }
-  for (const Algorithm algorithm : algorithms) {
+  for (const std::optional<Algorithm> algorithm : settings.algorithms) {
     options.algorithm = algorithm;
     comms.push_back(from_mpi(MPI_COMM_WORLD, options));
-    if (algorithm == Algorithm::shm && comms.back().algorithm() != algorithm) {
+    if (algorithm == Algorithm::shm && comms.back().algorithm() != Algorithm::shm) {
       throw UsageError("shared memory is not available; MPX_LOG=info says why");
     }
   }

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdlib>
 #include <functional>
 #include <limits>
 
@@ -176,13 +177,14 @@ class CheckFlags {
         [&](Text text) { dtypes_ = parse_list(text, every_dtype(), parse_dtype); });
     add(app, "--accum,--accum-type", "LIST", "The accumulator's types, native or fp8 [all]",
         [&](Text text) { parse_accumulators(accum_ = text, DType::fp32); });
+    // The automatic choice is shared memory wherever that can run.
+    const std::vector<std::optional<Algorithm>> every = {Algorithm::automatic, Algorithm::doubling,
+                                                         Algorithm::direct};
+    const char* const forced = std::getenv("MPX_ALGORITHM");
+    settings_.algorithms = forced != nullptr && *forced != '\0' ? decltype(every)(1) : every;
     add(app, "--algorithm", "LIST", "auto, shm, doubling, direct [MPX_ALGORITHM, or all]",
-        [&](Text text) {
-          if (is_word(text, "all")) {
-            settings_.comm.algorithm = Algorithm::automatic;
-          } else {
-            settings_.algorithms = parse_list<Algorithm>(text, {}, parse_algorithm);
-          }
+        [this, every](Text text) {
+          settings_.algorithms = parse_list(text, every, parse_algorithm);
         });
     add(app, "-n,--iters", "N", "Passes over the cases, each with new data and sizes [1]",
         [&](Text text) { settings_.iterations = parse_whole(text, 1, kMostIterations); });

@@ -40,7 +40,7 @@ struct SweepSettings {
 
 struct CheckSettings {
   std::vector<oracle::Case> cases;
-  std::vector<Algorithm> algorithms;  // If empty, all that can run here.
+  std::vector<std::optional<Algorithm>> algorithms;  // One that is not set is the environment's.
   std::uint64_t iterations = 1;
   std::uint64_t seed = 0;
   double duration = 0;  // In seconds.

@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Checks all code with clang-format, shellcheck and clang-tidy. Any warning is an error.
+#
+#   scripts/lint.sh [--fix]    --fix formats the code first
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+source scripts/setup.sh
+mpx_require build test lint
+
+files() {
+  find . \( -name build -o -name .deps -o -name .git \) -prune -o -type f \( "$@" \) -print0 | sort -z
+}
+
+if [[ ${1:-} == --fix ]]; then
+  files -name '*.[ch]pp' -o -name '*.h' | xargs -0 clang-format -i
+fi
+files -name '*.[ch]pp' -o -name '*.h' | xargs -0 clang-format --dry-run --Werror
+files -name '*.sh' -o -path ./.ci/run | xargs -0 shellcheck --external-sources
+
+# Headers are checked through the sources that include them.
+cmake --preset test >/dev/null
+files -name '*.cpp' | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build/test --quiet \
+  2> >(grep -v 'warnings\? generated' >&2)
+echo "lint: clean"

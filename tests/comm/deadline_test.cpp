@@ -1,0 +1,145 @@
+// Late ranks and failing transports.
+#include <atomic>
+#include <latch>
+#include <mutex>
+#include <thread>
+
+#include "support/elements.hpp"
+#include "support/expectations.hpp"
+#include "support/world.hpp"
+
+namespace mpx::test {
+namespace {
+
+using testing::Contains;
+using testing::ContainsRegex;
+using testing::HasSubstr;
+
+class Deadline : public testing::TestWithParam<Mode> {};
+INSTANTIATE_TEST_SUITE_P(By, Deadline, testing::ValuesIn(kHostModes),
+                         testing::PrintToStringParamName());
+
+// Long enough that set-up does not time out on a busy machine.
+constexpr double kTimeout = 1;
+
+// Collects the survivors' errors.
+struct Errors {
+  void add(const std::string& text) {
+    const std::lock_guard lock(mutex);
+    texts.push_back(text);
+  }
+  std::mutex mutex;
+  std::vector<std::string> texts;
+};
+
+TEST_P(Deadline, ALateRankIsNamedAndLaterCallsFailEverywhere) {
+  Errors errors;
+  std::latch survivors(4);
+  World{5, GetParam(), {}, kTimeout}.run([&](const Communicator& comm) {
+    Elements data(DType::bf16, 100'000);
+    comm.barrier();
+    if (comm.rank() == 3) {
+      survivors.wait();
+      EXPECT_THROW(comm.allreduce(data.buffer()), Error);
+    } else {
+      errors.add(error_of(ErrorCode::timeout, [&] { comm.allreduce(data.buffer()); }));
+      survivors.count_down();
+    }
+    EXPECT_THAT(error_of(ErrorCode::aborted, [&] { comm.barrier(); }),
+                HasSubstr("barrier #3: the communicator failed earlier, in allreduce #2"));
+  });
+  const std::string host = GetParam().one_host ? "node0" : "node3";
+  EXPECT_THAT(errors.texts, testing::Each(HasSubstr("allreduce #2: ")));
+  EXPECT_THAT(errors.texts,
+              Contains(HasSubstr("timed out after 1 s waiting for rank 3 on " + host)));
+}
+
+TEST_P(Deadline, SetUpHasADeadline) {
+  Errors errors;
+  const World world{3, GetParam(), {}, 0.2};
+  world.run_unconnected([&](int rank, const detail::Parts& parts) {
+    if (rank != 1)
+      errors.add(error_of(ErrorCode::timeout, [&] { detail::assemble(parts, world.options()); }));
+  });
+  EXPECT_THAT(errors.texts,
+              Contains(HasSubstr("set-up: rank 0 timed out after 0.2 s waiting for rank 1")));
+}
+
+TEST_P(Deadline, ASlowRankWithinTheDeadlineIsNoError) {
+  World{2, GetParam(), {}, 30}.run([](const Communicator& comm) {
+    if (comm.rank() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    expect_usable(comm);
+  });
+}
+
+// Fails at a chosen batch, and may claim that it cannot stop its transfers.
+class FailingTransport final : public Transport {
+ public:
+  explicit FailingTransport(std::shared_ptr<Transport> inner) : inner_(std::move(inner)) {}
+
+  [[nodiscard]] int rank() const override { return inner_->rank(); }
+  [[nodiscard]] int size() const override { return inner_->size(); }
+  Batch post(std::span<const Send> sends, std::span<const Receive> receives,
+             Stream stream) override {
+    if (!receives.empty()) last_receive = receives.front();
+    if (--posts_left == 0) throw std::runtime_error("the cable is cut");
+    return inner_->post(sends, receives, stream);
+  }
+  std::vector<int> wait(Batch batch, Stream stream, Deadline deadline) override {
+    return inner_->wait(batch, stream, deadline);
+  }
+  bool abort() noexcept override { return !inner_->abort(); }
+
+  int posts_left = -1;
+  Receive last_receive{};
+
+ private:
+  std::shared_ptr<Transport> inner_;
+};
+
+TEST(FailingTransport, InTheMiddleOfACallFailsItAndKeepsItsMemoryAlive) {
+  const World world{3, kDirect, tiny_chunks(), kTimeout};
+  world.run_unconnected([&](int rank, detail::Parts parts) {
+    const auto transport = std::make_shared<FailingTransport>(parts.host);
+    parts.host = transport;
+    {
+      const Communicator comm = detail::assemble(parts, world.options());
+      Elements data(DType::bf16, 100'000);
+      if (rank == 1) transport->posts_left = 9;
+      const std::string error = error_of(rank == 1 ? ErrorCode::transport : ErrorCode::timeout,
+                                         [&] { comm.allreduce(data.buffer()); });
+      EXPECT_THAT(error, ContainsRegex(rank == 1 ? "allreduce #1: the cable is cut"
+                                                 : "waiting for ranks? (0-)?1"));
+      error_of(ErrorCode::aborted, [&] { comm.barrier(); });
+    }
+    // A late message arrives. This would fault if the memory had been freed.
+    std::memset(transport->last_receive.data, 1, transport->last_receive.bytes);
+  });
+}
+
+TEST(Threads, ASecondThreadInACallIsRefused) {
+  std::atomic<bool> refused = false;
+  World{2, kShm}.run([&](const Communicator& comm) {
+    if (comm.rank() == 1) {
+      refused.wait(false);
+      comm.barrier();
+      return;
+    }
+    // The first of the two waits for rank 1, which comes only once the second has been refused.
+    const auto call = [&] {
+      try {
+        comm.barrier();
+      } catch (const Error& error) {
+        EXPECT_THAT(error.what(), HasSubstr("another thread is in a call"));
+        refused = true;
+        refused.notify_all();
+      }
+    };
+    const std::jthread other(call);
+    call();
+  });
+  EXPECT_TRUE(refused);
+}
+
+}  // namespace
+}  // namespace mpx::test

@@ -1,0 +1,91 @@
+// Every algorithm gives the oracle's bits, and so each other's, on seeded random problems.
+#include <thread>
+
+#include "oracle/suite.hpp"
+#include "support/elements.hpp"
+#include "support/expectations.hpp"
+#include "support/world.hpp"
+
+namespace mpx::test {
+namespace {
+
+class Property : public testing::TestWithParam<std::tuple<Mode, int>> {};
+INSTANTIATE_TEST_SUITE_P(By, Property,
+                         testing::Combine(testing::ValuesIn(kAllModes),
+                                          testing::Values(1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 64)),
+                         [](const auto& instance) {
+                           return std::get<0>(instance.param).name +
+                                  ("_" + std::to_string(std::get<1>(instance.param)));
+                         });
+
+TEST_P(Property, RandomProblemsGetTheContractsBits) {
+  const Mode mode = std::get<0>(GetParam());
+  const int ranks = std::get<1>(GetParam());
+
+  // Each rank checks its share against the oracle, and all must end with the same bytes.
+  struct Outcome {
+    std::uint64_t hash;
+    bool flag;
+    bool expects_flag;
+  };
+  std::vector<oracle::Problem> problems;
+  for (int i = 0; i < (ranks <= 9 ? 12 : 4); ++i) {
+    const std::uint64_t random = oracle::mix(ranks, i);
+    const DType dtype = all_dtypes()[random % 10];
+    const bool narrow = is_float(dtype) && i >= 4;
+    const oracle::Case subject{oracle::all_collectives()[i % 4], dtype,
+                               narrow ? kFloatTypes[random / 10 % 8] : DType::fp32};
+    for (oracle::Problem& problem :
+         oracle::suite(subject, ranks, random, std::size_t{4096} * std::min(ranks, 32))) {
+      problem.memory = mode.memory;
+      problems.push_back(problem);
+    }
+  }
+  std::vector outcomes(problems.size(), std::vector<Outcome>(ranks));
+  World{ranks, mode, tiny_chunks()}.run([&](const Communicator& comm) {
+    for (std::size_t i = 0; i < problems.size(); ++i) {
+      oracle::Trial trial(problems[i], comm.rank());
+      const bool flag = trial.run(comm);
+      const oracle::Findings findings = trial.verify(oracle::Trial::Scope::share);
+      EXPECT_EQ(findings.mismatches, 0) << findings.first << "\n" << describe(problems[i]);
+      outcomes[i][comm.rank()] = {trial.hash(), flag, findings.expects_flag};
+    }
+  });
+  for (std::size_t i = 0; i < problems.size(); ++i) {
+    const bool flag = std::any_of(outcomes[i].begin(), outcomes[i].end(),
+                                  [](Outcome o) { return o.expects_flag; });
+    for (const Outcome& outcome : outcomes[i]) {
+      ASSERT_EQ(outcome.hash, outcomes[i][0].hash) << describe(problems[i]);
+      ASSERT_EQ(outcome.flag, flag) << describe(problems[i]);
+    }
+  }
+}
+
+// Slots are reused and change hands, so a rank that runs ahead must not overwrite an unread one.
+TEST(SharedMemory, RanksThatRunAheadOverwriteNothing) {
+  for (const int ranks : {2, 3, 5}) {
+    World{ranks, kShm, tiny_chunks()}.run([&](const Communicator& comm) {
+      for (std::uint64_t call = 0; call < 400; ++call) {
+        const std::uint64_t random = oracle::mix(call, 99);
+        const oracle::Collective collective = oracle::all_collectives()[random % 4];
+        oracle::BufferSpec spec{.count = (random >> 8) % 6000,
+                                .in = DType::bf16,
+                                .out = (random >> 32) % 2 == 0 ? DType::bf16 : DType::fp32,
+                                .seed = call,
+                                .period = 127};
+        // One rank has it all, so nothing that it waits for holds it back.
+        if (is_sliced(collective)) spec.counts.resize(ranks);
+        if (is_sliced(collective)) spec.counts[(random >> 40) % ranks] = spec.count;
+        if (oracle::mix(call, comm.rank()) % 16 == 0)
+          std::this_thread::sleep_for(std::chrono::microseconds(300));
+        expect_right(comm, {.collective = collective,
+                            .ranks = ranks,
+                            .buffers = {spec},
+                            .root = static_cast<int>(call % ranks)});
+      }
+    });
+  }
+}
+
+}  // namespace
+}  // namespace mpx::test

@@ -1,0 +1,201 @@
+// The choices that set-up makes, from options, the environment and what the system allows.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "support/expectations.hpp"
+#include "support/world.hpp"
+
+namespace mpx::test {
+namespace {
+
+using testing::HasSubstr;
+
+class Variable {
+ public:
+  Variable(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
+  ~Variable() { unsetenv(name_); }
+
+ private:
+  const char* name_;
+};
+
+void with_defaults(const std::function<void(const Communicator&)>& body,
+                   const CommOptions& options = {}) {
+  World{}.run_unconnected(
+      [&](int /*rank*/, const detail::Parts& parts) { body(Communicator(parts.host, options)); });
+}
+
+// Makes a system call fail on this thread alone. Returns false if the kernel does not allow that.
+bool deny(unsigned call, unsigned error) {
+  std::array<sock_filter, 4> filter = {
+      {{BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, nr)},
+       {BPF_JMP | BPF_JEQ | BPF_K, 0, 1, call},
+       {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | error},
+       {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW}}};
+  const sock_fprog program{filter.size(), filter.data()};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+void expect_with_denied(unsigned call, unsigned error, int denied_rank, Algorithm expected) {
+  bool possible = false;
+  World{1}.run_unconnected(
+      [&](int /*rank*/, const detail::Parts& /*parts*/) { possible = deny(call, error); });
+  if (!possible) GTEST_SKIP() << "seccomp filters are not available";
+  const World world{3, kShm};
+  world.run_unconnected([&](int rank, const detail::Parts& parts) {
+    if (rank == denied_rank) deny(call, error);
+    const Communicator comm = detail::assemble(parts, world.options());
+    EXPECT_EQ(comm.algorithm(), expected);
+    expect_usable(comm);
+    expect_right(comm, {.collective = oracle::Collective::allgather,
+                        .ranks = 3,
+                        .buffers = {{.count = 3 << 19, .period = 4099}}});
+  });
+}
+
+TEST(FallBack, WhenSharedMemoryIsFullOnOneRank) {
+  expect_with_denied(SYS_fallocate, ENOSPC, 2, Algorithm::automatic);
+}
+
+TEST(FallBack, WhenThereIsNoMemfd) {
+  expect_with_denied(SYS_memfd_create, ENOSYS, 0, Algorithm::automatic);
+}
+
+TEST(FallBack, WhenAnotherProcesssFilesAreDenied) {
+  expect_with_denied(SYS_openat, EACCES, 1, Algorithm::automatic);
+}
+
+TEST(FallBack, IsNotNeededWhenCrossProcessReadsAreDenied) {
+  expect_with_denied(SYS_process_vm_readv, EPERM, 1, Algorithm::shm);
+}
+
+TEST(FallBack, WhenFilesMayNotGrow) {
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit small{std::min<rlim_t>(before.rlim_cur, 1 << 20), before.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &small);
+  with_defaults([](const Communicator& comm) {
+    EXPECT_EQ(comm.algorithm(), Algorithm::automatic);
+    expect_usable(comm);
+  });
+  setrlimit(RLIMIT_FSIZE, &before);
+}
+
+TEST(Settings, DefaultsAreSharedMemoryAndTenMinutesInSilence) {
+  testing::internal::CaptureStderr();
+  with_defaults([](const Communicator& comm) {
+    EXPECT_EQ(comm.algorithm(), Algorithm::shm);
+    EXPECT_EQ(comm.timeout(), std::chrono::minutes(10));
+    EXPECT_EQ(comm.host(1), "node0");
+    expect_usable(comm);
+  });
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+}
+
+TEST(Settings, TheEnvironmentAppliesUnlessAnOptionIsSet) {
+  const Variable algorithm("MPX_ALGORITHM", "Direct");
+  const Variable timeout("MPX_TIMEOUT", "42.5");
+  with_defaults([](const Communicator& comm) {
+    EXPECT_EQ(comm.algorithm(), Algorithm::direct);
+    EXPECT_EQ(comm.timeout().count(), 42.5);
+  });
+  with_defaults(
+      [](const Communicator& comm) {
+        EXPECT_EQ(comm.algorithm(), Algorithm::doubling);
+        EXPECT_EQ(comm.timeout().count(), 60);
+      },
+      {.timeout = std::chrono::seconds(60), .algorithm = Algorithm::doubling});
+}
+
+TEST(Settings, AnEndlessTimeoutIsAccepted) {
+  with_defaults(expect_usable,
+                {.timeout = std::chrono::hours::max(), .algorithm = Algorithm::direct});
+}
+
+TEST(Settings, ABadVariableIsNamed) {
+  const std::vector<std::array<const char*, 3>> cases = {
+      {"MPX_TIMEOUT", "10m", "MPX_TIMEOUT: '10m' is not a number of seconds"},
+      {"MPX_TIMEOUT", "-1", "MPX_TIMEOUT: the timeout must be more than 0 seconds"},
+      {"MPX_ALGORITHM", "ring", "MPX_ALGORITHM: unknown algorithm 'ring'"},
+      {"MPX_LOG", "loud", "MPX_LOG: unknown level 'loud'; use one of: off, info"}};
+  for (const auto& words : cases) {
+    const Variable variable(words[0], words[1]);
+    World{}.run_unconnected([&](int /*rank*/, const detail::Parts& parts) {
+      EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { detail::assemble(parts, {}); }),
+                  HasSubstr(words[2]));
+    });
+  }
+}
+
+TEST(Settings, AFaultOrDifferenceOnOneRankIsAnErrorOnAll) {
+  World{3}.run_unconnected([](int rank, const detail::Parts& parts) {
+    const CommOptions timed{.timeout = std::chrono::seconds(rank == 2 ? 0 : 60)};
+    EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { detail::assemble(parts, timed); }),
+                HasSubstr("set-up: rank 2: the timeout must be more than 0 seconds"));
+    const CommOptions forced{.algorithm = rank == 1 ? Algorithm::direct : Algorithm::automatic};
+    EXPECT_THAT(error_of(ErrorCode::mismatch, [&] { detail::assemble(parts, forced); }),
+                HasSubstr("differs: ranks 0, 2 have auto, rank 1 has direct"));
+  });
+}
+
+TEST(Settings, SharedMemoryCannotBeForcedAcrossHosts) {
+  World{2, kSeveralHosts}.run_unconnected([](int /*rank*/, const detail::Parts& parts) {
+    EXPECT_THAT(error_of(ErrorCode::invalid_argument,
+                         [&] { detail::assemble(parts, {.algorithm = Algorithm::shm}); }),
+                HasSubstr("needs all ranks on one host, but rank 0 has node0, rank 1 has node1"));
+  });
+}
+
+TEST(Settings, TheLogExplainsTheAutomaticChoices) {
+  const Variable log("MPX_LOG", "info");
+  testing::internal::CaptureStderr();
+  World{4, kSeveralHosts}.run([](const Communicator& comm) {
+    for (const std::size_t count : {8, 9, 1000, 500'000}) {
+      expect_right(comm, {.ranks = 4, .buffers = {{.count = count, .period = 101}}});
+    }
+  });
+  EXPECT_EQ(testing::internal::GetCapturedStderr(),
+            "mpx: 4 ranks use the transport, not shared memory: the ranks are on several hosts\n"
+            "mpx: allreduce #1 of 8 elements is the first that rides with the header\n"
+            "mpx: allreduce #3 of 1000 elements is the first that goes by recursive doubling\n"
+            "mpx: allreduce #4 of 500000 elements is the first that goes by direct exchange\n");
+}
+
+TEST(Resources, NothingIsLeftOpenOrMapped) {
+  const auto mapped = [] {
+    std::ifstream maps("/proc/self/maps");
+    return std::string(std::istreambuf_iterator<char>(maps), {}).find("memfd:mpx") !=
+           std::string::npos;
+  };
+  const auto descriptors = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  };
+  const auto before = descriptors();
+  World{3}.run([&](const Communicator& comm) {
+    EXPECT_TRUE(mapped());
+    comm.barrier();
+  });
+  EXPECT_FALSE(mapped());
+  EXPECT_EQ(descriptors(), before);
+}
+
+TEST(Resources, ACopyOfAHandleOutlivesTheOriginal) {
+  World{}.run_unconnected([](int /*rank*/, const detail::Parts& parts) {
+    auto original = std::make_unique<Communicator>(parts.host);
+    const Communicator copy = *original;
+    original.reset();
+    expect_usable(copy);
+  });
+}
+
+}  // namespace
+}  // namespace mpx::test

@@ -1,0 +1,92 @@
+// Programs that need a whole MPI lifetime each, or do not end well. Each rank prints what happened,
+// and scenarios_test.cpp judges it.
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <functional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "mpx/mpi.hpp"
+#include "mpx/mpx.hpp"
+
+namespace {
+
+using namespace std::chrono_literals;
+
+void report(const std::string& what, const std::function<void()>& call) {
+  std::string outcome = "ok";
+  try {
+    call();
+  } catch (const mpx::Error& error) {
+    outcome = "error " + std::to_string(static_cast<int>(error.code())) + ": " + error.what();
+  }
+  std::fputs((what + ": " + outcome + "\n").c_str(), stdout);
+  std::fflush(stdout);
+}
+
+void lifetime() {
+  report("before init", [] { mpx::from_mpi(MPI_COMM_WORLD); });
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+  std::thread([] { report("other thread", [] { mpx::from_mpi(MPI_COMM_WORLD); }); }).join();
+  static const mpx::Communicator until_exit = mpx::from_mpi(MPI_COMM_WORLD);
+  const mpx::Communicator comm =
+      mpx::from_mpi(MPI_COMM_WORLD, {.algorithm = mpx::Algorithm::direct});
+  MPI_Finalize();
+  report("call after finalize", [&] { comm.barrier(); });
+  report("after finalize", [] { mpx::from_mpi(MPI_COMM_WORLD); });
+}
+
+// Rank 1 stops in some way, well inside a long allreduce.
+void stop_in_a_call(const std::string& how) {
+  MPI_Init(nullptr, nullptr);
+  {
+    const mpx::Communicator comm = mpx::from_mpi(MPI_COMM_WORLD, {.timeout = 2s});
+    std::vector<float> data(4 << 20);
+    if (comm.rank() == 1) {
+      std::signal(
+          SIGALRM, how == "killed" ? +[](int) { std::raise(SIGKILL); } : +[](int) { sleep(4); });
+      ualarm(100'000, 0);
+    }
+    const std::string rank = "rank " + std::to_string(comm.rank());
+    report(rank, [&] {
+      for (int call = 0; call < 100'000; ++call) comm.allreduce({data.data(), data.size()});
+    });
+    // Whatever still arrives must not reach the caller's buffer.
+    std::fill(data.begin(), data.end(), 7.0F);
+    for (int poll = 0, found = 0; how != "killed" && poll < 300; ++poll) {
+      MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+      std::this_thread::sleep_for(10ms);
+    }
+    if (std::count(data.begin(), data.end(), 7.0F) == std::ssize(data))
+      report(rank + " buffer", [] {});
+    report(rank + " next", [&] { comm.barrier(); });
+  }
+  report("destroyed", [] {});
+  if (how == "killed") _exit(0);
+  MPI_Finalize();
+}
+
+void late_for_set_up() {
+  MPI_Init(nullptr, nullptr);
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank != 2)
+    report("rank " + std::to_string(rank), [] { mpx::from_mpi(MPI_COMM_WORLD, {.timeout = 2s}); });
+  std::this_thread::sleep_for(rank == 2 ? 4s : 1s);
+  _exit(0);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string name = argc > 1 ? argv[1] : "";
+  if (name == "lifetime") lifetime();
+  if (name == "asleep" || name == "killed") stop_in_a_call(name);
+  if (name == "late") late_for_set_up();
+}

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Installs a build, moves the prefix, and uses it through CMake and pkg-config.
+#
+#   check.sh BUILD_DIR MPIEXEC CXX
+set -euxo pipefail
+build=$1 mpiexec=$2 cxx=$3
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+cmake --install "$build" --prefix "$work/installed"
+mv installed moved
+"$mpiexec" -n 2 moved/bin/mpx-bench -e 1K
+
+cmake -S "$here" -B user -DCMAKE_PREFIX_PATH="$work/moved" -DCMAKE_CXX_COMPILER="$cxx"
+cmake --build user
+"$mpiexec" -n 2 user/user
+
+pc=$(find "$work/moved" -name mpx.pc)
+read -ra flags <<<"$(PKG_CONFIG_PATH=$(dirname "$pc") pkg-config --cflags --libs mpx)"
+"$cxx" -std=c++20 "$here/user.cpp" "${flags[@]}" -o with-pkg-config
+"$mpiexec" -n 3 ./with-pkg-config
+
+# The umbrella header needs nothing from MPI, and the README's example is a whole program's body.
+echo '#include <mpx/mpx.hpp>' | "$cxx" -std=c++20 -Imoved/include -fsyntax-only -x c++ -
+# shellcheck disable=SC2016
+sed -n '/^```cpp$/,/^```$/{/^```/!p}' "$here/../../README.md" >snippet.txt
+{
+  grep '^#include' snippet.txt
+  echo 'int main() { MPI_Init(nullptr, nullptr);'
+  echo 'short data[4] = {}; std::size_t count = 4; double loss_scale = 1; auto skip_step = [] { throw 1; };'
+  grep -v '^#include' snippet.txt
+  echo 'MPI_Finalize(); }'
+} >readme.cpp
+"$cxx" -std=c++20 readme.cpp "${flags[@]}" -o readme
+"$mpiexec" -n 2 ./readme

@@ -1,0 +1,52 @@
+#include "support/launch.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+namespace mpx::test {
+
+TemporaryFile::TemporaryFile() {
+  static int made = 0;
+  path_ = std::filesystem::temp_directory_path() /
+          ("mpx-test-" + std::to_string(getpid()) + "-" + std::to_string(made++));
+}
+
+TemporaryFile::~TemporaryFile() { unlink(path_.c_str()); }
+
+std::string TemporaryFile::text() const {
+  std::ostringstream text;
+  text << std::ifstream(path_).rdbuf();
+  return text.str();
+}
+
+std::string launch_line(int ranks, const std::string& command) {
+  return "\"" MPX_MPIEXEC "\" -n " + std::to_string(ranks) + " \"" MPX_BIN_DIR "\"/" + command;
+}
+
+Outcome shell(const std::string& line) {
+  const TemporaryFile out;
+  const TemporaryFile err;
+  const int status =
+      std::system((line + " </dev/null >" + out.path() + " 2>" + err.path()).c_str());
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, out.text(), err.text()};
+}
+
+Outcome launch(int ranks, const std::string& command, const std::string& environment) {
+  return shell(environment + " " + launch_line(ranks, command));
+}
+
+std::vector<std::string> lines_starting(const std::string& text, const std::string& prefix) {
+  std::vector<std::string> lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) {
+    if (line.starts_with(prefix)) lines.push_back(line);
+  }
+  return lines;
+}
+
+}  // namespace mpx::test
