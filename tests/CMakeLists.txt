@@ -85,6 +85,11 @@ set_target_properties(command_test PROPERTIES CROSSCOMPILING_EMULATOR "${with_en
 gtest_discover_tests(command_test NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
   PROPERTIES LABELS command TIMEOUT 900 RUN_SERIAL ON)
 
+# The user's program also builds in the tree, as it would under add_subdirectory.
+add_executable(user package/user.cpp)
+mpx_configure(user)
+target_link_libraries(user PRIVATE mpx::mpx)
+
 # A sanitized library cannot be linked into a plain program.
 if(NOT MPX_SANITIZE)
   add_test(NAME Package.IsFoundByCMakeAndPkgConfigFromAMovedPrefix COMMAND ${with_environment}

@@ -93,13 +93,14 @@ class Ladder {
     const float size = std::fabs(value);
     std::uint32_t rung = climb(starts_[std::bit_cast<std::uint32_t>(size) >> 16], size);
     const double middle = (rungs[rung].value + rungs[rung + 1].value) / 2;
-    if (size > middle || (size == middle && (definition.ties_away || rungs[rung].code % 2 == 1)))
-      ++rung;
+    const bool tie_goes_up = definition.ties_away || rungs[rung].code % 2 == 1;
+    rung += static_cast<std::uint32_t>(size > middle) +
+            (static_cast<std::uint32_t>(size == middle) & static_cast<std::uint32_t>(tie_goes_up));
 
     const bool overflow = rung == rungs.size() - 1;
     const Code code = !overflow ? rungs[rung].code : definition.inf != 0 ? definition.inf : top;
-    const bool negative = std::signbit(value) && (code != 0 || definition.nan != definition.sign);
-    return {negative ? code + definition.sign : code, overflow};
+    const Code sign = std::bit_cast<Code>(value) / 0x80000000 * definition.sign;
+    return {code == 0 && definition.nan == definition.sign ? 0 : code + sign, overflow};
   }
 
   struct Rung {

@@ -126,7 +126,7 @@ Code Data::input(int rank, std::size_t position) const {
 }
 
 float Data::random_value(int rank, std::uint64_t element, std::uint64_t random) const {
-  const float sign = random % 2 == 0 ? 1 : -1;
+  const float sign = 1 - 2 * static_cast<float>(random % 2);
   if (spec_.pattern == Pattern::wide) {
     // The ranks' values of an element lie near each other, so that each of them counts.
     const int binades = highest_exponent_ - lowest_exponent_ + 1;

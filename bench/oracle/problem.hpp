@@ -33,6 +33,9 @@ enum class Pattern : std::uint8_t {
   one_overflow,  // where every rank has the largest value.
 };
 
+// A period under which an element that is put in the wrong place does not find its own value there.
+inline constexpr std::size_t kPrimePeriod = 65521;
+
 // One input and its output.
 struct BufferSpec {
   std::size_t count = 0;                 // Of the whole vector.

@@ -12,14 +12,14 @@ class SuiteBuilder {
       : subject_(subject), ranks_(ranks), state_(seed) {}
 
   std::vector<Problem> build(std::size_t largest_count) {
-    const std::size_t medium = std::max<std::size_t>(largest_count / 16, 8);
+    const std::size_t medium = std::max<std::size_t>(largest_count / 32, 8);
     const std::size_t n = ranks_;
 
     // Plain sums, which mscclpp's checker would know.
     for (const std::size_t count : {std::size_t{1}, n + 1, std::size_t{1023}, near(medium)}) {
       add({buffer(count, Pattern::uniform)});
     }
-    add({buffer(near(largest_count), Pattern::wide)});
+    add({buffer(near(largest_count), Pattern::wide)}).buffers[0].period = kPrimePeriod;
 
     // Around the edges of vectors, blocks and what rides with the header.
     const std::array<std::size_t, 12> awkward = {0,   n - 1, 3,   31,  33,   127,

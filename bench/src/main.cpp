@@ -13,7 +13,7 @@
 namespace mpx::bench {
 namespace {
 
-enum ExitStatus { kPassed = 0, kWrongResult = 1, kBadUsage = 2, kFailed = 3 };
+enum ExitStatus { passed = 0, wrong_result = 1, bad_usage = 2, failed = 3 };
 
 ExitStatus run(Job& job, int argc, char** argv) {
   std::string arguments;
@@ -23,13 +23,13 @@ ExitStatus run(Job& job, int argc, char** argv) {
   }
   const Command command = parse_command(argc, argv, job.size());
   if (const auto* sweep = std::get_if<SweepSettings>(&command)) {
-    return run_sweep(job, *sweep) ? kPassed : kWrongResult;
+    return run_sweep(job, *sweep) ? passed : wrong_result;
   }
   if (const auto* check = std::get_if<CheckSettings>(&command)) {
-    return run_check(job, *check) ? kPassed : kWrongResult;
+    return run_check(job, *check) ? passed : wrong_result;
   }
   if (job.is_first()) std::fputs(std::get<Notice>(command).text.c_str(), stdout);
-  return kPassed;
+  return passed;
 }
 
 bool reaches_every_rank(const std::exception& error) {
@@ -45,12 +45,12 @@ ExitStatus run_and_report(int argc, char** argv) {
   } catch (const std::exception& error) {
     if (reaches_every_rank(error)) {
       if (job.is_first()) std::fprintf(stderr, "mpx-bench: %s\n", error.what());
-      return kBadUsage;
+      return bad_usage;
     }
     // The other ranks may be anywhere, so there is no orderly end.
     std::fprintf(stderr, "mpx-bench, rank %d: %s\n", job.rank(), error.what());
-    MPI_Abort(MPI_COMM_WORLD, kFailed);
-    return kFailed;
+    MPI_Abort(MPI_COMM_WORLD, failed);
+    return failed;
   }
 }
 

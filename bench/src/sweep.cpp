@@ -17,8 +17,6 @@ namespace {
 using oracle::Collective;
 using oracle::Problem;
 
-// A prime, so that an element put in the wrong place does not find its own value there.
-constexpr std::size_t kPeriod = 65521;
 constexpr double kMebibyte = 1 << 20;
 
 // One placement of one size.
@@ -107,7 +105,7 @@ class Sweep {
                     .buffers = {{.count = count * slices,
                                  .in = series.dtype,
                                  .out = series.out,
-                                 .period = kPeriod}},
+                                 .period = oracle::kPrimePeriod}},
                     .op = series.op,
                     .accum = series.accum,
                     .root = settings_.root};

@@ -172,10 +172,10 @@ void Call::check_segments_apart() {
   if (!std::is_sorted(extents_.begin(), extents_.end(), before)) {
     std::sort(extents_.begin(), extents_.end(), before);
   }
-  // Few extents are open at any address: a pair in place, or inputs that are used twice.
+  // Few extents are open at any address: a pair in place, or inputs that are used twice. They are
+  // kept at the front, over those already visited.
   std::size_t open = 0;
-  for (std::size_t next = 0; next < extents_.size(); ++next) {
-    const Extent extent = extents_[next];
+  for (const Extent extent : extents_) {
     std::size_t still_open = 0;
     for (std::size_t i = 0; i < open; ++i) {
       const Extent other = extents_[i];

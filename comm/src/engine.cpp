@@ -88,6 +88,14 @@ Engine::Engine(const Parts& parts, const CommOptions& options)
 }
 
 std::optional<Error> Engine::connect(const Parts& parts) {
+  std::vector<std::string> protocols;
+  for (const std::uint64_t protocol : control_.gather(tuning_.protocol))
+    protocols.push_back(std::to_string(protocol));
+  if (!all_equal(protocols)) {
+    return Error(ErrorCode::mismatch,
+                 "the ranks run different versions of mpx; their protocol differs: " +
+                     values_by_rank(protocols));
+  }
   roster_.hosts = control_.gather_text(parts.host->host());
   const std::string faults = faults_by_rank(control_.gather_text(settings_.fault));
   if (!faults.empty()) return Error(ErrorCode::invalid_argument, faults);

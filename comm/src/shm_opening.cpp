@@ -59,8 +59,10 @@ void ShmOpening::finish_rider() {
     payload_.reduce(chunks_[0], parcels_, nullptr);
     return;
   }
+  // Not from its own parcel, whose lines the peers are taking.
+  payload_.share(chunks_[call_.rank], nullptr, true);
   for (int owner = 0; owner < call_.size; ++owner) {
-    payload_.unpack(chunks_[owner], parcels_[owner], form_);
+    if (owner != call_.rank) payload_.unpack(chunks_[owner], parcels_[owner], form_);
   }
 }
 

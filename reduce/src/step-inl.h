@@ -44,7 +44,8 @@ std::size_t fused_loop(const Step& step, std::size_t begin, std::size_t end) {
   const Floats factor = floats(step.factor * kUnit);
   const std::byte* const a = step.a.data;
   const std::byte* const b = step.b.data;
-  const auto [first, second] = step.sinks;
+  std::byte* const first = step.sinks[0];
+  std::byte* const second = step.sinks[1];
 
   const auto compute = [&](std::size_t i) HWY_ATTR __attribute__((always_inline)) {
     __builtin_prefetch(a + i * width(In) + kPrefetchBytes);

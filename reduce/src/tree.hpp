@@ -9,6 +9,6 @@ namespace mpx::detail {
 Operand operand_of(const Source& source, std::size_t first);
 
 // Runs a reduction in host memory, and returns its flag. The caller holds a StandardFloatMode.
-bool reduce_tree(const Reduction& reduction);
+bool reduce_tree(const Reduction& job);
 
 }  // namespace mpx::detail

@@ -145,7 +145,7 @@ TEST(Check, CoversEveryCollectiveTypeAccumulatorAndAlgorithm) {
   EXPECT_EQ(check["ok"], true);
   EXPECT_EQ(check["cases"].size(), 3 * (2 * (8 * 8 + 2) + 2 * 10));
   for (const json& row : check["cases"]) {
-    EXPECT_GT(row["elements"], 50'000);
+    EXPECT_GT(row["elements"], 30'000);
     EXPECT_NE(row["mscclpp_ok"], false) << row;
   }
 }

@@ -110,7 +110,7 @@ TEST(Oracle, EachSuiteHasLargeProblemsThatRaiseTheFlagAndOthersThatDoNot) {
   for (const DType dtype : kFloatTypes) {
     std::array<int, 2> large = {};
     for (const oracle::Problem& problem :
-         oracle::suite({oracle::Collective::allreduce, dtype}, 3, 0, 1 << 17)) {
+         oracle::suite({oracle::Collective::allreduce, dtype}, 3, 0, 1 << 18)) {
       if (problem.buffers[0].count < 2000) continue;
       ++large.at(Trial(problem, 0).verify(Trial::Scope::all).expects_flag ? 1 : 0);
     }

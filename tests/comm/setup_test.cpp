@@ -147,6 +147,14 @@ TEST(Settings, AFaultOrDifferenceOnOneRankIsAnErrorOnAll) {
   });
 }
 
+TEST(Settings, RanksOfDifferentVersionsDoNotStart) {
+  World{}.run_unconnected([](int rank, detail::Parts parts) {
+    parts.tuning.protocol = 7 + rank;
+    EXPECT_THAT(error_of(ErrorCode::mismatch, [&] { detail::assemble(parts, {}); }),
+                HasSubstr("different versions of mpx"));
+  });
+}
+
 TEST(Settings, SharedMemoryCannotBeForcedAcrossHosts) {
   World{2, kSeveralHosts}.run_unconnected([](int /*rank*/, const detail::Parts& parts) {
     EXPECT_THAT(error_of(ErrorCode::invalid_argument,

@@ -26,11 +26,9 @@ TEST_P(OverMpi, EveryCollectiveGetsTheContractsBits) {
   EXPECT_EQ(comm.algorithm(), GetParam());
   for (const oracle::Collective collective : oracle::all_collectives()) {
     const DType dtype = all_dtypes()[(comm.size() + static_cast<int>(collective)) % 5];
-    for (oracle::Problem& problem : oracle::suite({collective, dtype}, comm.size(), 1, 3 << 20)) {
-      if (problem.buffers[0].pattern < oracle::Pattern::one_inf && !problem.buffers[0].multipliers)
-        problem.buffers[0].period = 4099;
-      if (problem.buffers[0].count < 50'000 || problem.buffers[0].period == 4099)
-        expect_right(comm, problem);
+    for (const oracle::Problem& problem :
+         oracle::suite({collective, dtype}, comm.size(), 1, 2 << 20)) {
+      expect_right(comm, problem);
     }
   }
 }

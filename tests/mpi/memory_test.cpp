@@ -62,7 +62,7 @@ TEST(Huge, MoreThan2To31ElementsAreRight) {
                                      .counts = std::move(counts),
                                      .in = DType::e4m3fn,
                                      .out = DType::e4m3fn,
-                                     .period = 65521}},
+                                     .period = oracle::kPrimePeriod}},
                         .in_place = true});
   };
   run(first, Collective::allreduce, {});
