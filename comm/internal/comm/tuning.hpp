@@ -10,7 +10,7 @@ struct Tuning {
   // Ranks compare this first of all. Raise it with any change to what they send each other.
   std::uint64_t protocol = 1;
   // The most bytes of elements in a parcel.
-  std::size_t shm_slot_bytes = std::size_t{128} << 10;
+  std::size_t shm_slot_bytes = std::size_t{64} << 10;
   std::size_t transport_slot_bytes = std::size_t{256} << 10;
   std::size_t doubling_bytes = std::size_t{64} << 10;
   // What rides with the header: in shared memory from all ranks together, otherwise in a message.
