@@ -48,8 +48,9 @@ if(NOT TARGET mpx-bench)
   return()
 endif()
 
-# What follows runs under mpirun, on the shared library. MPI's own leaks are not ours to find.
-list(APPEND environment LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/lsan.supp:print_suppressions=0:fast_unwind_on_malloc=0)
+# What follows runs under mpirun, on the shared library. MPI's own faults are not ours to find.
+list(APPEND environment TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp
+  LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/lsan.supp:print_suppressions=0:fast_unwind_on_malloc=0)
 set(with_environment ${CMAKE_COMMAND} -E env ${environment})
 
 add_executable(mpi_test mpi/collectives_test.cpp mpi/main.cpp mpi/memory_test.cpp support/expectations.cpp)

@@ -81,7 +81,7 @@ TEST(FallBack, IsNotNeededWhenCrossProcessReadsAreDenied) {
 TEST(FallBack, WhenFilesMayNotGrow) {
   rlimit before{};
   getrlimit(RLIMIT_FSIZE, &before);
-  const rlimit small{std::min<rlim_t>(before.rlim_cur, 1 << 20), before.rlim_max};
+  const rlimit small{std::min<rlim_t>(before.rlim_cur, 1 << 16), before.rlim_max};
   setrlimit(RLIMIT_FSIZE, &small);
   with_defaults([](const Communicator& comm) {
     EXPECT_EQ(comm.algorithm(), Algorithm::automatic);
