@@ -31,8 +31,10 @@ function(mpx_add_suite name)
 endfunction()
 
 mpx_add_suite(reduce reduce/arguments_test.cpp reduce/codec_test.cpp reduce/sum_test.cpp)
-mpx_add_suite(comm comm/deadline_test.cpp comm/mistakes_test.cpp comm/numbers_test.cpp
+mpx_add_suite(comm comm/deadline_test.cpp comm/group_test.cpp comm/mistakes_test.cpp
+  comm/numbers_test.cpp
   comm/property_test.cpp comm/setup_test.cpp comm/shapes_test.cpp comm/traffic_test.cpp)
+target_include_directories(comm_test PRIVATE ${PROJECT_SOURCE_DIR}/comm/src)
 mpx_add_suite(oracle bench/oracle_test.cpp)
 
 # CUDA's conversions are plain C++ on the host, and serve as an outside reference.
@@ -71,9 +73,9 @@ add_executable(mpi_scenarios mpi/scenarios.cpp)
 mpx_configure(mpi_scenarios)
 target_link_libraries(mpi_scenarios PRIVATE mpx::mpx)
 
-add_executable(corrupted-bench bench/corrupting_send.cpp)
-mpx_configure(corrupted-bench)
-target_link_libraries(corrupted-bench PRIVATE mpx_bench)
+add_executable(faulty-bench bench/faulty_mpi.cpp)
+mpx_configure(faulty-bench)
+target_link_libraries(faulty-bench PRIVATE mpx_bench)
 
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)
 add_executable(command_test bench/command_test.cpp mpi/scenarios_test.cpp support/launch.cpp)
@@ -81,7 +83,7 @@ mpx_test_target(command_test)
 target_link_libraries(command_test PRIVATE GTest::gtest_main nlohmann_json::nlohmann_json)
 target_compile_definitions(command_test PRIVATE
   MPX_MPIEXEC="${MPIEXEC_EXECUTABLE}" MPX_BIN_DIR="${PROJECT_BINARY_DIR}/bin")
-add_dependencies(command_test mpx-bench corrupted-bench mpi_scenarios)
+add_dependencies(command_test mpx-bench faulty-bench mpi_scenarios)
 set_target_properties(command_test PROPERTIES CROSSCOMPILING_EMULATOR "${with_environment}")
 gtest_discover_tests(command_test NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
   PROPERTIES LABELS command TIMEOUT 900 RUN_SERIAL ON)

@@ -4,7 +4,6 @@
 #include <cinttypes>
 #include <cmath>
 
-#include "mpx/mpi.hpp"
 #include "oracle/tolerance.hpp"
 #include "progress.hpp"
 #include "report.hpp"
@@ -31,10 +30,7 @@ std::vector<Communicator> connect(const CheckSettings& settings) {
   CommOptions options = settings.comm;
   for (const std::optional<Algorithm> algorithm : settings.algorithms) {
     options.algorithm = algorithm;
-    comms.push_back(from_mpi(MPI_COMM_WORLD, options));
-    if (algorithm == Algorithm::shm && comms.back().algorithm() != Algorithm::shm) {
-      throw UsageError("shared memory is not available; MPX_LOG=info says why");
-    }
+    comms.push_back(connect_world(options));
   }
   return comms;
 }
@@ -57,7 +53,7 @@ class Checker {
   }
 
   bool run() {
-    report_.introduce(comms_[0]);
+    report_.introduce(comms_[0], settings_.left_out);
     const std::size_t cases = settings_.cases.size();
     const std::uint64_t least = settings_.iterations * cases;
     std::uint64_t done = 0;

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <functional>
 #include <limits>
@@ -46,6 +47,7 @@ std::vector<Value> parse_list(Text text, const std::vector<Value>& every, const 
 std::vector<DType> every_dtype() { return {all_dtypes().begin(), all_dtypes().end()}; }
 
 std::vector<DType> parse_accumulators(Text text, DType input) {
+  if (!is_float(input) && is_word(text, "all")) return {DType::fp32};
   std::vector<DType> floats = every_dtype();
   std::erase_if(floats, [](DType dtype) { return !is_float(dtype); });
   return parse_list(text, floats, [&](Text name) { return parse_accumulator(name, input); });
@@ -63,8 +65,10 @@ std::string refusal(const Series& series) {
 }
 
 void add_run_flags(CLI::App& app, CommOptions& comm, std::string& json_path) {
-  add(app, "-T,--timeout", "SECONDS", "The longest wait for another rank [MPX_TIMEOUT, or 600]",
-      [&](Text text) { comm.timeout = std::chrono::duration<double>(parse_seconds(text)); });
+  add(app, "-T,--timeout", "SECONDS",
+      "The longest wait for another rank; 0 is no limit [MPX_TIMEOUT, or 600]", [&](Text text) {
+        comm.timeout = std::chrono::duration<double>(text == "0" ? INFINITY : parse_seconds(text));
+      });
   add(app, "-J,--output_file,--json", "FILE", "Also write the results as JSON", [&](Text text) {
     if (text.empty()) throw std::invalid_argument("the file's name is empty");
     json_path = text;
@@ -133,6 +137,7 @@ class SweepFlags {
           const Series series{dtype, accum, out_.value_or(dtype), op};
           fault = refusal(series);
           if (fault.empty()) settings_.series.push_back(series);
+          if (!fault.empty()) settings_.left_out.insert(fault);
         }
       }
     }
@@ -206,6 +211,7 @@ class CheckFlags {
         for (const DType accum : parse_accumulators(reduces(collective) ? accum_ : "fp32", dtype)) {
           fault = refusal({dtype, accum, dtype, Op::sum});
           if (fault.empty()) settings_.cases.push_back({collective, dtype, accum});
+          if (!fault.empty()) settings_.left_out.insert(fault);
         }
       }
     }

@@ -1,13 +1,66 @@
 #include "job.hpp"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <array>
+#include <cmath>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
 #include <thread>
 
+#include "mpx/mpi.hpp"
+
 namespace mpx::bench {
+
+Communicator connect_world(const CommOptions& options) {
+  const Communicator comm = from_mpi(MPI_COMM_WORLD, options);
+  if (options.algorithm == Algorithm::shm && comm.algorithm() != Algorithm::shm) {
+    throw UsageError("shared memory is not available; MPX_LOG=info says why");
+  }
+  return comm;
+}
 
 Job::Job() {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
+  std::array<char, MPI_MAX_PROCESSOR_NAME> host{};
+  int length = 0;
+  MPI_Get_processor_name(host.data(), &length);
+  MPI_Sendrecv_replace(host.data(), host.size(), MPI_CHAR, (rank_ + 1) % size_, 0,
+                       (rank_ + size_ - 1) % size_, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  previous_host_ = host.data();
+}
+
+Job::Watchdog::Watchdog(const Job& job) {
+  std::signal(SIGALRM, [](int /*signal*/) {
+    constexpr std::string_view kMessage = "mpx-bench: timed out in one of MPI's own collectives\n";
+    [[maybe_unused]] const auto ignored = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+    _exit(failed);
+  });
+  alarm(static_cast<unsigned>(std::ceil(std::min(job.timeout_.count(), 1e9))));
+}
+
+Job::Watchdog::~Watchdog() { alarm(0); }
+
+void Job::fail(const std::string& reason) const {
+  std::fprintf(stderr, "mpx-bench, rank %d: %s\n", rank_, reason.c_str());
+  const int previous = (rank_ + size_ - 1) % size_;
+  MPI_Request told = MPI_REQUEST_NULL;
+  MPI_Isend(nullptr, 0, MPI_BYTE, (rank_ + 1) % size_, 1, MPI_COMM_WORLD, &told);
+  int heard = 0;
+  for (int poll = 0; poll < 200; ++poll) {
+    MPI_Iprobe(previous, 1, MPI_COMM_WORLD, &heard, MPI_STATUS_IGNORE);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  if (heard == 0) {
+    std::fprintf(stderr, "mpx-bench, rank %d: rank %d on %s does not answer\n", rank_, previous,
+                 previous_host_.c_str());
+  }
+  std::this_thread::sleep_for(std::chrono::seconds(1));  // For the others to have their say.
+  MPI_Abort(MPI_COMM_WORLD, failed);
+  std::_Exit(failed);
 }
 
 void Job::barrier() const {

@@ -7,15 +7,20 @@
 #include <span>
 #include <stdexcept>
 #include <string>
-#include <vector>
+#include "mpx/communicator.hpp"
 
 namespace mpx::bench {
+
+enum ExitStatus { passed = 0, wrong_result = 1, bad_usage = 2, failed = 3 };
 
 // A fault in what the user asked for. Every rank throws it, and rank 0 alone prints it.
 class UsageError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
+
+// Collective. Where a forced algorithm cannot run, the library falls back, but a run refuses.
+Communicator connect_world(const CommOptions& options);
 
 // The ranks of this run, and what they tell each other. It goes through MPI and never through mpx,
 // so that the library does not judge itself. Every wait has a deadline.
@@ -44,11 +49,25 @@ class Job {
   // Throws a UsageError on every rank if any has a fault.
   void refuse_if(const std::string& fault) const;
 
+  // Ends the process if its scope outlasts the deadline. It is for MPI calls that block.
+  class Watchdog {
+   public:
+    explicit Watchdog(const Job& job);
+    Watchdog(const Watchdog&) = delete;
+    Watchdog& operator=(const Watchdog&) = delete;
+    ~Watchdog();
+  };
+
+  // For a rank that has failed. The other survivors soon fail too, and each tells the next. So the
+  // one that hears nothing can name a rank that has stopped, before they end the job.
+  [[noreturn]] void fail(const std::string& reason) const;
+
  private:
   void wait(MPI_Request& request) const;
 
   int rank_ = 0;
   int size_ = 0;
+  std::string previous_host_;
   std::chrono::duration<double> timeout_ = std::chrono::minutes(10);
 };
 

@@ -1,6 +1,7 @@
 #include <mpi.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <functional>
 #include <string>
 
@@ -13,13 +14,16 @@
 namespace mpx::bench {
 namespace {
 
-enum ExitStatus { passed = 0, wrong_result = 1, bad_usage = 2, failed = 3 };
-
 ExitStatus run(Job& job, int argc, char** argv) {
   std::string arguments;
   for (int i = 1; i < argc; ++i) arguments.append(argv[i]).push_back('\0');
   if (!job.all_same(std::hash<std::string>()(arguments))) {
     throw UsageError("the ranks were given different arguments");
+  }
+  // The checker reads this before the library can compare it.
+  const char* const forced = std::getenv("MPX_ALGORITHM");
+  if (!job.all_same(forced != nullptr && *forced != '\0' ? 1 : 0)) {
+    throw UsageError("MPX_ALGORITHM is set on some ranks only; Open MPI passes it on with -x");
   }
   const Command command = parse_command(argc, argv, job.size());
   if (const auto* sweep = std::get_if<SweepSettings>(&command)) {
@@ -47,10 +51,7 @@ ExitStatus run_and_report(int argc, char** argv) {
       if (job.is_first()) std::fprintf(stderr, "mpx-bench: %s\n", error.what());
       return bad_usage;
     }
-    // The other ranks may be anywhere, so there is no orderly end.
-    std::fprintf(stderr, "mpx-bench, rank %d: %s\n", job.rank(), error.what());
-    MPI_Abort(MPI_COMM_WORLD, failed);
-    return failed;
+    job.fail(error.what());
   }
 }
 

@@ -47,7 +47,7 @@ void Report::print(const char* format, ...) const {
   std::fflush(stdout);
 }
 
-void Report::introduce(const Communicator& comm) {
+void Report::introduce(const Communicator& comm, const std::set<std::string>& left_out) {
   std::vector<std::string> hosts;
   hosts.reserve(comm.size());
   for (int rank = 0; rank < comm.size(); ++rank) hosts.push_back(comm.host(rank));
@@ -59,6 +59,7 @@ void Report::introduce(const Communicator& comm) {
   print("# mpx-bench %s  ranks: %d  hosts: %zu  SIMD: %s  MPI: %s\n",
         std::string(version()).c_str(), comm.size(), std::set(hosts.begin(), hosts.end()).size(),
         std::string(simd_target()).c_str(), mpi_library().c_str());
+  for (const std::string& reason : left_out) print("# Left out: %s\n", reason.c_str());
 }
 
 void Report::finish() {

@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <string>
 
 #include "job.hpp"
@@ -20,8 +21,8 @@ class Report {
 
   [[gnu::format(printf, 2, 3)]] void print(const char* format, ...) const;
 
-  // The version, processor, ranks and hosts.
-  void introduce(const Communicator& comm);
+  // The version, processor, ranks and hosts, and why any combinations are left out.
+  void introduce(const Communicator& comm, const std::set<std::string>& left_out);
 
   Json& json() { return json_; }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,7 @@ struct SweepSettings {
   bool compare = false;
   CommOptions comm;
   std::string json_path;
+  std::set<std::string> left_out;  // Why combinations that were named do not exist.
 };
 
 struct CheckSettings {
@@ -47,6 +49,7 @@ struct CheckSettings {
   std::optional<bool> progress;
   CommOptions comm;
   std::string json_path;
+  std::set<std::string> left_out;  // Why combinations that were named do not exist.
 };
 
 }  // namespace mpx::bench

@@ -6,7 +6,7 @@
 
 #include "comparison.hpp"
 #include "memory.hpp"
-#include "mpx/mpi.hpp"
+
 #include "report.hpp"
 #include "timing.hpp"
 #include "verdict.hpp"
@@ -29,7 +29,7 @@ struct Measurement {
 
 Communicator connect(const SweepSettings& settings, MemoryMeter& meter) {
   meter.start();
-  const Communicator comm = from_mpi(MPI_COMM_WORLD, settings.comm);
+  const Communicator comm = connect_world(settings.comm);
   meter.stop();
   return comm;
 }
@@ -115,7 +115,7 @@ class Sweep {
     const auto in_place = has_in_place ? std::optional(measure(problem, bytes)) : std::nullopt;
 
     report_.print("%12zu  %12zu  %8s  %6s  %6d", bytes, count,
-                  std::string(to_string(series.dtype)).c_str(), op.c_str(),
+                  std::string(to_string(series.dtype)).c_str(), op == "mean" ? "avg" : op.c_str(),
                   rooted ? settings_.root : -1);
     Json row = {{"size", bytes},
                 {"count", count},
@@ -139,7 +139,8 @@ class Sweep {
 
   Contender contender(const Problem& problem, std::size_t bytes) {
     return {"mpx", make_trials(problem, job_.rank(), calls_per_sample(bytes)),
-            [this](const oracle::Trial& trial) { flag_ = trial.run(comm_); }};
+            [this](const oracle::Trial& trial) { flag_ = trial.run(comm_); }, /*has_result=*/true,
+            /*has_deadline=*/true};
   }
 
   Measurement measure(const Problem& problem, std::size_t bytes) {
@@ -186,7 +187,7 @@ class Sweep {
   }
 
   void print_banner() {
-    report_.introduce(comm_);
+    report_.introduce(comm_, settings_.left_out);
     const std::string collective(to_string(settings_.collective));
     const std::string algorithm(to_string(comm_.algorithm()));
     report_.json().update({{"collective", collective},

@@ -23,10 +23,13 @@ double take_sample(const Job& job, const Contender& contender) {
   for (oracle::Trial& trial : *contender.trials) trial.reset();
   // The first waits for the slowest rank. Ranks leave the second at nearly the same moment.
   job.barrier();
+  std::optional<Job::Watchdog> watchdog;
+  if (!contender.has_deadline) watchdog.emplace(job);
   job.barrier();
   const auto start = std::chrono::steady_clock::now();
   for (const oracle::Trial& trial : *contender.trials) contender.call(trial);
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  watchdog.reset();
   // A rank that went on to refill would take memory bandwidth from one that is still being timed.
   job.barrier();
   return taken.count() / static_cast<double>(contender.trials->size());

@@ -30,6 +30,7 @@ struct Contender {
   std::shared_ptr<Trials> trials;  // Contenders with the same problem share them.
   std::function<void(const oracle::Trial&)> call;
   bool has_result = true;  // Whether its output is the problem's result.
+  bool has_deadline = false;
 };
 
 // Collective. This rank's seconds a call, in one sample.

@@ -6,7 +6,6 @@
 
 #include "mpx/error.hpp"
 #include "reduce/arguments.hpp"
-#include "reduce/names.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -16,12 +15,17 @@ using std::to_string;
 ConstBuffer input_of(const Segment& s) { return {s.input, s.given.size(), s.in}; }
 ConstBuffer output_of(const Segment& s) { return {s.output, s.kept.size(), s.out}; }
 
+// Empty unless the input has elements, and a multiplier in memory.
+ConstBuffer multiplier_of(const Segment& s) {
+  return s.given.size() == 0 ? ConstBuffer() : multiplier_buffer(s.multiplier);
+}
+
 }  // namespace
 
 std::string_view to_string(Collective collective) {
   static constexpr std::array<std::string_view, 5> kNames = {
       "barrier", "allreduce", "reduce_scatter", "allgather", "broadcast"};
-  return canonical_name(kNames, "collective", static_cast<std::size_t>(collective));
+  return kNames.at(static_cast<std::size_t>(collective));
 }
 
 void Call::assign(const Request& request) {
@@ -42,6 +46,7 @@ void Call::assign(const Request& request) {
   memory = buffers == 0 ? Memory::host : request.outputs[0].memory;
   factor = reduction_factor(op, scale, size);
   check_dtype(accum);
+  if (op == Op::max || op == Op::min) accum = DType::fp32;  // Ignored, so ranks may differ in it.
   if (wire != Wire::exact) refuse(to_string(static_cast<int>(wire)) + " is not a valid wire");
   if (root < 0 || root >= size) {
     refuse("root " + to_string(root) + " is not a rank from 0 to " + to_string(size - 1));
@@ -102,6 +107,7 @@ void Call::add_segment(ConstBuffer input, const Buffer& output,
            to_string(output.count));
   }
   check_in_place(segment);
+  if (input.count != 0) check_multiplier(input.multiplier, output);
   blocks += (segment.count + kBlockElements - 1) / kBlockElements;
   output_bytes += output.count * width(output.dtype);
   segments.push_back(segment);
@@ -161,12 +167,14 @@ void Call::check_in_place(const Segment& segment) const {
 void Call::check_segments_apart() {
   extents_.clear();
   for (std::size_t i = 0; i < segments.size(); ++i) {
-    for (const bool written : {false, true}) {
-      const ConstBuffer buffer = written ? output_of(segments[i]) : input_of(segments[i]);
+    const auto add = [&](const ConstBuffer& buffer, bool written) {
       const auto begin = reinterpret_cast<std::uintptr_t>(buffer.data);
       const std::size_t bytes = buffer.count * width(buffer.dtype);
       if (bytes != 0) extents_.push_back({begin, begin + bytes, i, written});
-    }
+    };
+    add(input_of(segments[i]), false);
+    add(output_of(segments[i]), true);
+    add(multiplier_of(segments[i]), false);
   }
   const auto before = [](const Extent& a, const Extent& b) { return a.begin < b.begin; };
   if (!std::is_sorted(extents_.begin(), extents_.end(), before)) {
@@ -183,7 +191,7 @@ void Call::check_segments_apart() {
       if (other.segment != extent.segment && (other.written || extent.written)) {
         refuse("buffers " + to_string(std::min(other.segment, extent.segment)) + " and " +
                to_string(std::max(other.segment, extent.segment)) +
-               " overlap, and one of them is written");
+               " overlap, or one holds the other's multiplier, where the call writes");
       }
       extents_[still_open++] = other;
     }

@@ -52,11 +52,11 @@ enum class Cut : std::uint8_t {
   slices,  // As the collective defines: each rank its slice, or the root everything.
 };
 
-// A checked collective, with its options copied. One object serves call after call, so its vectors
-// stop allocating.
+// A checked collective over a group of ranks, with its options copied. One object serves call after
+// call, so its vectors stop allocating.
 class Call {
  public:
-  Call(int own_rank, int ranks) : rank(own_rank), size(ranks) {}
+  Call(int own_rank, int ranks) : rank(own_rank), size(ranks), levels(ranks) {}
 
   // Throws an Error if this rank's arguments are invalid.
   void assign(const Request& request);
@@ -66,8 +66,9 @@ class Call {
   }
   [[nodiscard]] Range owned(const Segment& segment, Cut cut, int owner) const;
 
-  int rank;
+  int rank;  // Within the group.
   int size;
+  std::vector<int> levels;  // By rank: the Source::level of its input, if that is a partial sum.
   Collective collective = Collective::barrier;
   Memory memory = Memory::host;
   Op op = Op::sum;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <numeric>
 #include <utility>
 
 #include "reduce/arguments.hpp"
@@ -25,7 +26,9 @@ Roster roster_of(const Transport* transport, const Settings& settings) {
 
 std::unique_ptr<Mailbox> make_mailbox(Link& link, Arena* arena, const Tuning& tuning) {
   if (arena != nullptr) return std::make_unique<ShmMailbox>(*arena, tuning.first_sequence);
-  return std::make_unique<TransportMailbox>(link, tuning.transport_slot_bytes);
+  std::vector<int> everyone(link.roster().size);
+  std::iota(everyone.begin(), everyone.end(), 0);
+  return std::make_unique<TransportMailbox>(link, std::move(everyone), tuning.transport_slot_bytes);
 }
 
 bool all_equal(const std::vector<std::string>& texts) {
@@ -226,8 +229,8 @@ void Engine::transfer(Path& path, Route route) {
   if (path.doubling) {
     path.doubling->share_status();
   } else {
-    path.status->found_inf =
-        opening_->exchange({.found_inf = path.status->found_inf}, false).found_inf;
+    const Header own{.found_inf = path.payload.found_inf() ? 1U : 0U};
+    path.status->found_inf = opening_->exchange(own, false).found_inf;
   }
 }
 

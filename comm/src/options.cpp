@@ -7,9 +7,9 @@
 namespace mpx {
 namespace {
 
-constexpr std::array<std::string_view, 4> kAlgorithms = {"auto automatic", "shm", "doubling",
-                                                         "direct"};
-constexpr std::array<std::string_view, 1> kWires = {"exact"};
+constexpr std::array<detail::Names, 4> kAlgorithms = {
+    {{"auto", "automatic"}, {"shm"}, {"doubling"}, {"direct"}}};
+constexpr std::array<detail::Names, 1> kWires = {{{"exact"}}};
 
 }  // namespace
 

@@ -58,7 +58,10 @@ void Payload::reduce(const Chunk& chunk, std::span<const std::byte* const> parce
     };
     std::byte* const copy = result != nullptr ? result + out_at : nullptr;
     if (call_.reduces()) {
-      for (int rank = 0; rank < call_.size; ++rank) sources_[rank] = source(rank);
+      for (int rank = 0; rank < call_.size; ++rank) {
+        sources_[rank] = source(rank);
+        sources_[rank].level = call_.levels[rank];
+      }
       finish(piece, copy);
     } else {
       convert(piece, source(call_.root), {segment.output_at(piece.first), copy});

@@ -56,7 +56,7 @@ void apply(const CommOptions& options, Settings& settings) {
                   [&](auto value) { settings.algorithm = parse_algorithm(value); });
   }
   with_variable("MPX_LOG", [&](auto value) {
-    constexpr std::array<std::string_view, 2> kLevels = {"off none 0", "info 1"};
+    constexpr std::array<Names, 2> kLevels = {{{"off", "none 0"}, {"info", "1"}}};
     settings.log = parse_name(kLevels, "level", value) == 1;
   });
 }

@@ -1,5 +1,8 @@
 #include "transport_mailbox.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "parcel.hpp"
 
 namespace mpx::detail {
@@ -9,10 +12,12 @@ constexpr std::size_t kBudget = std::size_t{9} << 20;
 
 }  // namespace
 
-TransportMailbox::TransportMailbox(Link& link, std::size_t most)
+TransportMailbox::TransportMailbox(Link& link, std::vector<int> members, std::size_t most)
     : link_(link),
-      rank_(link.roster().rank),
-      size_(link.roster().size),
+      members_(std::move(members)),
+      rank_(static_cast<int>(std::find(members_.begin(), members_.end(), link.roster().rank) -
+                             members_.begin())),
+      size_(static_cast<int>(members_.size())),
       slot_bytes_(parcel_capacity(kBudget, kDepth * rows * size_, most)),
       slots_(link.allocate(kDepth * rows * size_ * slot_bytes_)) {}
 
@@ -29,8 +34,8 @@ void TransportMailbox::publish(Phase phase, std::size_t round,
   for (int distance = 1; distance < size_; ++distance) {
     const int to = (rank_ + distance) % size_;
     const int from = (rank_ + size_ - distance) % size_;
-    link_.send(to, take(phase, round, phase == Phase::reduce ? to : rank_), outgoing[to]);
-    link_.receive(from, inbox(phase, round, from), incoming[from]);
+    link_.send(members_[to], take(phase, round, phase == Phase::reduce ? to : rank_), outgoing[to]);
+    link_.receive(members_[from], inbox(phase, round, from), incoming[from]);
   }
   ticket(phase, round) = link_.post(stream_);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "link.hpp"
 #include "mailbox.hpp"
@@ -10,8 +11,9 @@ namespace mpx::detail {
 // A mailbox whose slots are this rank's own. Each round of a phase is one batch on a transport.
 class TransportMailbox final : public Mailbox {
  public:
-  // Slots hold up to `most` bytes of elements, and fewer on many ranks.
-  TransportMailbox(Link& link, std::size_t most);
+  // It serves a group of the link's ranks, and numbers them by their places in `members`. Slots
+  // hold up to `most` bytes of elements, and fewer in a large group.
+  TransportMailbox(Link& link, std::vector<int> members, std::size_t most);
 
   [[nodiscard]] std::size_t slot_bytes() const override { return slot_bytes_; }
   void begin(bool overwrite, Stream stream) override;
@@ -30,6 +32,7 @@ class TransportMailbox final : public Mailbox {
   Link::Ticket& ticket(Phase phase, std::size_t round);
 
   Link& link_;
+  std::vector<int> members_;
   int rank_;
   int size_;
   std::size_t slot_bytes_;

@@ -72,6 +72,18 @@ bool overlap(const ConstBuffer& a, const ConstBuffer& b) {
          address(b.data) < address(a.data) + a.count * width(a.dtype);
 }
 
+ConstBuffer multiplier_buffer(const Multiplier& multiplier) {
+  return {multiplier.pointer(), multiplier.pointer() != nullptr ? 1U : 0U};
+}
+
+void check_multiplier(const Multiplier& multiplier, const Buffer& output) {
+  if (multiplier.pointer() == nullptr) return;
+  check_buffer(multiplier_buffer(multiplier), "multiplier");
+  if (overlap(multiplier_buffer(multiplier), output)) {
+    refuse("the multiplier lies in the output, which the call overwrites; pass a copy of it");
+  }
+}
+
 float reduction_factor(Op op, double scale, std::size_t n) {
   if (op > Op::min) refuse(std::to_string(static_cast<int>(op)) + " is not a valid op");
   if (op != Op::mean && scale == 1) return 1;
@@ -90,7 +102,7 @@ DType partial_type(DType input, Op op, DType accum, double scale) {
   if (is_integer(input)) {
     if (op == Op::mean) refuse(name(input) + " has no mean; sum it and divide");
     if (scale != 1) refuse(name(input) + " needs scale 1, not " + number_text(scale));
-    if (accum != DType::fp32 && accum != input) {
+    if (op == Op::sum && accum != DType::fp32 && accum != input) {
       refuse(name(input) + " sums in its own type, not in " + name(accum));
     }
     return input;

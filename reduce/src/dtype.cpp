@@ -20,7 +20,7 @@ constexpr auto kAll = [] {
 }();
 
 constexpr auto kNames = [] {
-  std::array<std::string_view, kDTypes> names{};
+  std::array<detail::Names, kDTypes> names{};
   for (std::size_t i = 0; i < kDTypes; ++i) names[i] = kFormats[i].names;
   return names;
 }();

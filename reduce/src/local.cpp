@@ -15,6 +15,7 @@ detail::Source checked_source(const ConstBuffer& input, const Buffer& output) {
   detail::check_buffer(input, "input");
   detail::check_buffer(output, "output");
   detail::check_conversion(input, output);
+  detail::check_multiplier(input.multiplier, output);
   if (input.memory != Memory::host) refuse("this build of mpx works on host memory only");
   if (input.count != output.count) {
     refuse("input has " + std::to_string(input.count) + " elements, but output has " +

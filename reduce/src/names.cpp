@@ -5,11 +5,6 @@
 #include "mpx/error.hpp"
 
 namespace mpx::detail {
-namespace {
-
-std::string_view first_word(std::string_view words) { return words.substr(0, words.find(' ')); }
-
-}  // namespace
 
 std::string fold_name(std::string_view name) {
   std::string folded;
@@ -23,8 +18,9 @@ std::string fold_name(std::string_view name) {
 std::size_t find_name(NameTable table, std::string_view name) {
   const std::string wanted = fold_name(name);
   for (std::size_t i = 0; i < table.size(); ++i) {
-    for (std::string_view rest = table[i]; !rest.empty();) {
-      const std::string_view word = first_word(rest);
+    if (fold_name(table[i].canonical) == wanted) return i;
+    for (std::string_view rest = table[i].aliases; !rest.empty();) {
+      const std::string_view word = rest.substr(0, rest.find(' '));
       if (fold_name(word) == wanted) return i;
       rest.remove_prefix(std::min(rest.size(), word.size() + 1));
     }
@@ -38,7 +34,7 @@ std::size_t parse_name(NameTable table, std::string_view kind, std::string_view 
   std::string message = "unknown " + std::string(kind) + " '" + std::string(name) + "'; use one of";
   for (std::size_t i = 0; i < table.size(); ++i) {
     message += i == 0 ? ": " : ", ";
-    message += first_word(table[i]);
+    message += table[i].canonical;
   }
   throw Error(ErrorCode::invalid_argument, message);
 }
@@ -48,7 +44,7 @@ std::string_view canonical_name(NameTable table, std::string_view kind, std::siz
     throw Error(ErrorCode::invalid_argument,
                 std::to_string(index) + " is not a valid " + std::string(kind));
   }
-  return first_word(table[index]);
+  return table[index].canonical;
 }
 
 }  // namespace mpx::detail

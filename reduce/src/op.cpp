@@ -7,7 +7,8 @@
 namespace mpx {
 namespace {
 
-constexpr std::array<std::string_view, 4> kNames = {"sum", "mean avg average", "max", "min"};
+constexpr std::array<detail::Names, 4> kNames = {
+    {{"sum"}, {"mean", "avg average"}, {"max"}, {"min"}}};
 
 }  // namespace
 

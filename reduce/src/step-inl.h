@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "reduce/tuned-inl.h"
@@ -197,6 +198,25 @@ inline bool float_step(const Step& step, std::size_t count) {
     if (done >= count) return flagged;
     flagged |= general_tile(step, done, std::min(kTile, count - done));
   }
+}
+
+// The compiler vectorises this. Each of the 16 sums takes the same elements on every target.
+inline double add_squares(const std::byte* data, DType dtype, std::size_t count) {
+  HWY_ALIGN std::array<float, kTile> values;
+  std::array<double, 16> sums = {};
+  for (std::size_t first = 0; first < count; first += kTile) {
+    const std::size_t taken = std::min(kTile, count - first);
+    float_step({.a = {data + first * width(dtype), dtype},
+                .b = {},
+                .sinks = {reinterpret_cast<std::byte*>(values.data())}},
+               taken);
+    std::fill(values.begin() + taken, values.end(), 0.0F);
+    for (std::size_t i = 0; i < taken; i += sums.size()) {
+      for (std::size_t j = 0; j < sums.size(); ++j)
+        sums[j] += double{values[i + j]} * values[i + j];
+    }
+  }
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
 }  // namespace mpx::detail::HWY_NAMESPACE

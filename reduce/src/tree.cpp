@@ -67,6 +67,8 @@ class Tree {
     last.sinks = sinks_from(job_, first);
     if (last.sinks[0] == nullptr) last.sinks[0] = tile(kPoolFloats);
     flagged_ |= run_step(last, count_);
+    if (job_.sum_squares)
+      job_.status->sum_of_squares += sum_of_squares(last.sinks[0], job_.out, count_);
   }
 
   // A step computes in fp32, so an fp32 accumulator rounds nothing.
@@ -130,8 +132,8 @@ bool reduce_tree(const Reduction& job) {
   // A tree of one step needs no tiles.
   const std::size_t n = job.sources.size();
   const auto [first, second] = job.sinks;
-  if (n > 2 || job.accum != DType::fp32 || job.sources[0].dtype != job.sources[n - 1].dtype ||
-      (first == nullptr && second == nullptr)) {
+  if (n > 2 || job.sum_squares || job.accum != DType::fp32 ||
+      job.sources[0].dtype != job.sources[n - 1].dtype || (first == nullptr && second == nullptr)) {
     return Tree(job).run();
   }
   return run_step({.a = operand_of(job.sources[0], 0),

@@ -54,7 +54,7 @@ TEST(Sweep, PrintsTheTableAndFooterOfNcclTests) {
   EXPECT_THAT(column(run.out, 0), ElementsAre("8", "32", "128", "512"));
   for (const Row& row : rows_of(run.out)) {
     const auto number = testing::MatchesRegex("[0-9]+\\.[0-9]+");
-    EXPECT_THAT(row, ElementsAre(testing::_, std::to_string(std::stoi(row[0]) / 2), "fp16", "mean",
+    EXPECT_THAT(row, ElementsAre(testing::_, std::to_string(std::stoi(row[0]) / 2), "fp16", "avg",
                                  "-1", number, number, number, "0", number, number, number, "0"));
   }
   EXPECT_THAT(run.out, ContainsRegex("out-of-place +in-place\n# +size +count +type +redop +root( "
@@ -64,7 +64,7 @@ TEST(Sweep, PrintsTheTableAndFooterOfNcclTests) {
 }
 
 TEST(Sweep, StepsByBytesAndSkipsChecksWhenTold) {
-  const Outcome run = launch(1, "mpx-bench -b 0 -e 2KiB -i 1kb -c 0 -n 1");
+  const Outcome run = launch(1, "mpx-bench -b 0 -e 2KiB -i 1kb -c 0 -n 1 -T 0");
   EXPECT_THAT(column(run.out, 0), ElementsAre("0", "1024", "2048"));
   EXPECT_THAT(column(run.out, 12), testing::Each("N/A"));
 }
@@ -129,9 +129,15 @@ TEST(Sweep, BaselinesComputeTheSameCollective) {
   }
 }
 
+TEST(Sweep, ABaselineThatHangsIsEndedAtTheDeadline) {
+  const Outcome run = launch(2, "faulty-bench --sizes 1K --compare -T 2", "MPX_TEST_STALL=1");
+  EXPECT_EQ(run.status, 3);
+  EXPECT_THAT(run.err, HasSubstr("timed out in one of MPI's own collectives"));
+}
+
 TEST(Sweep, AWrongElementFailsTheRun) {
   const Outcome run =
-      launch(2, "corrupted-bench --sizes 1M --collective allgather --algorithm direct -n 1 -w 0",
+      launch(2, "faulty-bench --sizes 1M --collective allgather --algorithm direct -n 1 -w 0",
              "MPX_TEST_EVERY=1");
   EXPECT_EQ(run.status, 1);
   EXPECT_THAT(run.out, ContainsRegex("# Out of bounds values : [1-9][0-9]* FAILED"));
@@ -170,6 +176,25 @@ TEST(Check, ChecksOnlyTheAlgorithmThatTheEnvironmentForces) {
   }
 }
 
+TEST(Check, SaysWhatItLeavesOut) {
+  EXPECT_THAT(launch(1, "mpx-bench check --collective allreduce -d fp16,int32 --accum fp16").out,
+              HasSubstr("# Left out: int32 sums in its own type, not in fp16"));
+}
+
+TEST(Check, NamesARankThatHasStopped) {
+  const Outcome run =
+      launch(3, "faulty-bench check -T 2 -d u8 --algorithm direct", "MPX_TEST_STALL=1");
+  EXPECT_EQ(run.status, 3);
+  EXPECT_THAT(run.err, ContainsRegex("rank 0: rank 2 on [^ ]+ does not answer"));
+}
+
+TEST(Check, RefusesAnAlgorithmThatIsSetOnSomeRanksOnly) {
+  const Outcome run = launch(
+      1, "mpx-bench check : -n 1 env MPX_ALGORITHM=auto \"" MPX_BIN_DIR "\"/mpx-bench check");
+  EXPECT_EQ(run.status, 2);
+  EXPECT_THAT(run.err, HasSubstr("MPX_ALGORITHM is set on some ranks only"));
+}
+
 TEST(Check, BurnsInForADuration) {
   const json check =
       results_of(2, "mpx-bench check --collective allreduce -d bf16 --accum bf16 --duration 2s");
@@ -180,7 +205,7 @@ TEST(Check, BurnsInForADuration) {
 TEST(Check, OneBitCorruptedInTransitFailsIt) {
   // The last bit of one bf16 result, on its way from its owner to rank 0.
   const std::string command =
-      "corrupted-bench check --collective allreduce -d bf16 --accum fp32 --algorithm direct";
+      "faulty-bench check --collective allreduce -d bf16 --accum fp32 --algorithm direct";
   const Outcome run = launch(2, command, "MPX_TEST_SKIP=1");
   EXPECT_EQ(run.status, 1);
   EXPECT_THAT(run.out, ContainsRegex("# FAIL rank 0 on [^ ]+, index [0-9]+: got [-0-9.e]+ "

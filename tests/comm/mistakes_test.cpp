@@ -172,6 +172,27 @@ TEST_P(Mistakes, BadListsOnOneRankAreNamedOnAll) {
   });
 }
 
+TEST_P(Mistakes, AMultiplierInAnOutputIsRefused) {
+  const auto at = [](Caller& c, std::size_t index) {
+    return static_cast<const float*>(c.part(index, 0).data);
+  };
+  invalid("the multiplier lies in the output",
+          [&](Caller& c) { c.comm.allreduce(c.part(0, 8).times(at(c, 6)), c.part(0, 8)); });
+  invalid("buffers 0 and 1 overlap, or one holds the other's multiplier", [&](Caller& c) {
+    c.comm.allreduce(std::array{c.part(0, 8).times(at(c, 10)), c.part(8, 8).times(1)},
+                     std::array{c.part(0, 8), c.part(8, 8)});
+  });
+}
+
+TEST_P(Mistakes, MaxIgnoresTheAccumulatorAltogether) {
+  World{2, GetParam()}.run([](const Communicator& comm) {
+    int value = comm.rank();
+    comm.allreduce({&value, 1, DType::int32},
+                   {.op = Op::max, .accum = comm.rank() == 0 ? DType::bf16 : DType::fp16});
+    EXPECT_EQ(value, 1);
+  });
+}
+
 TEST_P(Mistakes, BadCountsOnOneRankAreNamedOnAll) {
   const auto scatter = [](const std::vector<std::size_t>& counts) {
     return

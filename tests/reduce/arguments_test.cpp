@@ -25,7 +25,7 @@ TEST(Names, DTypesAreReadUnderEverySpelling) {
       {DType::uint8, {"uint8", "u8"}}};
   for (const auto& [dtype, names] : spellings) {
     for (const char* name : names) EXPECT_EQ(parse_dtype(name), dtype) << name;
-    EXPECT_EQ(parse_dtype(to_string(dtype)), dtype);
+    EXPECT_EQ(parse_dtype(to_string(dtype).data()), dtype) << "as a C string";
   }
   EXPECT_EQ(all_dtypes().size(), spellings.size());
 }
@@ -60,6 +60,9 @@ TEST(LocalCalls, RefuseWhatTheyCannotDo) {
   EXPECT_THAT(refusal([&] { convert(a.buffer(Memory::device), a.buffer(Memory::device)); }),
               HasSubstr("host memory"));
   EXPECT_THAT(refusal([&] { reduce_local(BufferList(), a.buffer()); }), HasSubstr("at least one"));
+  const auto* inside = static_cast<const float*>(a.part(7, 1).data);
+  EXPECT_THAT(refusal([&] { convert(a.buffer().times(inside), a.buffer()); }),
+              HasSubstr("multiplier lies in the output"));
   EXPECT_FALSE(convert({}, {}).found_inf());
 }
 

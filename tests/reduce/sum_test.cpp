@@ -220,6 +220,27 @@ TEST_P(Sum, BuildsTheSameTreeFromPartialSumsOfMixedLevels) {
   }
 }
 
+TEST_P(Sum, AddsTheSquaresOfItsRoundedResultsInFp64) {
+  const auto squares = [](DType in, Code code, DType out, std::size_t count) {
+    Elements input(in, count, code);
+    Elements output(out, count);
+    const std::array sources = {detail::Source{input.buffer().data, in},
+                                detail::Source{input.buffer().data, in}};
+    detail::StatusData status{.sum_of_squares = 1};
+    detail::host_kernels().reduce({.sources = sources,
+                                   .out = out,
+                                   .sinks = {output.buffer().data},
+                                   .count = count,
+                                   .sum_squares = true,
+                                   .status = &status},
+                                  {});
+    return status.sum_of_squares;
+  };
+  EXPECT_EQ(squares(DType::fp16, 0x65DC, DType::fp32, 2501), 1 + 2501 * 9e6);  // 1500 + 1500
+  EXPECT_EQ(squares(DType::fp16, 0x65DC, DType::e5m2, 3), 1 + 3 * 3072.0 * 3072);
+  EXPECT_EQ(squares(DType::fp32, 0x7E000000, DType::fp32, 128), 0x1p259);  // Far beyond fp32.
+}
+
 TEST_P(Sum, HandlesAThousandSources) {
   expect_reduced(
       {.ranks = 1023, .buffers = {{.count = 700, .in = DType::bf16, .pattern = Pattern::ordered}}});

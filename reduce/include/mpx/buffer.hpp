@@ -23,7 +23,8 @@ class Multiplier {
  public:
   constexpr Multiplier() = default;
   constexpr Multiplier(float value) : value_(value) {}
-  /// The factor is read when the call runs. It lies in the same kind of memory as the buffer.
+  /// The factor is read when the call runs. It lies in the same kind of memory as the buffer, and
+  /// in none of the call's outputs.
   constexpr Multiplier(const float* pointer) : pointer_(pointer) {}
 
   [[nodiscard]] constexpr float value() const { return value_; }

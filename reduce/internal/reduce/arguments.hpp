@@ -27,6 +27,12 @@ void check_conversion(const ConstBuffer& input, const Buffer& output);
 // Whether two checked buffers share a byte.
 bool overlap(const ConstBuffer& a, const ConstBuffer& b);
 
+// The memory that a multiplier is read from. Empty if it is a value.
+ConstBuffer multiplier_buffer(const Multiplier& multiplier);
+
+// A multiplier is read again for each chunk, so it must not lie in the output.
+void check_multiplier(const Multiplier& multiplier, const Buffer& output);
+
 // Checks the options of a reduction of `n` inputs, and returns the factor of its final product.
 float reduction_factor(Op op, double scale, std::size_t n);
 

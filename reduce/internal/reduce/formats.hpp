@@ -4,9 +4,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <string_view>
 
 #include "mpx/dtype.hpp"
+#include "reduce/names.hpp"
 
 namespace mpx::detail {
 
@@ -20,7 +20,7 @@ enum class Layout : std::uint8_t {
 inline constexpr std::int32_t kNoCode = -1;
 
 struct Format {
-  std::string_view names;  // The canonical name, then its aliases, with spaces between.
+  Names names;
   std::size_t bytes = 0;
   Layout layout = Layout::integer;
   int mantissa_bits = 0;
@@ -39,17 +39,23 @@ struct Format {
 
 // In the order of DType.
 inline constexpr std::array<Format, 10> kFormats = {{
-    {"fp32 float float32 f32 single", 4, Layout::binary, 23, 127, 0x7F7FFFFF, 0x7F800000,
+    {{"fp32", "float float32 f32 single"},
+     4,
+     Layout::binary,
+     23,
+     127,
+     0x7F7FFFFF,
+     0x7F800000,
      0x7FC00000},
-    {"fp16 half float16 f16", 2, Layout::binary, 10, 15, 0x7BFF, 0x7C00, 0x7E00},
-    {"bf16 bfloat16 bfloat", 2, Layout::binary, 7, 127, 0x7F7F, 0x7F80, 0x7FC0},
-    {"e4m3fn e4m3 fp8 float8 f8", 1, Layout::binary, 3, 7, 0x7E, kNoCode, 0x7F},
-    {"e5m2", 1, Layout::binary, 2, 15, 0x7B, 0x7C, 0x7E},
-    {"e4m3fnuz", 1, Layout::binary, 3, 8, 0x7F, kNoCode, 0x80},
-    {"e4m3b15", 1, Layout::binary_fp16, 3, 15, 0x7F, kNoCode, kNoCode},
-    {"hif8 hifloat8 hifp8", 1, Layout::tapered, 3, 0, 0x6E, 0x6F, 0x80},
-    {"int32 i32 int", 4},
-    {"uint8 u8 byte", 1},
+    {{"fp16", "half float16 f16"}, 2, Layout::binary, 10, 15, 0x7BFF, 0x7C00, 0x7E00},
+    {{"bf16", "bfloat16 bfloat"}, 2, Layout::binary, 7, 127, 0x7F7F, 0x7F80, 0x7FC0},
+    {{"e4m3fn", "e4m3 fp8 float8 f8"}, 1, Layout::binary, 3, 7, 0x7E, kNoCode, 0x7F},
+    {{"e5m2"}, 1, Layout::binary, 2, 15, 0x7B, 0x7C, 0x7E},
+    {{"e4m3fnuz"}, 1, Layout::binary, 3, 8, 0x7F, kNoCode, 0x80},
+    {{"e4m3b15"}, 1, Layout::binary_fp16, 3, 15, 0x7F, kNoCode, kNoCode},
+    {{"hif8", "hifloat8 hifp8"}, 1, Layout::tapered, 3, 0, 0x6E, 0x6F, 0x80},
+    {{"int32", "i32 int"}, 4},
+    {{"uint8", "u8 byte"}, 1},
 }};
 
 inline constexpr std::size_t kDTypes = kFormats.size();

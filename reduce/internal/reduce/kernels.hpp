@@ -15,7 +15,8 @@ namespace mpx::detail {
 
 // What kernels have found. It lies in the kernels' own memory, and travels between ranks as bytes.
 struct StatusData {
-  std::uint32_t found_inf = 0;
+  std::uint64_t found_inf = 0;
+  double sum_of_squares = 0;  // Of this rank's own results, so merge() leaves it alone.
 };
 
 struct StatusAccess {
@@ -42,6 +43,7 @@ struct Reduction {
   DType out = DType::fp32;
   Sinks sinks = {};
   std::size_t count = 0;
+  bool sum_squares = false;  // Add the rounded results' squares to the status, in fp64.
   StatusData* status = nullptr;
 };
 

@@ -8,8 +8,13 @@
 
 namespace mpx::detail {
 
-// Entry i holds the names of enumerator i with spaces between them, the canonical one first.
-using NameTable = std::span<const std::string_view>;
+struct Names {
+  std::string_view canonical;     // A whole literal, so that callers may pass it on as a C string.
+  std::string_view aliases = {};  // With spaces between them.
+};
+
+// Entry i is for enumerator i.
+using NameTable = std::span<const Names>;
 
 // In lower case, without `-` and `_`.
 std::string fold_name(std::string_view name);
