@@ -26,6 +26,8 @@ set_target_properties(mpx PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJ
 
 add_subdirectory(reduce)
 add_subdirectory(comm)
+add_subdirectory(scaler)
+add_subdirectory(optim)
 if(MPX_BUILD_BENCH OR MPX_BUILD_TESTS)
   add_subdirectory(bench)
 endif()

@@ -15,7 +15,6 @@ elseif(NOT MPX_HAS_MPI)
 endif()
 
 find_package(CLI11 2.1 CONFIG REQUIRED)
-find_package(nlohmann_json 3.11 CONFIG REQUIRED)
 
 add_library(mpx_bench OBJECT
   src/baselines.cpp src/check.cpp src/cli.cpp src/comparison.cpp src/job.cpp src/main.cpp
@@ -24,9 +23,7 @@ add_library(mpx_bench OBJECT
 mpx_configure(mpx_bench)
 target_link_libraries(mpx_bench PUBLIC mpx_oracle mpx::mpx
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
-# These only read flags and write reports, and their headers are slow to optimize.
-set_source_files_properties(src/check.cpp src/cli.cpp src/comparison.cpp src/report.cpp src/sweep.cpp
-  PROPERTIES COMPILE_OPTIONS -O1)
+mpx_optimize_lightly(src/check.cpp src/cli.cpp src/comparison.cpp src/report.cpp src/sweep.cpp)
 
 add_executable(mpx-bench)
 mpx_configure(mpx-bench)

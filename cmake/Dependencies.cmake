@@ -12,6 +12,8 @@ add_library(mpx_xxhash INTERFACE)
 target_include_directories(mpx_xxhash SYSTEM INTERFACE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(mpx_xxhash INTERFACE XXH_INLINE_ALL)
 
+find_package(nlohmann_json 3.11 CONFIG REQUIRED)
+
 set(MPX_HAS_MPI OFF)
 if(MPX_WITH_MPI STREQUAL "AUTO")
   find_package(MPI 3.0 COMPONENTS C)

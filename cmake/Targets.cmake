@@ -17,6 +17,11 @@ function(mpx_configure target)
   endif()
 endfunction()
 
+# For sources that only read flags or JSON, whose headers are slow to optimize.
+function(mpx_optimize_lightly)
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O1)
+endfunction()
+
 function(mpx_add_public_headers folder)
   target_include_directories(mpx PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/${folder}>)
   install(DIRECTORY ${folder}/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

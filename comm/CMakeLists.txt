@@ -1,5 +1,5 @@
 mpx_add_layer(comm
-  src/arena.cpp src/butterfly.cpp src/call.cpp src/communicator.cpp src/control.cpp src/direct.cpp
+  src/agreement.cpp src/arena.cpp src/butterfly.cpp src/call.cpp src/communicator.cpp src/control.cpp src/direct.cpp
   src/doubling.cpp src/engine.cpp src/link.cpp src/options.cpp src/parcel.cpp src/payload.cpp
   src/roster.cpp src/settings.cpp src/shared_file.cpp src/shm_mailbox.cpp src/shm_opening.cpp
   src/signature.cpp src/transport.cpp src/transport_mailbox.cpp

@@ -77,7 +77,6 @@ add_executable(faulty-bench bench/faulty_mpi.cpp)
 mpx_configure(faulty-bench)
 target_link_libraries(faulty-bench PRIVATE mpx_bench)
 
-find_package(nlohmann_json 3.11 CONFIG REQUIRED)
 add_executable(command_test bench/command_test.cpp mpi/scenarios_test.cpp support/launch.cpp)
 mpx_test_target(command_test)
 target_link_libraries(command_test PRIVATE GTest::gtest_main nlohmann_json::nlohmann_json)

@@ -12,13 +12,10 @@ namespace {
 
 using std::to_string;
 
-ConstBuffer input_of(const Segment& s) { return {s.input, s.given.size(), s.in}; }
-ConstBuffer output_of(const Segment& s) { return {s.output, s.kept.size(), s.out}; }
-
-// Empty unless the input has elements, and a multiplier in memory.
-ConstBuffer multiplier_of(const Segment& s) {
-  return s.given.size() == 0 ? ConstBuffer() : multiplier_buffer(s.multiplier);
+ConstBuffer input_of(const Segment& s) {
+  return {s.input, s.given.size(), s.in, Memory::host, s.multiplier};
 }
+ConstBuffer output_of(const Segment& s) { return {s.output, s.kept.size(), s.out}; }
 
 }  // namespace
 
@@ -36,6 +33,7 @@ void Call::assign(const Request& request) {
   wire = request.wire;
   root = request.root;
   check_inf = request.check_inf;
+  sum_squares = request.sum_squares;
   stream = request.stream;
   segments.clear();
   bounds.clear();
@@ -51,10 +49,7 @@ void Call::assign(const Request& request) {
   if (root < 0 || root >= size) {
     refuse("root " + to_string(root) + " is not a rank from 0 to " + to_string(size - 1));
   }
-  if (request.inputs.size() != buffers) {
-    refuse("there are " + to_string(request.inputs.size()) + " inputs, but " + to_string(buffers) +
-           " outputs");
-  }
+  check_same_length(request.inputs, request.outputs);
   const std::span<const std::size_t> counts = request.counts;
   if (!counts.empty() && collective == Collective::allreduce) {
     refuse("counts are for reduce_scatter; leave them empty");
@@ -67,7 +62,8 @@ void Call::assign(const Request& request) {
   for (std::size_t i = 0; i < buffers; ++i) {
     try {
       add_segment(request.inputs[i], request.outputs[i],
-                  counts.empty() ? counts : counts.subspan(i * size, size));
+                  counts.empty() ? counts : counts.subspan(i * size, size),
+                  request.owners.empty() ? Segment::kShared : request.owners[i]);
     } catch (const Error& error) {
       if (buffers == 1) throw;
       refuse("buffer " + to_string(i) + ": " + error.what());
@@ -76,8 +72,8 @@ void Call::assign(const Request& request) {
   if (buffers > 1) check_segments_apart();
 }
 
-void Call::add_segment(ConstBuffer input, const Buffer& output,
-                       std::span<const std::size_t> counts) {
+void Call::add_segment(ConstBuffer input, const Buffer& output, std::span<const std::size_t> counts,
+                       int owner) {
   const std::size_t input_count = input.count;
   if (collective == Collective::broadcast && rank != root) input.count = 0;  // It is never read.
   check_buffer(input, "input");
@@ -95,7 +91,8 @@ void Call::add_segment(ConstBuffer input, const Buffer& output,
                   .out = output.dtype,
                   .partial = reduces() ? partial_type(input.dtype, op, accum, scale) : output.dtype,
                   .narrower = width(input.dtype) < width(output.dtype) ? input.dtype : output.dtype,
-                  .first_block = blocks};
+                  .first_block = blocks,
+                  .owner = owner};
   if (collective == Collective::reduce_scatter) {
     cut_slices(segment, output.count, counts);
     segment.kept = owned(segment, Cut::slices, rank);
@@ -123,6 +120,11 @@ void Call::cut_slices(Segment& segment, std::size_t own_count,
     return (scatters ? "output has " : "input has ") + to_string(own_count);
   };
 
+  if (segment.owner != Segment::kShared) {
+    if (own_count != (segment.owner == rank ? segment.count : 0))
+      refuse(whole() + ", but " + part());
+    return;
+  }
   if (counts.empty()) {
     std::size_t total = 0;
     if (__builtin_mul_overflow(own_count, size, &total) || total != segment.count) {
@@ -167,37 +169,9 @@ void Call::check_in_place(const Segment& segment) const {
 void Call::check_segments_apart() {
   extents_.clear();
   for (std::size_t i = 0; i < segments.size(); ++i) {
-    const auto add = [&](const ConstBuffer& buffer, bool written) {
-      const auto begin = reinterpret_cast<std::uintptr_t>(buffer.data);
-      const std::size_t bytes = buffer.count * width(buffer.dtype);
-      if (bytes != 0) extents_.push_back({begin, begin + bytes, i, written});
-    };
-    add(input_of(segments[i]), false);
-    add(output_of(segments[i]), true);
-    add(multiplier_of(segments[i]), false);
+    extents_.add_pair(input_of(segments[i]), output_of(segments[i]), i);
   }
-  const auto before = [](const Extent& a, const Extent& b) { return a.begin < b.begin; };
-  if (!std::is_sorted(extents_.begin(), extents_.end(), before)) {
-    std::sort(extents_.begin(), extents_.end(), before);
-  }
-  // Few extents are open at any address: a pair in place, or inputs that are used twice. They are
-  // kept at the front, over those already visited.
-  std::size_t open = 0;
-  for (const Extent extent : extents_) {
-    std::size_t still_open = 0;
-    for (std::size_t i = 0; i < open; ++i) {
-      const Extent other = extents_[i];
-      if (other.end <= extent.begin) continue;
-      if (other.segment != extent.segment && (other.written || extent.written)) {
-        refuse("buffers " + to_string(std::min(other.segment, extent.segment)) + " and " +
-               to_string(std::max(other.segment, extent.segment)) +
-               " overlap, or one holds the other's multiplier, where the call writes");
-      }
-      extents_[still_open++] = other;
-    }
-    extents_[still_open] = extent;
-    open = still_open + 1;
-  }
+  extents_.check_apart();
 }
 
 Range Call::owned(const Segment& segment, Cut cut, int owner) const {
@@ -211,6 +185,7 @@ Range Call::owned(const Segment& segment, Cut cut, int owner) const {
     return {edge(owner), edge(owner + 1)};
   }
   if (collective == Collective::broadcast) return {0, owner == root ? segment.count : 0};
+  if (segment.owner != Segment::kShared) return {0, owner == segment.owner ? segment.count : 0};
   if (segment.bounds != Segment::kEqual) {
     return {bounds[segment.bounds + owner], bounds[segment.bounds + owner + 1]};
   }

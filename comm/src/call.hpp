@@ -4,8 +4,9 @@
 #include <cstdint>
 #include <vector>
 
+#include "comm/request.hpp"
+#include "reduce/extents.hpp"
 #include "reduce/formats.hpp"
-#include "request.hpp"
 
 namespace mpx::detail {
 
@@ -32,7 +33,10 @@ struct Segment {
   std::size_t first_block = 0;   // How many blocks the segments before it have.
   std::size_t bounds = kEqual;   // Where its slices' bounds are in Call::bounds.
 
+  int owner = kShared;  // The rank whose slice is all of it, if the caller named one.
+
   static constexpr std::size_t kEqual = ~std::size_t{0};
+  static constexpr int kShared = -1;
 
   [[nodiscard]] const std::byte* input_at(std::size_t position) const {
     return input + (position - given.begin) * width(in);
@@ -78,6 +82,7 @@ class Call {
   Wire wire = Wire::exact;
   int root = 0;
   bool check_inf = false;
+  bool sum_squares = false;
   Stream stream;
   std::vector<Segment> segments;
   std::vector<std::size_t> bounds;  // size + 1 for each segment whose slices are not equal.
@@ -85,19 +90,13 @@ class Call {
   std::size_t output_bytes = 0;
 
  private:
-  struct Extent {
-    std::uintptr_t begin;
-    std::uintptr_t end;
-    std::size_t segment;
-    bool written;
-  };
-
-  void add_segment(ConstBuffer input, const Buffer& output, std::span<const std::size_t> counts);
+  void add_segment(ConstBuffer input, const Buffer& output, std::span<const std::size_t> counts,
+                   int owner);
   void cut_slices(Segment& segment, std::size_t own_count, std::span<const std::size_t> counts);
   void check_in_place(const Segment& segment) const;
   void check_segments_apart();
 
-  std::vector<Extent> extents_;
+  Extents extents_;
 };
 
 }  // namespace mpx::detail

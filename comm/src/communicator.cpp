@@ -32,6 +32,14 @@ std::span<const T> one(const T& buffer) {
 
 }  // namespace
 
+struct detail::EngineAccess {
+  static Engine& engine(const Communicator& comm) { return *comm.engine_; }
+};
+
+Result detail::submit(const Communicator& comm, const Request& request) {
+  return EngineAccess::engine(comm).run(request);
+}
+
 Communicator detail::assemble(const Parts& parts, const CommOptions& options) {
   return Communicator(std::make_shared<Engine>(parts, options));
 }

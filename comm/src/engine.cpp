@@ -166,13 +166,17 @@ Result Engine::run(const Request& request) {
   if (!failure_.empty()) {
     throw Error(ErrorCode::aborted, name() + ": the communicator failed earlier, in " + failure_);
   }
-  bool found_inf = false;
-  guarded(name, [&] { return attempt(request, found_inf); });
-  if (found_inf && request.status != nullptr) StatusAccess::data(*request.status).found_inf = 1;
-  return Result(found_inf);
+  StatusData found;
+  guarded(name, [&] { return attempt(request, found); });
+  if (request.status != nullptr) {
+    StatusData& total = StatusAccess::data(*request.status);
+    total.found_inf |= found.found_inf;
+    total.sum_of_squares += found.sum_of_squares;
+  }
+  return Result(found.found_inf != 0);
 }
 
-std::optional<Error> Engine::attempt(const Request& request, bool& found_inf) {
+std::optional<Error> Engine::attempt(const Request& request, StatusData& found) {
   if (arena_) arena_->check_nobody_gave_up();
   const std::string fault = check(request);
   Header header{.refused = 1};
@@ -193,7 +197,7 @@ std::optional<Error> Engine::attempt(const Request& request, bool& found_inf) {
   const Route route = riding ? Route::rider : choose(path);
   if (settings_.log) explain(route);
   if (!riding) transfer(path, route);
-  found_inf = path.payload.found_inf();
+  found = path.payload.read_status();
   return std::nullopt;
 }
 
@@ -229,7 +233,7 @@ void Engine::transfer(Path& path, Route route) {
   if (path.doubling) {
     path.doubling->share_status();
   } else {
-    const Header own{.found_inf = path.payload.found_inf() ? 1U : 0U};
+    const Header own{.found_inf = path.payload.read_status().found_inf != 0 ? 1U : 0U};
     path.status->found_inf = opening_->exchange(own, false).found_inf;
   }
 }

@@ -45,7 +45,7 @@ class Engine {
 
   // These return an error that all ranks have and that leaves the communicator usable.
   std::optional<Error> connect(const Parts& parts);
-  std::optional<Error> attempt(const Request& request, bool& found_inf);
+  std::optional<Error> attempt(const Request& request, StatusData& found);
 
   void connect_host();
   std::string check(const Request& request);

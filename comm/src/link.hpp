@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "comm/roster.hpp"
 #include "mpx/transport.hpp"
 #include "reduce/kernels.hpp"
-#include "roster.hpp"
 
 namespace mpx::detail {
 

@@ -28,7 +28,7 @@ void Payload::merge_status(const std::byte* parcel) {
   kernels_.merge(status_, reinterpret_cast<const StatusData*>(parcel), call_.stream);
 }
 
-bool Payload::found_inf() { return kernels_.read(status_, call_.stream).found_inf != 0; }
+StatusData Payload::read_status() { return kernels_.read(status_, call_.stream); }
 
 void Payload::copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   if (bytes != 0) kernels_.copy(to, from, bytes, call_.stream);
@@ -161,6 +161,7 @@ void Payload::finish(const Piece& piece, std::byte* result) {
                      .out = segment.out,
                      .sinks = part == 1 ? Sinks{segment.output_at(edges[1]), result} : Sinks{},
                      .count = count,
+                     .sum_squares = part == 1 && call_.sum_squares,
                      .status = status_},
                     call_.stream);
     if (edges[part + 1] == end) return;

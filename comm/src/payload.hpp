@@ -21,7 +21,7 @@ class Payload {
   void send_status(std::byte* parcel);
   void merge_status(const std::byte* parcel);
   // Waits for the kernels.
-  bool found_inf();
+  StatusData read_status();
 
   void copy(std::byte* to, const std::byte* from, std::size_t bytes);
 

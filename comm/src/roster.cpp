@@ -1,4 +1,4 @@
-#include "roster.hpp"
+#include "comm/roster.hpp"
 
 #include <algorithm>
 #include <map>

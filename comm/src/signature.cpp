@@ -32,12 +32,15 @@ void Signature::assign(const Call& call) {
     add(Kind::in, segment.in);
     add(Kind::out, segment.out);
     const bool unequal = segment.bounds != Segment::kEqual;
-    if (gathers || call.collective == Collective::reduce_scatter) add(Kind::unequal, unequal);
+    const bool sliced = gathers || call.collective == Collective::reduce_scatter;
+    if (sliced) add(Kind::owner, segment.owner);
+    if (sliced) add(Kind::unequal, unequal);
     if (unequal) {
       for (int r = 0; r < call.size; ++r)
         add(Kind::slice, call.owned(segment, Cut::slices, r).size());
     } else {
-      add(Kind::count, gathers ? segment.given.size() : segment.count);
+      add(Kind::count,
+          gathers && segment.owner == Segment::kShared ? segment.given.size() : segment.count);
     }
     ++index;
   }
@@ -80,13 +83,21 @@ Error Signature::explain(Control& control, const std::string& fault) const {
 }
 
 std::string Signature::name(const std::vector<Field>& fields, std::size_t position) {
-  static constexpr std::array kNames = {"collective",   "number of buffers",
-                                        "memory",       "op",
-                                        "accumulator",  "scale",
-                                        "wire",         "root",
-                                        "check_inf",    "input dtype",
-                                        "output dtype", "the list of counts",
-                                        "count",        "count"};
+  static constexpr std::array kNames = {"collective",
+                                        "number of buffers",
+                                        "memory",
+                                        "op",
+                                        "accumulator",
+                                        "scale",
+                                        "wire",
+                                        "root",
+                                        "check_inf",
+                                        "input dtype",
+                                        "output dtype",
+                                        "owner",
+                                        "the list of counts",
+                                        "count",
+                                        "count"};
   const Field& field = fields[position];
   std::string text = kNames.at(static_cast<std::size_t>(field.kind));
   if (field.kind == Kind::slice) {
@@ -111,6 +122,8 @@ std::string Signature::text(Kind kind, std::uint64_t value) {
     case Kind::scale: return number_text(std::bit_cast<double>(value));
     case Kind::wire: return std::string(to_string(static_cast<Wire>(value)));
     case Kind::check_inf: return value != 0 ? "true" : "false";
+    case Kind::owner:
+      return static_cast<int>(value) == Segment::kShared ? "none" : std::to_string(value);
     case Kind::unequal: return value != 0 ? "unequal counts" : "equal counts";
     default: return std::to_string(value);
   }

@@ -38,6 +38,7 @@ class Signature {
     // Of a segment:
     in,
     out,
+    owner,
     unequal,
     count,
     slice,

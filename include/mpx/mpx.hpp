@@ -1,13 +1,21 @@
 // Everything in mpx that needs neither mpi.h nor CUDA headers.
 #pragma once
 
+#include "mpx/adamw.hpp"
+#include "mpx/adamw_options.hpp"
+#include "mpx/blocks.hpp"
 #include "mpx/buffer.hpp"
+#include "mpx/checkpoint.hpp"
 #include "mpx/communicator.hpp"
 #include "mpx/dtype.hpp"
 #include "mpx/error.hpp"
+#include "mpx/fp8_scaler.hpp"
+#include "mpx/grad_norm.hpp"
 #include "mpx/local.hpp"
+#include "mpx/loss_scaler.hpp"
 #include "mpx/op.hpp"
 #include "mpx/options.hpp"
+#include "mpx/policy.hpp"
 #include "mpx/result.hpp"
 #include "mpx/transport.hpp"
 #include "mpx/version.hpp"

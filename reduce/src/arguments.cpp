@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "mpx/error.hpp"
+#include "reduce/extents.hpp"
 #include "reduce/float_mode.hpp"
 #include "reduce/formats.hpp"
 
@@ -19,11 +20,6 @@ std::uintptr_t address(const void* pointer) { return reinterpret_cast<std::uintp
 
 std::string name(DType dtype) { return std::string(to_string(dtype)); }
 
-// Not inlined, so that the arithmetic cannot move out of the caller's StandardFloatMode.
-[[gnu::noinline]] void divide(double scale, std::size_t n, volatile float& quotient) {
-  quotient = static_cast<float>(scale / static_cast<double>(n));
-}
-
 }  // namespace
 
 void refuse(const std::string& message) { throw Error(ErrorCode::invalid_argument, message); }
@@ -31,6 +27,18 @@ void refuse(const std::string& message) { throw Error(ErrorCode::invalid_argumen
 std::string number_text(double value) {
   std::array<char, 32> text{};
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
+}
+
+void check_value(bool holds, std::string_view name, double value, std::string_view rule) {
+  if (!holds)
+    refuse(std::string(name) + " is " + number_text(value) + ", but must be " + std::string(rule));
+}
+
+void check_range(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most) {
+  if (value >= least && value <= most) return;
+  refuse(std::string(name) + " is " + std::to_string(value) + ", but must be from " +
+         std::to_string(least) + " to " +
+         (most == kLargestCounter ? "2^53" : std::to_string(most)));
 }
 
 void check_dtype(DType dtype) {
@@ -66,10 +74,61 @@ void check_conversion(const ConstBuffer& input, const Buffer& output) {
   }
 }
 
+void check_host_floats(const ConstBuffer& buffer, std::string_view role) {
+  check_buffer(buffer, role);
+  check_buffer(multiplier_buffer(buffer.multiplier), "multiplier");
+  if (buffer.memory != Memory::host) refuse("this build of mpx works on host memory only");
+  if (is_integer(buffer.dtype))
+    refuse(std::string(role) + " needs a float type, not " + name(buffer.dtype));
+}
+
+void check_pair(const ConstBuffer& input, const Buffer& output) {
+  check_buffer(input, "input");
+  check_buffer(output, "output");
+  check_conversion(input, output);
+  check_multiplier(input.multiplier, output);
+  if (input.memory != Memory::host) refuse("this build of mpx works on host memory only");
+  if (input.count != output.count) {
+    refuse("input has " + std::to_string(input.count) + " elements, but output has " +
+           std::to_string(output.count));
+  }
+  const bool in_place = input.data == output.data && width(input.dtype) == width(output.dtype);
+  if (!in_place && overlap(input, output)) refuse("input and output partly overlap");
+}
+
+void check_pairs(ConstBufferList inputs, BufferList outputs) {
+  check_same_length(inputs, outputs);
+  Extents extents;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    about_buffer(i, [&] {
+      check_pair(inputs[i], outputs[i]);
+      check_host_floats(inputs[i], "input");
+    });
+    extents.add_pair(inputs[i], outputs[i], i);
+  }
+  extents.check_apart();
+}
+
+void check_same_length(ConstBufferList inputs, BufferList outputs) {
+  if (inputs.size() == outputs.size()) return;
+  refuse("there are " + std::to_string(inputs.size()) + " inputs, but " +
+         std::to_string(outputs.size()) + " outputs");
+}
+
 bool overlap(const ConstBuffer& a, const ConstBuffer& b) {
   return a.count != 0 && b.count != 0 &&
          address(a.data) < address(b.data) + b.count * width(b.dtype) &&
          address(b.data) < address(a.data) + a.count * width(a.dtype);
+}
+
+Buffer slice(const Buffer& buffer, std::size_t first, std::size_t count) {
+  return {static_cast<std::byte*>(buffer.data) + first * width(buffer.dtype), count, buffer.dtype,
+          buffer.memory};
+}
+
+ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t count) {
+  return {static_cast<const std::byte*>(buffer.data) + first * width(buffer.dtype), count,
+          buffer.dtype, buffer.memory, buffer.multiplier};
 }
 
 ConstBuffer multiplier_buffer(const Multiplier& multiplier) {
@@ -84,6 +143,11 @@ void check_multiplier(const Multiplier& multiplier, const Buffer& output) {
   }
 }
 
+double inverse_of(float value) {
+  const StandardFloatMode mode;
+  return StandardFloatMode::settled(1.0 / StandardFloatMode::settled(value));
+}
+
 float reduction_factor(Op op, double scale, std::size_t n) {
   if (op > Op::min) refuse(std::to_string(static_cast<int>(op)) + " is not a valid op");
   if (op != Op::mean && scale == 1) return 1;
@@ -91,8 +155,9 @@ float reduction_factor(Op op, double scale, std::size_t n) {
     refuse(std::string(to_string(op)) + " needs scale 1, not " + number_text(scale));
   }
   const StandardFloatMode mode;
-  volatile float factor = 0;
-  divide(scale, op == Op::mean ? n : 1, factor);
+  const double divisor = op == Op::mean ? static_cast<double>(n) : 1;
+  const float factor =
+      StandardFloatMode::settled(static_cast<float>(StandardFloatMode::settled(scale) / divisor));
   if (!std::isfinite(factor)) refuse("scale " + number_text(scale) + " is not finite in fp32");
   return factor;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "measure.hpp"
 #include "mpx/error.hpp"
 #include "reduce/float_mode.hpp"
 #include "reduce/formats.hpp"
@@ -11,6 +12,8 @@
 
 namespace mpx::detail {
 namespace {
+
+constexpr std::size_t kHugePagesFrom = std::size_t{8} << 20;
 
 // Returns whether it saw inf or NaN.
 bool copy_bits(const Conversion& job) {
@@ -47,6 +50,8 @@ class HostKernels final : public Kernels {
     if (memory == MAP_FAILED) {
       throw Error(ErrorCode::system, "cannot allocate " + std::to_string(bytes) + " bytes");
     }
+    // A request, which the kernel may refuse. Large arrays are read from end to end.
+    if (bytes >= kHugePagesFrom) madvise(memory, bytes, MADV_HUGEPAGE);
     return {static_cast<std::byte*>(memory), [bytes](std::byte* start) { munmap(start, bytes); }};
   }
 
@@ -75,6 +80,16 @@ class HostKernels final : public Kernels {
             .count = job.count,
             .status = job.status},
            stream);
+  }
+
+  void measure(const Measurement& measurement, Stream /*stream*/) override {
+    const StandardFloatMode mode;
+    run_measurement(measurement);
+  }
+
+  void saturate(const Saturation& saturation, Stream /*stream*/) override {
+    const StandardFloatMode mode;
+    if (run_saturation(saturation)) saturation.status->found_inf = 1;
   }
 
   void clear(StatusData* status, Stream /*stream*/) override { *status = {}; }

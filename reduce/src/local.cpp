@@ -12,18 +12,7 @@ namespace {
 using detail::refuse;
 
 detail::Source checked_source(const ConstBuffer& input, const Buffer& output) {
-  detail::check_buffer(input, "input");
-  detail::check_buffer(output, "output");
-  detail::check_conversion(input, output);
-  detail::check_multiplier(input.multiplier, output);
-  if (input.memory != Memory::host) refuse("this build of mpx works on host memory only");
-  if (input.count != output.count) {
-    refuse("input has " + std::to_string(input.count) + " elements, but output has " +
-           std::to_string(output.count));
-  }
-  const bool in_place =
-      input.data == output.data && detail::width(input.dtype) == detail::width(output.dtype);
-  if (!in_place && detail::overlap(input, output)) refuse("input and output partly overlap");
+  detail::check_pair(input, output);
   return {input.data, input.dtype, input.multiplier};
 }
 

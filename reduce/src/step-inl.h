@@ -1,7 +1,7 @@
 // The loops of a Step, for one Highway target.
 //
 // A fused loop takes the common case: a sum whose results are in range. It stops before the first
-// block that is anything else. The general loops, which decode, combine and encode a tile with the
+// quad that is anything else. The general loops, which decode, combine and encode a tile with the
 // full rules, take over for one tile, and the fused loop resumes.
 
 #if defined(MPX_REDUCE_STEP_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -14,7 +14,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <numeric>
 #include <utility>
 
 #include "reduce/tuned-inl.h"
@@ -24,7 +23,7 @@ HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {
 
 inline constexpr std::size_t kTile = 256;
-static_assert(kTile % kBlock == 0);
+static_assert(kTile % kQuad == 0);
 
 // Operands come from another core's cache or from memory, with a long latency either way.
 inline constexpr std::size_t kPrefetchBytes = 2048;
@@ -50,49 +49,46 @@ std::size_t fused_loop(const Step& step, std::size_t begin, std::size_t end) {
 
   const auto compute = [&](std::size_t i) HWY_ATTR __attribute__((always_inline)) {
     __builtin_prefetch(a + i * width(In) + kPrefetchBytes);
-    const Block x = Load::load(a + i * width(In));
+    const Quad x = Load::load(a + i * width(In));
     if constexpr (kShape == Shape::one) return x * weight_a * factor;
     __builtin_prefetch(b + i * width(In) + kPrefetchBytes);
-    const Block y = Load::load(b + i * width(In));
+    const Quad y = Load::load(b + i * width(In));
     if constexpr (kShape == Shape::two) return (x + y) * factor;
     return (x * weight_a + y * weight_b) * factor;
   };
   // An inf or NaN among the operands survives every operation, so the store's one test finds all.
-  const auto store = [&](const Block& x, std::size_t i) HWY_ATTR __attribute__((always_inline)) {
+  const auto store = [&](const Quad& x, std::size_t i) HWY_ATTR __attribute__((always_inline)) {
     const std::size_t at = i * width(Out);
     return Store::store(x, first + at, second != nullptr ? second + at : nullptr);
   };
 
-  // A block is computed while the one before it is stored. Each half is a long chain, and the
+  // A quad is computed while the one before it is stored. Each half is a long chain, and the
   // processor does not look far enough ahead to overlap them by itself.
   std::size_t i = begin;
-  if (i + kBlock > end) return i;
-  Block x = compute(i);
-  for (; i + 2 * kBlock <= end; i += kBlock) {
-    const Block next = compute(i + kBlock);
+  if (i + kQuad > end) return i;
+  Quad x = compute(i);
+  for (; i + 2 * kQuad <= end; i += kQuad) {
+    const Quad next = compute(i + kQuad);
     if (HWY_UNLIKELY(!store(x, i))) return i;
     x = next;
   }
-  return store(x, i) ? i + kBlock : i;
+  return store(x, i) ? i + kQuad : i;
 }
 
-// The tile loops take whole blocks.
+// The tile loops take whole quads.
 template <DType T>
 void decode_loop(const std::byte* from, float weight, float* to, std::size_t count) {
-  for (std::size_t i = 0; i < count; i += kBlock) {
-    const Block x =
-        Loader<T>::load(from + i * width(T)) * floats(Loader<T>::kUnit) * floats(weight);
-    store_codes<4>({as_bits(x.a), as_bits(x.b), as_bits(x.c), as_bits(x.d)},
-                   reinterpret_cast<std::byte*>(to + i));
+  for (std::size_t i = 0; i < count; i += kQuad) {
+    store_quad(Loader<T>::load(from + i * width(T)) * floats(Loader<T>::kUnit) * floats(weight),
+               to + i);
   }
 }
 
 template <DType T>
 bool encode_loop(const float* from, float factor, std::byte* to, std::size_t count) {
   Mask flagged = no_lanes();
-  for (std::size_t i = 0; i < count; i += kBlock) {
-    const Block x =
-        Loader<DType::fp32>::load(reinterpret_cast<const std::byte*>(from + i)) * floats(factor);
+  for (std::size_t i = 0; i < count; i += kQuad) {
+    const Quad x = load_quad(from + i) * floats(factor);
     store_codes<width(T)>({encode<T>(x.a, flagged), encode<T>(x.b, flagged),
                            encode<T>(x.c, flagged), encode<T>(x.d, flagged)},
                           to + i * width(T));
@@ -154,13 +150,13 @@ inline FusedLoop find_fused_loop(const Step& step) {
   return nullptr;
 }
 
-// Up to kTile elements from `begin`. A short last block is padded with zeros, which raise the
+// Up to kTile elements from `begin`. A short last quad is padded with zeros, which raise the
 // flag only under a weight that is not finite, when the real elements raise it too.
 inline bool general_tile(const Step& step, std::size_t begin, std::size_t count) {
   HWY_ALIGN std::array<float, kTile> a;
   HWY_ALIGN std::array<float, kTile> b;
   HWY_ALIGN std::array<std::byte, kTile * sizeof(float)> codes;
-  const std::size_t padded = hwy::RoundUpTo(count, kBlock);
+  const std::size_t padded = hwy::RoundUpTo(count, kQuad);
 
   const auto decode_operand = [&](const Operand& operand, float* to) {
     const std::size_t size = width(operand.dtype);
@@ -198,25 +194,6 @@ inline bool float_step(const Step& step, std::size_t count) {
     if (done >= count) return flagged;
     flagged |= general_tile(step, done, std::min(kTile, count - done));
   }
-}
-
-// The compiler vectorises this. Each of the 16 sums takes the same elements on every target.
-inline double add_squares(const std::byte* data, DType dtype, std::size_t count) {
-  HWY_ALIGN std::array<float, kTile> values;
-  std::array<double, 16> sums = {};
-  for (std::size_t first = 0; first < count; first += kTile) {
-    const std::size_t taken = std::min(kTile, count - first);
-    float_step({.a = {data + first * width(dtype), dtype},
-                .b = {},
-                .sinks = {reinterpret_cast<std::byte*>(values.data())}},
-               taken);
-    std::fill(values.begin() + taken, values.end(), 0.0F);
-    for (std::size_t i = 0; i < taken; i += sums.size()) {
-      for (std::size_t j = 0; j < sums.size(); ++j)
-        sums[j] += double{values[i + j]} * values[i + j];
-    }
-  }
-  return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
 }  // namespace mpx::detail::HWY_NAMESPACE

@@ -37,16 +37,11 @@ namespace mpx::detail {
 
 HWY_EXPORT(any_step);
 HWY_EXPORT(scan);
-HWY_EXPORT(add_squares);
 HWY_EXPORT(stream_bytes);
 HWY_EXPORT(target_name);
 
 bool run_step(const Step& step, std::size_t count) {
   return HWY_DYNAMIC_DISPATCH(any_step)(step, count);
-}
-
-double sum_of_squares(const std::byte* data, DType dtype, std::size_t count) {
-  return HWY_DYNAMIC_DISPATCH(add_squares)(data, dtype, count);
 }
 
 void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {

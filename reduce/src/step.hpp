@@ -30,9 +30,6 @@ struct Step {
 // StandardFloatMode.
 bool run_step(const Step& step, std::size_t count);
 
-// In fp64, in an order that does not depend on the target. The dtype is a float type.
-double sum_of_squares(const std::byte* data, DType dtype, std::size_t count);
-
 // memcpy that does not read the destination's lines before it overwrites them.
 void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes);
 

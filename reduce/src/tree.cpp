@@ -9,6 +9,7 @@
 #include <array>
 #include <bit>
 
+#include "measure.hpp"
 #include "reduce/formats.hpp"
 
 namespace mpx::detail {
@@ -67,8 +68,11 @@ class Tree {
     last.sinks = sinks_from(job_, first);
     if (last.sinks[0] == nullptr) last.sinks[0] = tile(kPoolFloats);
     flagged_ |= run_step(last, count_);
-    if (job_.sum_squares)
-      job_.status->sum_of_squares += sum_of_squares(last.sinks[0], job_.out, count_);
+    if (job_.sum_squares) {
+      run_measurement({.source = {last.sinks[0], job_.out},
+                       .count = count_,
+                       .total = &job_.status->sum_of_squares});
+    }
   }
 
   // A step computes in fp32, so an fp32 accumulator rounds nothing.

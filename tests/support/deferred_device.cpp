@@ -44,6 +44,14 @@ class DeferredKernels final : public detail::Kernels {
     enqueue([=] { host_kernels().convert(conversion, {}); });
   }
 
+  void measure(const detail::Measurement& measurement, Stream /*stream*/) override {
+    enqueue([=] { host_kernels().measure(measurement, {}); });
+  }
+
+  void saturate(const detail::Saturation& saturation, Stream /*stream*/) override {
+    enqueue([=] { host_kernels().saturate(saturation, {}); });
+  }
+
   void clear(StatusData* status, Stream /*stream*/) override {
     enqueue([=] { host_kernels().clear(status, {}); });
   }

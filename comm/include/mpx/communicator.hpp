@@ -15,7 +15,8 @@ namespace mpx {
 
 namespace detail {
 class Engine;
-}
+struct EngineAccess;
+}  // namespace detail
 
 /// A group of ranks, and the collectives over it. It is a shared handle: copies are the same
 /// communicator, which lives until the last is destroyed. Destruction is not collective, and never
@@ -95,6 +96,7 @@ class MPX_EXPORT Communicator {
   Result barrier(const BarrierOptions& options = {}) const;
 
  private:
+  friend struct detail::EngineAccess;
   std::shared_ptr<detail::Engine> engine_;
 };
 

@@ -14,6 +14,9 @@ enum class ErrorCode {
   transport = 4,         ///< The transport reported a fault. The communicator has failed.
   aborted = 5,           ///< The communicator failed in an earlier call.
   system = 6,            ///< The operating system refused a resource.
+  diverged = 7,          ///< As many steps in a row were skipped as the loss scaler allows.
+  file = 8,              ///< A file is missing, or cannot be read or written.
+  format = 9,            ///< Stored data is damaged, is not mpx's, or is from a newer version.
 };
 
 /// What mpx throws. Overflow is not an error: see Result::found_inf().

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
 #include "mpx/buffer.hpp"
+#include "mpx/error.hpp"
 #include "mpx/op.hpp"
 
 namespace mpx::detail {
@@ -16,6 +18,28 @@ namespace mpx::detail {
 // The shortest text that reads back as `value`.
 std::string number_text(double value);
 
+// "<name> is <value>, but must be <rule>", unless `holds`.
+void check_value(bool holds, std::string_view name, double value, std::string_view rule);
+void check_range(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most);
+
+// The largest count of steps. Any reader of JSON keeps it exact.
+inline constexpr std::int64_t kLargestCounter = std::int64_t{1} << 53;
+
+// Runs `check`, and puts `subject()` in front of what it throws.
+template <class Subject, class Check>
+void about(const Subject& subject, const Check& check) {
+  try {
+    check();
+  } catch (const Error& error) {
+    throw Error(error.code(), subject() + ": " + error.what());
+  }
+}
+
+template <class Check>
+void about_buffer(std::size_t index, const Check& check) {
+  about([&] { return "buffer " + std::to_string(index); }, check);
+}
+
 void check_dtype(DType dtype);
 
 // `role` names the buffer in messages: "input" or "output".
@@ -24,14 +48,30 @@ void check_buffer(const ConstBuffer& buffer, std::string_view role);
 // Whether elements of `input` can become elements of `output`.
 void check_conversion(const ConstBuffer& input, const Buffer& output);
 
+// check_buffer(), for a buffer that must hold floats in host memory.
+void check_host_floats(const ConstBuffer& buffer, std::string_view role);
+
+// All that a conversion within one process needs of its input and output.
+void check_pair(const ConstBuffer& input, const Buffer& output);
+// The same for lists of floats, where no output overlaps a buffer of another pair.
+void check_pairs(ConstBufferList inputs, BufferList outputs);
+void check_same_length(ConstBufferList inputs, BufferList outputs);
+
 // Whether two checked buffers share a byte.
 bool overlap(const ConstBuffer& a, const ConstBuffer& b);
+
+// `count` elements of a checked buffer, from `first` on.
+Buffer slice(const Buffer& buffer, std::size_t first, std::size_t count);
+ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t count);
 
 // The memory that a multiplier is read from. Empty if it is a value.
 ConstBuffer multiplier_buffer(const Multiplier& multiplier);
 
 // A multiplier is read again for each chunk, so it must not lie in the output.
 void check_multiplier(const Multiplier& multiplier, const Buffer& output);
+
+// 1 / value in fp64, whatever the caller's floating-point mode.
+double inverse_of(float value);
 
 // Checks the options of a reduction of `n` inputs, and returns the factor of its final product.
 float reduction_factor(Op op, double scale, std::size_t n);

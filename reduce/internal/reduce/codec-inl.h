@@ -8,6 +8,7 @@
 #define MPX_REDUCE_CODEC_INL_H
 #endif
 
+#include <bit>
 #include <cstdint>
 
 #include "reduce/formats.hpp"
@@ -29,6 +30,8 @@ MPX_LANE Mask not_finite(Floats value) { return Gt(magnitude(value), bits(kInfBi
 // The finite, non-negative part of a format. kLargest is the fp32 bits of its largest value, and
 // kTooLarge those of a power of two that overflows. decode() and encode() map between codes and
 // fp32 bits; encode() takes at most kTooLarge, and overflowed() judges its argument and result.
+// encode_stochastic() takes at most kLargest. It rounds up with a probability that is the value's
+// distance from the code below, and reads `noise` as a uniform fraction, from its top bit down.
 template <DType T, Layout = format_of(T).layout>
 struct Magnitudes;
 
@@ -38,7 +41,7 @@ struct Magnitudes<T, Layout::binary> {
   static constexpr int kDropped = 23 - kFormat.mantissa_bits;
   static constexpr std::int32_t kRebias = power_bits(-kFormat.bias);
   static constexpr std::int32_t kSmallestNormal = power_bits(1 - kFormat.bias);
-  static constexpr std::int32_t kLargest = (kFormat.largest << kDropped) + kRebias;
+  static constexpr auto kLargest = std::bit_cast<std::int32_t>(largest_value(T));
   static constexpr std::int32_t kTooLarge = (kLargest & kInfBits) + (1 << 23);
 
   static MPX_LANE Bits decode(Bits code) {
@@ -66,6 +69,15 @@ struct Magnitudes<T, Layout::binary> {
     }
   }
 
+  static MPX_LANE Bits encode_stochastic(Bits value, Bits noise) {
+    const Bits fraction = shift_right<32 - kDropped>(noise);
+    if constexpr (kRebias == 0) return shift_right<kDropped>(Add(value, fraction));
+    // Half way to the smallest normal, a subnormal lies in the binade whose codes start at zero.
+    const Floats sum = Add(as_floats(value), as_floats(bits(kSmallestNormal)));
+    const Bits lifted = Max(value, Sub(as_bits(sum), bits(1 << 23)));
+    return shift_right<kDropped>(Add(Sub(lifted, bits(kRebias)), fraction));
+  }
+
   static MPX_LANE Mask overflowed(Bits /*value*/, Bits code) {
     return Gt(code, bits(kFormat.largest));
   }
@@ -87,7 +99,8 @@ struct Magnitudes<T, Layout::binary_fp16> : Magnitudes<T, Layout::binary> {
 // 20, 2 to 3 and three; from 10, size 1; from 08, size 0. Codes 1 to 7 are 2^-22 to 2^-16.
 template <DType T>
 struct Magnitudes<T, Layout::tapered> {
-  static constexpr std::int32_t kLargest = power_bits(15);
+  static constexpr std::int32_t kSmallest = power_bits(-22);
+  static constexpr auto kLargest = std::bit_cast<std::int32_t>(largest_value(T));
   static constexpr std::int32_t kTooLarge = power_bits(16);
 
   static MPX_LANE Bits decode(Bits code) {
@@ -106,25 +119,43 @@ struct Magnitudes<T, Layout::tapered> {
     return IfThenZeroElse(Eq(code, bits(0)), IfThenElse(Lt(code, bits(8)), subnormal, normal));
   }
 
-  static MPX_LANE Bits encode(Bits value) {
-    const Bits unrounded = Abs(Sub(shift_right<23>(value), bits(127)));
-    Bits half = IfThenElse(Gt(unrounded, bits(3)), bits(1 << 20), bits(1 << 19));
-    half = IfThenElse(Gt(unrounded, bits(7)), bits(1 << 21), half);
-    half = IfThenElse(Gt(unrounded, bits(15)), bits(1 << 22), half);
-    // After a carry the mantissa is under `half`, so the bits that the next binade keeps are zero.
-    const Bits rounded = Add(value, half);
+  // The last place that the format keeps of `value`, as a bit of its fp32 mantissa.
+  static MPX_LANE Bits last_place(Bits value) {
+    const Bits size = Abs(Sub(shift_right<23>(value), bits(127)));
+    Bits place = IfThenElse(Gt(size, bits(3)), bits(1 << 21), bits(1 << 20));
+    place = IfThenElse(Gt(size, bits(7)), bits(1 << 22), place);
+    return IfThenElse(Gt(size, bits(15)), bits(1 << 23), place);
+  }
 
-    const Bits exponent = Sub(shift_right<23>(rounded), bits(127));
+  // Rounds towards zero, but never to it.
+  static MPX_LANE Bits truncate(Bits value) {
+    const Bits exponent = Sub(shift_right<23>(value), bits(127));
     const Bits size = Abs(exponent);
-    const Bits fields = Or(shift_left<23>(size), And(rounded, bits((1 << 23) - 1)));
+    const Bits fields = Or(shift_left<23>(size), And(value, bits((1 << 23) - 1)));
     const Bits down = IfThenElseZero(Lt(exponent, bits(0)), bits(0x10));
     Bits code = Add(shift_right<20>(fields), bits(0x10));
     code = IfThenElse(Gt(size, bits(3)), Add(shift_right<21>(fields), bits(0x30)), code);
     code = IfThenElse(Gt(size, bits(7)), Add(shift_right<22>(fields), bits(0x50)), code);
     const Bits near_one = Add(Add(shift_right<20>(fields), bits(0x08)), shift_right<1>(down));
     code = IfThenElse(Lt(size, bits(2)), near_one, Or(code, down));
-    code = IfThenElse(Lt(exponent, bits(-15)), Max(Add(exponent, bits(23)), bits(1)), code);
+    return IfThenElse(Lt(exponent, bits(-15)), Max(Add(exponent, bits(23)), bits(1)), code);
+  }
+
+  static MPX_LANE Bits encode(Bits value) {
+    // After a carry the mantissa is under half a place, so what the next binade keeps is zero.
+    const Bits code = truncate(Add(value, shift_right<1>(last_place(value))));
     return IfThenZeroElse(Lt(value, bits(power_bits(-23))), code);
+  }
+
+  static MPX_LANE Bits encode_stochastic(Bits value, Bits noise) {
+    const Bits fraction = shift_right<9>(noise);
+    const Bits below = Sub(last_place(value), bits(1));
+    const Bits sum = Add(value, And(fraction, below));
+    // Below the smallest value, adding it puts the share of it into the mantissa.
+    const Bits share =
+        Sub(as_bits(Add(as_floats(value), as_floats(bits(kSmallest)))), bits(kSmallest));
+    return IfThenElse(Lt(value, bits(kSmallest)), shift_right<23>(Add(share, fraction)),
+                      truncate(Xor(sum, And(sum, below))));
   }
 
   static MPX_LANE Mask overflowed(Bits value, Bits /*code*/) {
@@ -164,7 +195,8 @@ MPX_LANE Bits with_sign(Bits code, Floats value) {
 // For a value whose magnitude is at most Magnitudes<T>::kLargest.
 template <DType T>
 MPX_LANE Bits encode_in_range(Floats value) {
-  if constexpr (T == DType::fp32) return as_bits(value);
+  // With fp32's exponent field, the sign moves down with the rest.
+  if constexpr (format_of(T).bias == 127) return Magnitudes<T>::encode(as_bits(value));
   return with_sign<T>(Magnitudes<T>::encode(magnitude(value)), value);
 }
 

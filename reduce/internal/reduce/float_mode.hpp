@@ -17,6 +17,14 @@ class StandardFloatMode {
   StandardFloatMode(const StandardFloatMode&) = delete;
   StandardFloatMode& operator=(const StandardFloatMode&) = delete;
 
+  // The compiler may move arithmetic in registers across either end of the mode, but not across
+  // this. Pass it the operands and the result.
+  template <class T>
+  static T settled(T value) {
+    asm volatile("" : "+m"(value));
+    return value;
+  }
+
  private:
 #if defined(__x86_64__)
   using Word = std::uint32_t;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -67,5 +68,13 @@ constexpr std::size_t index_of(DType dtype) { return static_cast<std::size_t>(dt
 constexpr const Format& format_of(DType dtype) { return kFormats[index_of(dtype)]; }
 constexpr std::size_t width(DType dtype) { return format_of(dtype).bytes; }
 constexpr bool is_integer(DType dtype) { return format_of(dtype).layout == Layout::integer; }
+
+// The largest finite value of a float type.
+constexpr float largest_value(DType dtype) {
+  const Format& format = format_of(dtype);
+  if (format.layout == Layout::tapered) return 32768;
+  return std::bit_cast<float>((format.largest << (23 - format.mantissa_bits)) +
+                              ((127 - format.bias) << 23));
+}
 
 }  // namespace mpx::detail

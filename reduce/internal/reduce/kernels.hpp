@@ -58,6 +58,28 @@ struct Conversion {
   StatusData* status = nullptr;
 };
 
+// A part of a norm. It adds the sum of (|x| / unit)^power to `total`, in fp64. With an infinite
+// power it raises `total` to the largest |x|, and NaN stays.
+struct Measurement {
+  Source source;
+  std::size_t count = 0;
+  double power = 2;
+  double unit = 1;  // Ignored for the powers 1, 2 and infinity, whose sums cannot overflow.
+  double* total = nullptr;
+};
+
+// Multiplies by `scale`, limits what was finite to the range of `out`, and rounds. Only inf and NaN
+// are flagged. It raises `amax` to the largest magnitude before the scale, and NaN stays.
+struct Saturation {
+  Source source;
+  float scale = 1;
+  DType out = DType::e4m3fn;
+  void* sink = nullptr;
+  std::size_t count = 0;
+  float* amax = nullptr;
+  StatusData* status = nullptr;
+};
+
 // Allocates, copies and computes in one kind of memory, and knows no ranks. All but allocate() and
 // read() only enqueue work on the stream. They copy their arguments first, the list of sources too.
 class Kernels {
@@ -71,6 +93,8 @@ class Kernels {
   virtual void store(float* to, Multiplier multiplier, Stream stream) = 0;
   virtual void reduce(const Reduction& reduction, Stream stream) = 0;
   virtual void convert(const Conversion& conversion, Stream stream) = 0;
+  virtual void measure(const Measurement& measurement, Stream stream) = 0;
+  virtual void saturate(const Saturation& saturation, Stream stream) = 0;
 
   virtual void clear(StatusData* status, Stream stream) = 0;
   virtual void merge(StatusData* into, const StatusData* from, Stream stream) = 0;

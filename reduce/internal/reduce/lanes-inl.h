@@ -30,8 +30,9 @@ using Mask = hn::Mask<BitsTag>;
 
 inline constexpr std::size_t kLanes = hn::MaxLanes(FloatTag());
 
-// Min and Max are for Bits alone: on NaNs they differ between targets.
-using hn::Add, hn::Sub, hn::Mul, hn::Min, hn::Max, hn::Abs;
+// Min and Max are for Bits alone: on NaNs they differ between targets. Bits wrap around, and Div
+// and Sqrt are IEEE's.
+using hn::Add, hn::Sub, hn::Mul, hn::Div, hn::Sqrt, hn::Min, hn::Max, hn::Abs;
 using hn::And, hn::Or, hn::Xor, hn::Eq, hn::Gt, hn::Lt;
 using hn::IfThenElse, hn::IfThenElseZero, hn::IfThenZeroElse;
 
@@ -39,6 +40,9 @@ MPX_LANE Bits bits(std::int32_t value) { return hn::Set(BitsTag(), value); }
 MPX_LANE Floats floats(float value) { return hn::Set(FloatTag(), value); }
 MPX_LANE Bits as_bits(Floats value) { return hn::BitCast(BitsTag(), value); }
 MPX_LANE Floats as_floats(Bits value) { return hn::BitCast(FloatTag(), value); }
+
+MPX_LANE Bits lane_numbers() { return hn::Iota(BitsTag(), 0); }
+MPX_LANE Floats to_floats(Bits whole) { return hn::ConvertTo(FloatTag(), whole); }
 
 MPX_LANE Mask no_lanes() { return hn::FirstN(BitsTag(), 0); }
 MPX_LANE bool any(Mask mask) { return !hn::AllFalse(BitsTag(), mask); }

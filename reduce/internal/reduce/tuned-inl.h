@@ -9,7 +9,7 @@
 
 #include <array>
 
-#include "reduce/block-inl.h"
+#include "reduce/quad-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {
@@ -22,7 +22,7 @@ struct InterleavedBf16 {
   using Halves = hn::Vec<Tag>;
   static constexpr float kUnit = 1;
 
-  static MPX_LANE Block load(const std::byte* from) {
+  static MPX_LANE Quad load(const std::byte* from) {
     const Bits x = load_codes<4>(from, 0);
     const Bits y = load_codes<4>(from, 1);
     return {as_floats(shift_left<16>(x)), as_floats(And(x, bits(~0xFFFF))),
@@ -40,7 +40,7 @@ struct InterleavedBf16 {
     return Add(upper, hn::ShiftRight<15>(average));
   }
 
-  static MPX_LANE bool store(const Block& x, std::byte* first, std::byte* second) {
+  static MPX_LANE bool store(const Quad& x, std::byte* first, std::byte* second) {
     Halves size_ab;
     Halves size_cd;
     const Halves ab = round(x.a, x.b, size_ab);
@@ -73,7 +73,7 @@ using HalfTag = hn::Rebind<hwy::float16_t, FloatTag>;
 using WordTag = hn::Repartition<std::int16_t, BitsTag>;  // Two vectors' worth of 16-bit lanes.
 using Words = hn::Vec<WordTag>;
 
-// Half `index` of a block of bytes, sign-extended.
+// Half `index` of a quad of bytes, sign-extended.
 MPX_LANE Words load_bytes(const std::byte* from, std::size_t index) {
   const hn::Rebind<std::int8_t, WordTag> tag;
   return hn::PromoteTo(WordTag(), hn::LoadU(tag, as<std::int8_t>(from) + index * 2 * kLanes));
@@ -87,7 +87,7 @@ struct Loader<DType::fp16> {
     const auto codes = hn::LoadU(tag, as<std::int16_t>(from) + index * kLanes);
     return hn::PromoteTo(FloatTag(), hn::BitCast(HalfTag(), codes));
   }
-  static MPX_LANE Block load(const std::byte* from) {
+  static MPX_LANE Quad load(const std::byte* from) {
     return {load(from, 0), load(from, 1), load(from, 2), load(from, 3)};
   }
 };
@@ -101,7 +101,7 @@ struct Storer<DType::fp16> {
     hn::StoreU(codes, tag, as<std::int16_t>(first) + index * kLanes);
     if (second != nullptr) hn::StoreU(codes, tag, as<std::int16_t>(second) + index * kLanes);
   }
-  static MPX_LANE bool store(const Block& x, std::byte* first, std::byte* second) {
+  static MPX_LANE bool store(const Quad& x, std::byte* first, std::byte* second) {
     if (!in_range<DType::fp16>(x)) return false;
     store(x.a, 0, first, second);
     store(x.b, 1, first, second);
@@ -112,10 +112,10 @@ struct Storer<DType::fp16> {
 };
 
 // Reads the lanes of `low` and then of `high` as fp16.
-MPX_LANE Block widen_halves(Words low, Words high) {
-  HWY_ALIGN std::array<std::int16_t, kBlock> halves;
+MPX_LANE Quad widen_halves(Words low, Words high) {
+  HWY_ALIGN std::array<std::int16_t, kQuad> halves;
   hn::Store(low, WordTag(), halves.data());
-  hn::Store(high, WordTag(), halves.data() + kBlock / 2);
+  hn::Store(high, WordTag(), halves.data() + kQuad / 2);
 #if HWY_ARCH_X86
   // From a register the conversion needs the one port that crosses lanes. From memory it does not.
   asm("" : "+m"(halves));
@@ -127,7 +127,7 @@ MPX_LANE Block widen_halves(Words low, Words high) {
 template <>
 struct Loader<DType::e5m2> {
   static constexpr float kUnit = 1;
-  static MPX_LANE Block load(const std::byte* from) {
+  static MPX_LANE Quad load(const std::byte* from) {
     return widen_halves(hn::ShiftLeft<8>(load_bytes(from, 0)),
                         hn::ShiftLeft<8>(load_bytes(from, 1)));
   }
@@ -143,7 +143,7 @@ struct Loader<DType::e4m3fn> {
     const Words moved = hn::ShiftLeft<7>(code);
     return Xor(moved, And(Add(moved, hn::Set(WordTag(), 0x80)), hn::Set(WordTag(), 0x4000)));
   }
-  static MPX_LANE Block load(const std::byte* from) {
+  static MPX_LANE Quad load(const std::byte* from) {
     return widen_halves(to_fp16(load_bytes(from, 0)), to_fp16(load_bytes(from, 1)));
   }
 };
@@ -174,7 +174,7 @@ struct StorerThroughFp16 {
     return _mm256_srli_epi16(_mm256_avg_epu16(doubled, bias), kDropped);
   }
 
-  static MPX_LANE bool store(const Block& x, std::byte* first, std::byte* second) {
+  static MPX_LANE bool store(const Quad& x, std::byte* first, std::byte* second) {
     const __m256i down_ab = to_fp16<_MM_FROUND_TO_NEG_INF>(x.a, x.b);
     const __m256i down_cd = to_fp16<_MM_FROUND_TO_NEG_INF>(x.c, x.d);
     const __m256i ab = round(_mm256_add_epi16(down_ab, to_fp16<_MM_FROUND_TO_POS_INF>(x.a, x.b)));

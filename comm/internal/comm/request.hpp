@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "mpx/options.hpp"
+#include "mpx/communicator.hpp"
 
 namespace mpx::detail {
 
@@ -24,8 +24,16 @@ struct Request {
   int root = 0;
   bool check_inf = false;
   std::span<const std::size_t> counts = {};
+  // Instead of counts: for each buffer, the one rank whose slice is all of it. Its size does not
+  // grow with the ranks.
+  std::span<const int> owners = {};
+  // For reduce_scatter: add the squares of this rank's outputs to the status.
+  bool sum_squares = false;
   Stream stream = {};
   Status* status = nullptr;
 };
+
+// Collective. For what the public options do not offer.
+Result submit(const Communicator& comm, const Request& request);
 
 }  // namespace mpx::detail

@@ -1,10 +1,11 @@
-// Loading and storing four vectors of elements at a time. Include tuned-inl.h to use these.
+// Loading and storing a quad, four vectors of elements, at a time. Include tuned-inl.h to use
+// these.
 
-#if defined(MPX_REDUCE_BLOCK_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef MPX_REDUCE_BLOCK_INL_H
-#undef MPX_REDUCE_BLOCK_INL_H
+#if defined(MPX_REDUCE_QUAD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MPX_REDUCE_QUAD_INL_H
+#undef MPX_REDUCE_QUAD_INL_H
 #else
-#define MPX_REDUCE_BLOCK_INL_H
+#define MPX_REDUCE_QUAD_INL_H
 #endif
 
 #include <cstddef>
@@ -15,13 +16,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {
 
-inline constexpr std::size_t kBlock = 4 * kLanes;
+inline constexpr std::size_t kQuad = 4 * kLanes;
 
 template <class V>
 struct Four {
   V a, b, c, d;
 };
-using Block = Four<Floats>;
+using Quad = Four<Floats>;
 using Codes = Four<Bits>;
 
 template <class T>
@@ -33,20 +34,20 @@ MPX_LANE T* as(std::byte* bytes) {
   return reinterpret_cast<T*>(bytes);
 }
 
-MPX_LANE Block operator+(const Block& x, const Block& y) {
+MPX_LANE Quad operator+(const Quad& x, const Quad& y) {
   return {Add(x.a, y.a), Add(x.b, y.b), Add(x.c, y.c), Add(x.d, y.d)};
 }
-MPX_LANE Block operator*(const Block& x, Floats y) {
+MPX_LANE Quad operator*(const Quad& x, Floats y) {
   return {Mul(x.a, y), Mul(x.b, y), Mul(x.c, y), Mul(x.d, y)};
 }
 
 template <DType T>
-MPX_LANE bool in_range(const Block& x) {
+MPX_LANE bool in_range(const Quad& x) {
   const Bits most = Max(Max(magnitude(x.a), magnitude(x.b)), Max(magnitude(x.c), magnitude(x.d)));
   return !any(Gt(most, bits(Magnitudes<T>::kLargest)));
 }
 
-// Vector `index` of the block at `from`.
+// Vector `index` of the quad at `from`.
 template <std::size_t kWidth>
 MPX_LANE Bits load_codes(const std::byte* from, std::size_t index) {
   using Element = hwy::UnsignedFromSize<kWidth>;
@@ -99,18 +100,27 @@ MPX_LANE void store_codes(const Codes& codes, std::byte* to) {
 template <DType T>
 struct Loader {
   static constexpr float kUnit = 1;
-  static MPX_LANE Block load(const std::byte* from) {
+  static MPX_LANE Quad load(const std::byte* from) {
     return {decode<T>(load_codes<width(T)>(from, 0)), decode<T>(load_codes<width(T)>(from, 1)),
             decode<T>(load_codes<width(T)>(from, 2)), decode<T>(load_codes<width(T)>(from, 3))};
   }
 };
+
+MPX_LANE Quad load_quad(const float* from) {
+  return Loader<DType::fp32>::load(reinterpret_cast<const std::byte*>(from));
+}
+
+MPX_LANE void store_quad(const Quad& x, float* to) {
+  store_codes<4>({as_bits(x.a), as_bits(x.b), as_bits(x.c), as_bits(x.d)},
+                 reinterpret_cast<std::byte*>(to));
+}
 
 // store() writes to `first`, and to `second` unless that is null. If a value is not in range, or
 // near its end, it writes nothing and returns false.
 template <DType T>
 struct Storer {
   static constexpr float kUnit = 1;
-  static MPX_LANE bool store(const Block& x, std::byte* first, std::byte* second) {
+  static MPX_LANE bool store(const Quad& x, std::byte* first, std::byte* second) {
     if (!in_range<T>(x)) return false;
     const Codes codes = {encode_in_range<T>(x.a), encode_in_range<T>(x.b), encode_in_range<T>(x.c),
                          encode_in_range<T>(x.d)};

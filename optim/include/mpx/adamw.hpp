@@ -1,0 +1,151 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "mpx/adamw_options.hpp"
+#include "mpx/communicator.hpp"
+#include "mpx/export.hpp"
+#include "mpx/loss_scaler.hpp"
+
+namespace mpx {
+
+namespace detail {
+class Step;
+struct Optimizer;
+struct OptimizerAccess;
+}  // namespace detail
+
+/// What a step's gradients turned out to be. It is the same on all ranks.
+class GradientCheck {
+ public:
+  GradientCheck(bool found_inf, float grad_norm) : found_inf_(found_inf), grad_norm_(grad_norm) {}
+
+  /// Whether the step must be skipped: a gradient was inf or NaN, something overflowed, or the
+  /// norm after clipping is 2^63 or more, so that its squares would.
+  [[nodiscard]] bool found_inf() const { return found_inf_; }
+  /// Of the mean gradients, unscaled and before clipping.
+  [[nodiscard]] float grad_norm() const { return grad_norm_; }
+
+ private:
+  bool found_inf_;
+  float grad_norm_;
+};
+
+class StepResult : public GradientCheck {
+ public:
+  StepResult(const GradientCheck& check, bool at_floor)
+      : GradientCheck(check), at_floor_(at_floor) {}
+
+  /// A step that was not applied has changed nothing but the scaler.
+  [[nodiscard]] bool applied() const { return !found_inf(); }
+  /// Whether it overflowed with a dynamic scale at its floor, so that backing off cannot help.
+  [[nodiscard]] bool at_floor() const { return at_floor_; }
+
+ private:
+  bool at_floor_;
+};
+
+/// The bytes that an optimizer has allocated on one rank. Its communicator's scratch is apart.
+struct AdamWMemory {
+  std::size_t moments = 0;      ///< Codes and scales.
+  std::size_t master = 0;       ///< The fp32 copy of bf16 and fp16 weights.
+  std::size_t gradients = 0;    ///< The reduced gradients, in fp32.
+  std::size_t bookkeeping = 0;  ///< Tables that grow with the number of tensors.
+
+  [[nodiscard]] std::size_t total() const { return moments + master + gradients + bookkeeping; }
+};
+
+/// Where a step's time went on this rank. Waiting for other ranks is included.
+struct StepTimes {
+  std::chrono::duration<double> reduce{};  ///< The mean, unscaling, the flag and the 2-norm.
+  std::chrono::duration<double> agree{};   ///< Any other norm, and agreeing on it and the flag.
+  std::chrono::duration<double> update{};  ///< Clipping and AdamW.
+  std::chrono::duration<double> gather{};
+};
+
+enum class StateKind : std::uint8_t {
+  master = 0,  ///< The weights in fp32.
+  first_moment = 1,
+  second_moment = 2,
+  max_second_moment = 3,  ///< With amsgrad.
+};
+
+/// torch.optim.AdamW for data-parallel ranks, each of which keeps and updates one shard of the
+/// state. A step takes the mean of the ranks' gradients, and leaves the same weights on all of
+/// them. The same mean gradients give the same bits on any number of ranks.
+///
+/// A parameter with no gradient on any rank is left alone. One with a gradient on some ranks counts
+/// as zero on the others. Gradients are never written.
+///
+/// The trainer may change weights between steps, alike on all ranks. Where a bf16 or fp16 weight is
+/// no longer its master's rounded value, the master is read from it again.
+///
+/// Collective calls throw as a Communicator's do: every rank gets the error, and no weight or state
+/// changes. Where they take a scaler, its communicator may be wider than the optimizer's, and the
+/// flag and the norm are then agreed over all its ranks. One thread at a time may call it.
+class MPX_EXPORT ShardedAdamW {
+ public:
+  /// Collective. Every rank's weights become those of rank 0.
+  ShardedAdamW(const Communicator& comm, std::vector<Parameter> parameters,
+               const AdamWOptions& options = {});
+  ShardedAdamW(ShardedAdamW&& other) noexcept;
+  ShardedAdamW& operator=(ShardedAdamW&& other) noexcept;
+  ~ShardedAdamW();
+
+  /// Collective. finish() and apply(), and then the scaler's update().
+  StepResult step(LossScaler& scaler);
+  StepResult step();
+
+  /// Collective. Opens a step or goes on with it: reduces these parameters' gradients, whose memory
+  /// is then free for other use. All ranks list the same indices in the same order, each once a
+  /// step.
+  void reduce(std::span<const std::size_t> parameters, const LossScaler& scaler);
+  void reduce(std::span<const std::size_t> parameters);
+  /// Collective. Reduces the other parameters, and agrees on the flag and the norm. They go to the
+  /// scaler too, whose own flag so far is included. If it throws, the step is discarded.
+  GradientCheck finish(LossScaler& scaler);
+  GradientCheck finish();
+  /// Collective, after finish(). Clips, updates and gathers, unless the step must be skipped, and
+  /// closes the step. Returns whether it was applied.
+  bool apply();
+  /// Closes the step, if one is open, with no change. All ranks must do the same.
+  void discard();
+
+  [[nodiscard]] std::span<const Parameter> parameters() const;
+  /// Throws an Error if there is no such parameter.
+  [[nodiscard]] std::size_t index_of(std::string_view name) const;
+  /// An empty buffer marks it absent. It is checked when it is next reduced.
+  void set_gradient(std::size_t parameter, const ConstBuffer& gradient);
+  /// How many steps have changed the parameter.
+  [[nodiscard]] std::int64_t step_count(std::size_t parameter) const;
+
+  [[nodiscard]] const AdamWOptions& options() const;
+  /// Throws an Error on this rank if they are invalid, or change `state`, `block_size` or any
+  /// parameter's `amsgrad`. The next step compares them across the ranks.
+  void set_options(const AdamWOptions& options);
+  /// The same for `lr` alone. Groups with an `lr` of their own keep it.
+  void set_lr(double lr);
+
+  /// Collective. Every rank's weights, and their masters, become rank 0's weights.
+  void reload_weights();
+
+  /// Collective. Every rank gets all of one parameter's state, decoded to fp32.
+  void gather_state(std::size_t parameter, StateKind kind, const Buffer& output) const;
+
+  [[nodiscard]] AdamWMemory memory() const;
+  /// Of the step that is open, or else of the last.
+  [[nodiscard]] StepTimes times() const;
+
+ private:
+  friend struct detail::OptimizerAccess;
+  std::unique_ptr<detail::Optimizer> optimizer_;
+  std::unique_ptr<detail::Step> step_;
+};
+
+}  // namespace mpx

@@ -1,0 +1,74 @@
+// What a checkpoint's manifest says, and its JSON.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "mpx/checkpoint.hpp"
+#include "scaler/scaler_core.hpp"
+#include "sharding.hpp"
+
+namespace mpx::detail {
+
+inline constexpr int kCheckpointVersion = 1;
+
+// Each tensor, and each file's header, has a checksum for every piece of this many bytes.
+inline constexpr std::size_t kPieceBytes = std::size_t{1} << 20;
+using Checksums = std::vector<std::uint64_t>;
+std::uint64_t checksum(std::span<const std::byte> bytes);
+std::string hex(std::uint64_t value);
+
+struct StoredParameter {
+  std::string name;
+  std::size_t count = 0;
+  std::string group;
+  StateFormat state = StateFormat::fp32;
+  std::int64_t steps = 0;
+  std::vector<Part> parts = {};  // In order. An owner is an index of Manifest::shards.
+};
+
+struct StoredBuffer {
+  std::string name;
+  DType dtype = DType::uint8;
+  bool per_rank = false;
+  std::vector<std::size_t> counts = {};  // In each shard that has it: all, or the first alone.
+};
+
+struct StoredShard {
+  std::string file;
+  std::size_t bytes = 0;
+  std::size_t header_bytes = 0;  // With its length.
+  Checksums header = {};
+  std::map<std::string, Checksums, std::less<>> tensors = {};
+};
+
+struct Manifest {
+  AdamWOptions options;
+  std::vector<StoredParameter> parameters;
+  std::vector<StoredBuffer> buffers;
+  std::vector<StoredShard> shards;
+  std::optional<ScalerSnapshot> scaler;
+  int version = kCheckpointVersion;
+};
+
+std::string write_manifest(const Manifest& manifest);
+// Throws an Error with the code `format` unless it is whole, valid and consistent.
+Manifest read_manifest(std::string_view text);
+
+// Whether a text is JSON, and if so whether it says that it is a manifest.
+enum class Claim : std::uint8_t { not_json, foreign, manifest };
+Claim claim_of(std::string_view text);
+
+// The checksum of a manifest's canonical form, which leaves out the checksum itself.
+std::string manifest_checksum(const Json& manifest);
+
+// How a rank tells the first about its file.
+std::string write_shard_entry(const StoredShard& shard);
+StoredShard read_shard_entry(std::string_view text);
+
+}  // namespace mpx::detail

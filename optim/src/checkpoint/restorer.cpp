@@ -1,0 +1,211 @@
+#include "checkpoint/restorer.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "mpx/local.hpp"
+#include "reduce/arguments.hpp"
+
+namespace mpx::detail {
+namespace {
+
+// Elements that are converted at a time.
+constexpr std::size_t kChunk = std::size_t{1} << 20;
+
+[[noreturn]] void mismatch(const std::string& message) {
+  throw Error(ErrorCode::mismatch, message);
+}
+
+bool same_encoding(const BlockFormat& a, const BlockFormat& b) {
+  return a.dtype == b.dtype &&
+         (!is_scaled(a.dtype) ||
+          (a.scale == b.scale && a.block_size == b.block_size && a.target == b.target));
+}
+
+// Calls visit(stored part, first, count) for each piece of the elements from `begin` to `end`.
+template <class Visit>
+void for_each_overlap(const StoredParameter& parameter, std::size_t begin, std::size_t end,
+                      const Visit& visit) {
+  auto part = std::partition_point(parameter.parts.begin(), parameter.parts.end(),
+                                   [&](const Part& p) { return p.first + p.count <= begin; });
+  for (; part != parameter.parts.end() && part->first < end; ++part) {
+    const std::size_t first = std::max(begin, part->first);
+    visit(*part, first, std::min(end, part->first + part->count) - first);
+  }
+}
+
+std::byte* room(std::vector<float>& storage, std::size_t bytes) {
+  storage.resize(std::max(storage.size(), bytes / sizeof(float) + 1));
+  return reinterpret_cast<std::byte*>(storage.data());
+}
+
+}  // namespace
+
+std::optional<std::size_t> shard_of(const StoredBuffer& buffer, const Communicator& comm) {
+  if (!buffer.per_rank) return 0;
+  if (std::ssize(buffer.counts) == comm.size()) return comm.rank();
+  return std::nullopt;
+}
+
+Restorer::Restorer(const Path& directory, const Manifest& manifest, Optimizer& optimizer,
+                   std::span<const NamedBuffer> buffers)
+    : manifest_(manifest),
+      optimizer_(optimizer),
+      buffers_(buffers),
+      reader_(directory, manifest.shards),
+      options_(manifest.options) {
+  options_.state = optimizer.options.state;
+  options_.block_size = optimizer.options.block_size;
+  about([&] { return directory.string(); },
+        [&] {
+          match_parameters();
+          match_buffers();
+        });
+}
+
+void Restorer::match_parameters() {
+  std::map<std::string_view, const StoredParameter*> unmatched;
+  for (const StoredParameter& stored : manifest_.parameters) unmatched[stored.name] = &stored;
+  bool other_state = false;
+  for (const Parameter& parameter : optimizer_.parameters) {
+    const auto found = unmatched.extract(parameter.name);
+    if (!found) mismatch("the checkpoint has no " + title(parameter.name));
+    const StoredParameter& stored = *sources_.emplace_back(found.mapped());
+    if (stored.count != parameter.value.count) {
+      mismatch(title(parameter.name) + " has " + std::to_string(parameter.value.count) +
+               " elements, but " + std::to_string(stored.count) + " in the checkpoint");
+    }
+    if (stored.group != parameter.group) {
+      mismatch(title(parameter.name) + " is in group '" + parameter.group + "', but in group '" +
+               stored.group + "' in the checkpoint");
+    }
+    other_state |= hyperparameters(options_, stored.group).amsgrad !=
+                   hyperparameters(optimizer_.options, stored.group).amsgrad;
+  }
+  if (!unmatched.empty())
+    mismatch("the checkpoint has " + title(unmatched.begin()->first) +
+             ", which the optimizer lacks");
+  if (other_state)
+    new_shard_.emplace(optimizer_.parameters, options_, optimizer_.comm.rank(),
+                       optimizer_.comm.size());
+}
+
+void Restorer::match_buffers() {
+  for (const NamedBuffer& named : buffers_) {
+    const std::string subject = "buffer '" + named.name + "'";
+    const auto stored = std::find_if(manifest_.buffers.begin(), manifest_.buffers.end(),
+                                     [&](const StoredBuffer& b) { return b.name == named.name; });
+    if (stored == manifest_.buffers.end()) mismatch("the checkpoint has no " + subject);
+    if (stored->per_rank != named.per_rank)
+      mismatch(subject + (stored->per_rank ? " was" : " was not") + " saved per rank");
+    const std::optional<std::size_t> shard = shard_of(*stored, optimizer_.comm);
+    if (!shard ||
+        (stored->dtype == named.buffer.dtype && stored->counts[*shard] == named.buffer.count))
+      continue;
+    mismatch(subject + " is " + std::to_string(named.buffer.count) + " of " +
+             std::string(to_string(named.buffer.dtype)) + ", but " +
+             std::to_string(stored->counts[*shard]) + " of " +
+             std::string(to_string(stored->dtype)) + " in the checkpoint");
+  }
+}
+
+void Restorer::verify() {
+  // What no rank may need: a file without parts, and buffers that were not asked for.
+  for (std::size_t shard = optimizer_.comm.rank(); shard < manifest_.shards.size();
+       shard += optimizer_.comm.size()) {
+    reader_.open(shard);
+    for (const StoredBuffer& stored : manifest_.buffers) {
+      if (shard >= stored.counts.size()) continue;
+      reader_.read(shard, buffer_tensor(stored.name, stored.dtype, stored.counts[shard]), 0,
+                   stored.counts[shard], nullptr);
+    }
+  }
+  read_all(new_shard_ ? *new_shard_ : optimizer_.shard, /*keep=*/false);
+}
+
+void Restorer::restore() {
+  if (new_shard_) optimizer_.shard = std::move(*new_shard_);
+  optimizer_.options = options_;
+  for (std::size_t i = 0; i < sources_.size(); ++i) optimizer_.steps[i] = sources_[i]->steps;
+  read_all(optimizer_.shard, /*keep=*/true);
+}
+
+void Restorer::read_all(const Shard& shard, bool keep) {
+  for (const Part& part : shard.parts()) {
+    const Holding* held = shard.holding(part);
+    if (held == nullptr) continue;
+    const StoredParameter& source = *sources_[part.parameter];
+    for_each_overlap(source, part.first, part.first + part.count,
+                     [&](const Part& stored, std::size_t first, std::size_t count) {
+                       reader_.read(stored.owner, master_tensor(source.name, stored),
+                                    first - stored.first, count,
+                                    keep ? held->master + (first - part.first) : nullptr);
+                     });
+    if (keep) convert({held->master, held->count}, held->weights);
+    for (std::size_t i = 0; i < held->moment_count; ++i) {
+      if (same_encoding(stored_format(source, i), held->moments[i].format)) {
+        copy_moment(part, i, held->moments[i], keep);
+      } else {
+        convert_moment(part, i, held->moments[i], keep);
+      }
+    }
+  }
+  for (const StoredBuffer& stored : manifest_.buffers) {
+    const std::optional<std::size_t> source = shard_of(stored, optimizer_.comm);
+    for (const auto& [name, buffer, per_rank] : buffers_) {
+      if (name != stored.name || !source) continue;
+      reader_.read(*source, buffer_tensor(name, buffer.dtype, buffer.count), 0, buffer.count,
+                   keep ? buffer.data : nullptr);
+    }
+  }
+}
+
+BlockFormat Restorer::stored_format(const StoredParameter& parameter, std::size_t moment) const {
+  const AdamWOptions& saved = manifest_.options;
+  return MomentFormats(parameter.state, saved.block_size,
+                       hyperparameters(saved, parameter.group).amsgrad)
+      .formats.at(moment);
+}
+
+// `first` is an element of the parameter, and starts a block. Null codes and scales only verify.
+void Restorer::read_blocks(const Part& stored, std::size_t moment, std::size_t first,
+                           std::size_t count, const Quantized& to) {
+  const std::string& name = manifest_.parameters[stored.parameter].name;
+  first -= stored.first;
+  reader_.read(stored.owner, codes_tensor(name, stored, moment, to.format), first, count, to.codes);
+  if (!is_scaled(to.format.dtype)) return;
+  reader_.read(stored.owner, scales_tensor(name, stored, moment, to.format),
+               blocks_in(to.format, first), blocks_in(to.format, count), to.scales);
+}
+
+void Restorer::copy_moment(const Part& part, std::size_t moment, const Quantized& to, bool keep) {
+  for_each_overlap(*sources_[part.parameter], part.first, part.first + part.count,
+                   [&](const Part& stored, std::size_t first, std::size_t count) {
+                     read_blocks(stored, moment, first, count,
+                                 keep ? to.from(first - part.first) : Quantized{to.format});
+                   });
+}
+
+void Restorer::convert_moment(const Part& part, std::size_t moment, const Quantized& to,
+                              bool keep) {
+  const StoredParameter& source = *sources_[part.parameter];
+  const BlockFormat format = stored_format(source, moment);
+  for (std::size_t done = 0; done < part.count; done += kChunk) {
+    // The stored block of the chunk's first element may start before it.
+    const std::size_t count = std::min(kChunk, part.count - done);
+    const std::size_t lead = (part.first + done) % format.block_size;
+    const std::size_t begin = part.first + done - lead;
+    room(values_, (lead + count) * sizeof(float));
+    const Quantized staged = {format, room(codes_, (lead + count) * width(format.dtype)),
+                              room(scales_, scale_bytes(format, lead + count))};
+    for_each_overlap(source, begin, begin + lead + count,
+                     [&](const Part& stored, std::size_t first, std::size_t length) {
+                       read_blocks(stored, moment, first, length, staged.from(first - begin));
+                     });
+    if (!keep) continue;
+    decode_blocks(staged, lead + count, values_.data());
+    encode_blocks(values_.data() + lead, count, to.from(done), /*keep_nonzero=*/moment != kFirst);
+  }
+}
+
+}  // namespace mpx::detail

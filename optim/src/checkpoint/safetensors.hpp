@@ -1,0 +1,39 @@
+// The header of a safetensors file: its length in 8 bytes, then JSON. The data follows, with no
+// holes. The readers throw an Error with the code `format`.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "mpx/dtype.hpp"
+
+namespace mpx::detail {
+
+inline constexpr std::size_t kLengthBytes = 8;
+inline constexpr std::string_view kMxScaleType = "F8_E8M0";
+
+// The format's name for a type. Codes that it does not know are `U8`.
+std::string_view tensor_type(DType dtype);
+std::size_t tensor_width(std::string_view type);
+
+struct TensorEntry {
+  std::string type;
+  std::size_t count = 0;
+  std::size_t offset = 0;  // Within the data.
+};
+using TensorTable = std::map<std::string, TensorEntry, std::less<>>;
+
+// The length and the JSON, padded to 8 bytes. Each tensor has one dimension.
+std::string write_header(const TensorTable& tensors,
+                         const std::map<std::string, std::string>& metadata);
+
+// The JSON's length, from the first bytes of a file of `file_bytes`.
+std::size_t read_header_length(std::string_view start, std::size_t file_bytes);
+
+TensorTable read_header(std::string_view json, std::size_t data_bytes);
+
+}  // namespace mpx::detail

@@ -1,0 +1,65 @@
+// One rank's file of a checkpoint: which tensors it has, and writing and reading them.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "checkpoint/file.hpp"
+#include "checkpoint/manifest.hpp"
+#include "checkpoint/safetensors.hpp"
+#include "mpx/blocks.hpp"
+
+namespace mpx::detail {
+
+struct Tensor {
+  std::string name;
+  std::string_view type;
+  std::size_t count = 0;
+
+  [[nodiscard]] std::size_t bytes() const { return count * tensor_width(type); }
+};
+
+Tensor master_tensor(std::string_view parameter, const Part& part);
+Tensor codes_tensor(std::string_view parameter, const Part& part, std::size_t moment,
+                    const BlockFormat& format);
+// For a format that has scales.
+Tensor scales_tensor(std::string_view parameter, const Part& part, std::size_t moment,
+                     const BlockFormat& format);
+Tensor buffer_tensor(std::string_view name, DType dtype, std::size_t count);
+
+// Throws an Error unless the trainer's list is valid.
+void check_buffers(std::span<const NamedBuffer> buffers);
+
+struct TensorData {
+  Tensor tensor;
+  const void* data;
+};
+
+// The file is durable when this returns.
+StoredShard write_shard(const Path& path, std::vector<TensorData> tensors, int rank, int ranks);
+
+// Reads from the shards of a manifest, and verifies all that it reads. One file is open at a time.
+// It throws an Error that names the file.
+class ShardReader {
+ public:
+  ShardReader(Path directory, std::span<const StoredShard> shards);
+
+  // Checks the file's size and its header.
+  void open(std::size_t shard);
+
+  // `count` elements of a tensor from `first` on. If `to` is null, they are only verified.
+  void read(std::size_t shard, const Tensor& tensor, std::size_t first, std::size_t count,
+            void* to);
+
+ private:
+  Path directory_;
+  std::span<const StoredShard> shards_;
+  std::vector<std::optional<TensorTable>> tables_;
+  std::optional<File> file_;
+  std::size_t open_ = 0;
+  std::vector<std::byte> piece_;
+};
+
+}  // namespace mpx::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "mpx/adamw.hpp"
+#include "part_call.hpp"
+#include "shard.hpp"
+
+namespace mpx::detail {
+
+// All that an optimizer keeps between steps.
+struct Optimizer {
+  // Collective.
+  Optimizer(const Communicator& communicator, std::vector<Parameter> list,
+            const AdamWOptions& initial);
+
+  // These throw an Error on this rank.
+  void check_index(std::size_t parameter) const;
+  void check_whole() const;
+  void check_scaler(const LossScaler& scaler) const;
+  void set_options(const AdamWOptions& changed);
+
+  // These are collective.
+  void take_first_ranks_weights();
+  void gather_weights(const std::function<bool(std::size_t parameter)>& wanted);
+  void gather_state(std::size_t parameter, StateKind kind, const Buffer& output);
+
+  [[nodiscard]] AdamWMemory memory() const;
+
+  Communicator comm;
+  std::vector<Parameter> parameters;
+  AdamWOptions options;
+  std::vector<std::int64_t> steps;  // By parameter.
+  Shard shard;
+  PartCall call;
+  std::string damage;  // Why the state is not whole, after a load that failed half way.
+};
+
+struct OptimizerAccess {
+  static Optimizer& optimizer(const ShardedAdamW& adam) { return *adam.optimizer_; }
+};
+
+}  // namespace mpx::detail

@@ -1,0 +1,23 @@
+// Which rank keeps which elements.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace mpx::detail {
+
+// A run of one parameter's elements that one rank keeps.
+struct Part {
+  std::size_t parameter = 0;
+  std::size_t first = 0;
+  std::size_t count = 0;
+  int owner = 0;
+};
+
+// Lays the parameters end to end, and deals them to the ranks in equal runs, lap after lap. So the
+// ranks share the work of any large bucket of neighbours, and the parts stay few on any number of
+// ranks. Cuts fall on multiples of `unit` within a parameter. The parts are in order.
+std::vector<Part> deal(std::span<const std::size_t> counts, int ranks, std::size_t unit);
+
+}  // namespace mpx::detail

@@ -1,0 +1,285 @@
+#include "step.hpp"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "reduce/arguments.hpp"
+#include "reduce/float_mode.hpp"
+#include "reduce/kernels.hpp"
+#include "scaler/scaler_core.hpp"
+#include "update.hpp"
+
+namespace mpx::detail {
+namespace {
+
+constexpr std::size_t kZeros = std::size_t{1} << 18;
+constexpr double kLargestNorm = 0x1p63;
+
+// Adds its lifetime to a total.
+class Stopwatch {
+ public:
+  explicit Stopwatch(std::chrono::duration<double>& total) : total_(total) {}
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+  ~Stopwatch() { total_ += std::chrono::steady_clock::now() - start_; }
+
+ private:
+  std::chrono::duration<double>& total_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+Coefficients coefficients_of(const Hyperparameters& h, std::int64_t step, float clip) {
+  const auto single = [](double value) { return static_cast<float>(value); };
+  const double first = 1 - std::pow(h.beta1, static_cast<double>(step));
+  const double root = std::sqrt(1 - std::pow(h.beta2, static_cast<double>(step)));
+  return {.gradient_factor = h.maximize ? -clip : clip,
+          .decay = single(1 - h.lr * h.weight_decay),
+          .beta1 = single(h.beta1),
+          .one_minus_beta1 = single(1 - h.beta1),
+          .beta2 = single(h.beta2),
+          .one_minus_beta2 = single(1 - h.beta2),
+          .step_size = single(h.lr / first * root),
+          .eps = single(h.eps * root)};
+}
+
+// Of a parameter's element 0. Nothing here depends on the ranks or on the parameters' order.
+NoiseCounters noise_counters(std::uint64_t seed, std::string_view name, std::int64_t step) {
+  const std::uint64_t key = XXH3_64bits_withSeed(
+      &step, sizeof step, XXH3_64bits_withSeed(name.data(), name.size(), seed));
+  return {static_cast<std::uint32_t>(key), static_cast<std::uint32_t>(key >> 32)};
+}
+
+float scale_of(const LossScaler* scaler) { return scaler != nullptr ? scaler->scale() : 1; }
+
+}  // namespace
+
+Step::Step(Optimizer& optimizer) : optimizer_(optimizer), progress_(optimizer.parameters.size()) {}
+
+void Step::discard() {
+  std::fill(progress_.begin(), progress_.end(), Progress::waiting);
+  loss_scale_.reset();
+  check_.reset();
+  counted_.reset();
+  replicas_.reset();
+}
+
+std::size_t Step::bytes() const {
+  return bytes_of(progress_) + bytes_of(presence_) + bytes_of(rest_) +
+         (zeros_ ? kZeros * sizeof(float) : 0);
+}
+
+void Step::check_reducible(std::span<const std::size_t> indices, const LossScaler* scaler) {
+  optimizer_.check_whole();
+  if (scaler != nullptr) optimizer_.check_scaler(*scaler);
+  if (check_) refuse("the step was finished already; call apply() or discard() after finish()");
+  if (loss_scale_.value_or(scale_of(scaler)) != scale_of(scaler)) {
+    refuse("the loss scale is " + number_text(scale_of(scaler)) + ", but was " +
+           number_text(*loss_scale_) +
+           " when the step was opened; give every part of a step the same scaler");
+  }
+  std::vector<Progress> progress = progress_;
+  for (const std::size_t index : indices) {
+    optimizer_.check_index(index);
+    const Parameter& parameter = optimizer_.parameters[index];
+    about([&] { return title(parameter.name); },
+          [&] {
+            if (std::exchange(progress[index], Progress::reduced) != Progress::waiting)
+              refuse("it is reduced twice in one step");
+            check_gradient(parameter);
+          });
+  }
+}
+
+void Step::share_presence(std::string_view what, std::span<const std::size_t> indices) {
+  presence_.clear();
+  for (const std::size_t index : indices) {
+    const ConstBuffer& gradient = optimizer_.parameters[index].gradient;
+    const auto code = static_cast<std::uint8_t>(index_of(gradient.dtype) + 1);
+    presence_.push_back(gradient.data == nullptr
+                            ? Presence{.lacking = 1}
+                            : Presence{code, static_cast<std::uint8_t>(~code)});
+  }
+  optimizer_.comm.allreduce(
+      Buffer{presence_.data(), presence_.size() * sizeof(Presence), DType::uint8}, {.op = Op::max});
+
+  bool needs_zeros = false;
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    const Presence& presence = presence_[i];
+    const Parameter& parameter = optimizer_.parameters[indices[i]];
+    if (presence.highest == 0) continue;
+    needs_zeros = needs_zeros || presence.lacking != 0;
+    if (presence.highest == static_cast<std::uint8_t>(~presence.lowest)) continue;
+    agree(optimizer_.comm, what, {}, [&](Terms& terms) {
+      terms.about("parameter", parameter.name);
+      terms.add("the gradient's dtype",
+                parameter.gradient.data == nullptr ? "" : to_string(parameter.gradient.dtype));
+    });
+  }
+  if (!needs_zeros || zeros_) return;
+  std::shared_ptr<std::byte> zeros;
+  agree(optimizer_.comm, what,
+        attempt([&] { zeros = host_kernels().allocate(kZeros * sizeof(float)); }));
+  zeros_ = std::move(zeros);
+}
+
+void Step::add_gradient(std::size_t parameter, const Presence& presence) {
+  const ConstBuffer& gradient = optimizer_.parameters[parameter].gradient;
+  const ConstBuffer zeros{zeros_.get(), kZeros, static_cast<DType>(presence.highest - 1)};
+  for (const Part& part : optimizer_.shard.parts_of(parameter)) {
+    const Holding* held = optimizer_.shard.holding(part);
+    // All ranks cut a part alike, so that those without a gradient need only so many zeros.
+    const std::size_t piece = presence.lacking != 0 ? kZeros : part.count;
+    for (std::size_t first = 0; first < part.count; first += piece) {
+      const std::size_t count = std::min(piece, part.count - first);
+      optimizer_.call.add(gradient.data != nullptr ? slice(gradient, part.first + first, count)
+                                                   : slice(zeros, 0, count),
+                          held != nullptr ? Buffer{held->gradient + first, count} : Buffer(),
+                          part.owner);
+    }
+  }
+}
+
+void Step::reduce(std::string_view what, std::span<const std::size_t> indices,
+                  const LossScaler* scaler) {
+  if (!loss_scale_) times_ = {};
+  const Stopwatch stopwatch(times_.reduce);
+  agree(optimizer_.comm, what, attempt([&] { check_reducible(indices, scaler); }),
+        [&](Terms& terms) {
+          describe(terms, optimizer_.options);
+          terms.add("the loss scale", scale_of(scaler));
+          terms.add("the number of parameters to reduce", static_cast<double>(indices.size()));
+          for (const std::size_t index : indices)
+            terms.add("the next parameter to reduce", optimizer_.parameters[index].name);
+        });
+  share_presence(what, indices);
+
+  for (const bool in_norm : {true, false}) {
+    optimizer_.call.clear();
+    for (std::size_t i = 0; i < indices.size(); ++i) {
+      if (presence_[i].highest != 0 && optimizer_.parameters[indices[i]].in_norm == in_norm)
+        add_gradient(indices[i], presence_[i]);
+    }
+    if (optimizer_.call.empty()) continue;
+    optimizer_.call.submit(optimizer_.comm, {.collective = Collective::reduce_scatter,
+                                             .op = Op::mean,
+                                             .accum = optimizer_.options.accum,
+                                             .scale = inverse_of(scale_of(scaler)),
+                                             .sum_squares = true,
+                                             .status = in_norm ? &counted_ : &replicas_});
+  }
+  loss_scale_ = scale_of(scaler);
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    progress_[indices[i]] = presence_[i].highest != 0 ? Progress::reduced : Progress::absent;
+  }
+}
+
+PartialNorm Step::own_norm() const {
+  if (optimizer_.options.norm_type == 2) return {1, StatusAccess::data(counted_).sum_of_squares};
+  std::vector<ConstBuffer> gradients;
+  for (const Part& part : optimizer_.shard.parts()) {
+    const Holding* held = optimizer_.shard.holding(part);
+    if (held == nullptr || progress_[part.parameter] != Progress::reduced) continue;
+    if (optimizer_.parameters[part.parameter].in_norm)
+      gradients.push_back({held->gradient, held->count});
+  }
+  return measure_norm(gradients, optimizer_.options.norm_type, {});
+}
+
+GradientCheck Step::finish(std::string_view what, LossScaler* scaler) {
+  const StandardFloatMode mode;
+  try {
+    return *(check_ = settle(what, scaler));
+  } catch (const Error&) {
+    discard();  // Or a second try would take the gradients of the first.
+    throw;
+  }
+}
+
+GradientCheck Step::settle(std::string_view what, LossScaler* scaler) {
+  rest_.clear();
+  for (std::size_t index = 0; index < progress_.size(); ++index) {
+    if (progress_[index] == Progress::waiting) rest_.push_back(index);
+  }
+  // The scaler's other ranks hear of a fault too.
+  const Fault fault = attempt([&] { reduce(what, rest_, scaler); });
+
+  const Stopwatch stopwatch(times_.agree);
+  const AdamWOptions& options = optimizer_.options;
+  const double max_norm = options.max_grad_norm.value_or(INFINITY);
+  ScalerCore* const core = scaler != nullptr ? &ScalerAccess::core(*scaler) : nullptr;
+  const bool flagged =
+      counted_.found_inf() || replicas_.found_inf() || (core != nullptr && core->step.found_inf);
+  const PartialNorm own = fault ? PartialNorm() : own_norm();
+  const std::vector<Share> shares =
+      agree(core != nullptr ? core->comm : optimizer_.comm, what, fault,
+            [&](Terms& terms) {
+              terms.add("max_grad_norm", max_norm);
+              terms.add("norm_type", options.norm_type);
+            },
+            {flagged ? 1.0 : 0.0, own.unit, own.sum, StatusAccess::data(replicas_).sum_of_squares});
+
+  bool found_inf = false;
+  double replica_squares = 0;
+  std::vector<PartialNorm> parts;
+  parts.reserve(shares.size());
+  for (const auto& [flag, unit, sum, squares] : shares) {
+    found_inf = found_inf || flag != 0;
+    parts.push_back({unit, sum});
+    replica_squares += squares;
+  }
+  const auto norm = static_cast<float>(combine_norms(parts, options.norm_type));
+  clip_ = clip_factor(norm, max_norm);
+  // No element is larger than a norm that it is part of.
+  found_inf = found_inf || !(double{norm} * clip_ < kLargestNorm &&
+                             std::sqrt(replica_squares) * clip_ < kLargestNorm);
+  if (core != nullptr) {
+    core->step.record(found_inf);
+    core->step.grad_norm = norm;
+  }
+  return {found_inf, norm};
+}
+
+void Step::update_shard() {
+  const Stopwatch stopwatch(times_.update);
+  const AdamWOptions& options = optimizer_.options;
+  for (std::size_t index = 0; index < progress_.size(); ++index) {
+    if (progress_[index] != Progress::reduced) continue;
+    const Parameter& parameter = optimizer_.parameters[index];
+    const std::int64_t step = ++optimizer_.steps[index];
+    for (const Part& part : optimizer_.shard.parts_of(index)) {
+      const Holding* held = optimizer_.shard.holding(part);
+      if (held == nullptr) continue;
+      update(*held, coefficients_of(hyperparameters(options, parameter.group), step, clip_),
+             advanced(noise_counters(options.seed, parameter.name, step), part.first));
+    }
+  }
+}
+
+bool Step::apply(std::string_view what) {
+  const StandardFloatMode mode;
+  {
+    const Stopwatch stopwatch(times_.agree);
+    const Fault fault = attempt([&] {
+      if (!check_) refuse("there is no finished step; call finish() first");
+    });
+    agree(optimizer_.comm, what, fault, [&](Terms& terms) {
+      describe(terms, optimizer_.options);
+      terms.add_flag("the step's flag", check_->found_inf());
+      terms.add("the factor of clipping", clip_);
+    });
+  }
+  const bool applied = !check_->found_inf();
+  if (applied) {
+    update_shard();
+    const Stopwatch stopwatch(times_.gather);
+    optimizer_.gather_weights(
+        [&](std::size_t index) { return progress_[index] == Progress::reduced; });
+  }
+  discard();
+  return applied;
+}
+
+}  // namespace mpx::detail

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "optimizer.hpp"
+#include "scaler/norm.hpp"
+
+namespace mpx::detail {
+
+// Takes an optimizer through the parts of a step, and holds what is known between them.
+// `what` names the caller's call in errors, and `scaler` may be null.
+class Step {
+ public:
+  explicit Step(Optimizer& optimizer);
+
+  // These are collective.
+  void reduce(std::string_view what, std::span<const std::size_t> indices,
+              const LossScaler* scaler);
+  GradientCheck finish(std::string_view what, LossScaler* scaler);
+  bool apply(std::string_view what);
+
+  void discard();
+
+  [[nodiscard]] const StepTimes& times() const { return times_; }
+  [[nodiscard]] std::size_t bytes() const;
+
+ private:
+  enum class Progress : std::uint8_t { waiting, absent, reduced };
+
+  // Over the ranks, what they have of one parameter's gradient. It travels as the maximum of bytes.
+  struct Presence {
+    std::uint8_t highest = 0;  // The dtype's index plus one, or 0 if it is absent everywhere.
+    std::uint8_t lowest = 0;   // The complement of that.
+    std::uint8_t lacking = 0;  // Whether it is absent anywhere.
+  };
+
+  void check_reducible(std::span<const std::size_t> indices, const LossScaler* scaler);
+  void share_presence(std::string_view what, std::span<const std::size_t> indices);
+  void add_gradient(std::size_t parameter, const Presence& presence);
+  [[nodiscard]] PartialNorm own_norm() const;
+  GradientCheck settle(std::string_view what, LossScaler* scaler);
+  void update_shard();
+
+  Optimizer& optimizer_;
+  std::vector<Progress> progress_;      // By parameter.
+  std::optional<float> loss_scale_;     // Set while a step is open.
+  std::optional<GradientCheck> check_;  // Set once it is finished.
+  float clip_ = 1;
+  Status counted_;   // Of the parameters in the norm,
+  Status replicas_;  // and of the others.
+  StepTimes times_;
+
+  std::vector<Presence> presence_;
+  std::vector<std::size_t> rest_;
+  std::shared_ptr<std::byte> zeros_;  // Stands in for a gradient that only other ranks have.
+};
+
+}  // namespace mpx::detail

@@ -1,0 +1,39 @@
+// All that an Fp8Scaler knows, and the rules by which it changes. It knows no ranks.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "comm/agreement.hpp"
+#include "mpx/fp8_scaler.hpp"
+
+namespace mpx::detail {
+
+// Throws an Error unless all are valid.
+void check_options(const Fp8Options& options);
+
+struct Fp8Tensor {
+  TensorRole role = TensorRole::forward;
+  std::vector<float> history = {};  // Oldest first. All are finite and above zero.
+  // What follows is this rank's own, and is not saved.
+  bool shared = false;             // Whether all ranks know the tensor.
+  std::optional<float> amax = {};  // Since the last update.
+};
+
+struct Fp8State {
+  Fp8Options options = {};
+  std::map<std::string, Fp8Tensor, std::less<>> tensors = {};
+
+  [[nodiscard]] DType dtype(TensorRole role) const;
+  [[nodiscard]] float scale(const Fp8Tensor& tensor) const;
+  // Whether this rank has anything for the next update.
+  [[nodiscard]] bool has_news() const;
+  void describe(Terms& terms) const;
+
+  void add_to_history(Fp8Tensor& tensor, float amax) const;
+};
+
+}  // namespace mpx::detail

@@ -1,0 +1,150 @@
+#include "mpx/fp8_scaler.hpp"
+
+#include <bit>
+#include <cmath>
+
+#include "reduce/arguments.hpp"
+#include "reduce/float_mode.hpp"
+#include "reduce/kernels.hpp"
+#include "scaler/fp8_state.hpp"
+#include "scaler/json.hpp"
+
+namespace mpx {
+namespace {
+
+using detail::Fp8State;
+using detail::Fp8Tensor;
+
+// As integers, magnitudes are in order, and NaN is the largest.
+constexpr std::int32_t kUnseen = -1;
+std::int32_t rank_of(std::optional<float> amax) {
+  return amax ? std::bit_cast<std::int32_t>(std::abs(*amax)) : kUnseen;
+}
+
+Fp8Tensor& tensor_named(Fp8State& state, std::string_view name, TensorRole role) {
+  const std::string_view role_name = to_string(role);
+  auto found = state.tensors.find(name);
+  if (found == state.tensors.end()) {
+    detail::check_name(name, "tensor");
+    found = state.tensors.emplace(name, Fp8Tensor{role}).first;
+  }
+  if (found->second.role != role) {
+    detail::refuse("fp8 tensor '" + std::string(name) + "' has the role " +
+                   std::string(to_string(found->second.role)) + ", not " + std::string(role_name) +
+                   "; give each role a name of its own");
+  }
+  return found->second;
+}
+
+// Collective. Afterwards all ranks know every tensor.
+void share_names(const Communicator& comm, Fp8State& state) {
+  std::string mine;
+  for (const auto& [name, tensor] : state.tensors) {
+    if (!tensor.shared)
+      mine.append(1, static_cast<char>('0' + static_cast<int>(tensor.role)))
+          .append(name)
+          .push_back('\0');
+  }
+  Fp8State all = state;
+  const std::vector<std::string> lists = detail::gather_texts(comm, mine);
+  detail::agree(
+      comm, "Fp8Scaler::update", detail::attempt([&] {
+        for (std::string_view rest : lists) {
+          while (!rest.empty()) {
+            const std::string_view entry = rest.substr(0, rest.find('\0'));
+            tensor_named(all, entry.substr(1), static_cast<TensorRole>(entry[0] - '0')).shared =
+                true;
+            rest.remove_prefix(entry.size() + 1);
+          }
+        }
+      }));
+  state = std::move(all);
+}
+
+// Collective. The amaxes of the shared tensors, and last whether any rank has another tensor.
+std::vector<std::int32_t> largest_amaxes(const Communicator& comm, const Fp8State& state) {
+  std::vector<std::int32_t> amaxes;
+  amaxes.reserve(state.tensors.size() + 1);
+  for (const auto& [name, tensor] : state.tensors) {
+    if (tensor.shared) amaxes.push_back(rank_of(tensor.amax));
+  }
+  amaxes.push_back(amaxes.size() < state.tensors.size() ? 1 : 0);
+  comm.allreduce(Buffer{amaxes.data(), amaxes.size(), DType::int32}, {.op = Op::max});
+  return amaxes;
+}
+
+}  // namespace
+
+Fp8Scaler::Fp8Scaler(const Communicator& comm, const Fp8Options& options)
+    : comm_(comm), state_(std::make_unique<Fp8State>(Fp8State{options})) {
+  detail::agree(comm, "Fp8Scaler", detail::attempt([&] { detail::check_options(options); }),
+                [&](detail::Terms& terms) { state_->describe(terms); });
+}
+
+Fp8Scaler::Fp8Scaler(Fp8Scaler&& other) noexcept = default;
+Fp8Scaler& Fp8Scaler::operator=(Fp8Scaler&& other) noexcept = default;
+Fp8Scaler::~Fp8Scaler() = default;
+
+const Fp8Options& Fp8Scaler::options() const { return state_->options; }
+
+DType Fp8Scaler::dtype(TensorRole role) const { return state_->dtype(role); }
+
+float Fp8Scaler::scale(std::string_view name) const {
+  const auto found = state_->tensors.find(name);
+  return found == state_->tensors.end() ? 1 : state_->scale(found->second);
+}
+
+float Fp8Scaler::inverse_scale(std::string_view name) const {
+  const detail::StandardFloatMode mode;
+  return detail::StandardFloatMode::settled(1 / scale(name));
+}
+
+std::vector<float> Fp8Scaler::history(std::string_view name) const {
+  const auto found = state_->tensors.find(name);
+  return found == state_->tensors.end() ? std::vector<float>() : found->second.history;
+}
+
+Result Fp8Scaler::cast(std::string_view name, TensorRole role, const ConstBuffer& input,
+                       const Buffer& output, Stream stream) {
+  detail::check_pair(input, output);
+  if (output.dtype != dtype(role)) {
+    detail::refuse("the output is " + std::string(to_string(output.dtype)) + ", but recipe " +
+                   std::string(to_string(options().recipe)) + " makes a " +
+                   std::string(to_string(role)) + " tensor " + std::string(to_string(dtype(role))));
+  }
+  Fp8Tensor& tensor = tensor_named(*state_, name, role);
+  tensor.amax = tensor.amax.value_or(0);
+  detail::StatusData status;
+  detail::host_kernels().saturate({.source = {input.data, input.dtype, input.multiplier},
+                                   .scale = state_->scale(tensor),
+                                   .out = output.dtype,
+                                   .sink = output.data,
+                                   .count = output.count,
+                                   .amax = &*tensor.amax,
+                                   .status = &status},
+                                  stream);
+  return Result(status.found_inf != 0);
+}
+
+void Fp8Scaler::observe(std::string_view name, TensorRole role, float amax) {
+  detail::check_value(!(amax < 0), "amax", amax, "0 or more");
+  Fp8Tensor& tensor = tensor_named(*state_, name, role);
+  if (rank_of(amax) > rank_of(tensor.amax)) tensor.amax = std::abs(amax);
+}
+
+void Fp8Scaler::update() {
+  const detail::StandardFloatMode mode;
+  std::vector<std::int32_t> amaxes = largest_amaxes(comm_, *state_);
+  if (amaxes.back() != 0) {
+    share_names(comm_, *state_);
+    amaxes = largest_amaxes(comm_, *state_);
+  }
+  auto amax = amaxes.begin();
+  for (auto& [name, tensor] : state_->tensors) {
+    if (*amax != kUnseen) state_->add_to_history(tensor, std::bit_cast<float>(*amax));
+    tensor.amax.reset();
+    ++amax;
+  }
+}
+
+}  // namespace mpx

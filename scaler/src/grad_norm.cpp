@@ -1,0 +1,84 @@
+#include "mpx/grad_norm.hpp"
+
+#include <cmath>
+#include <string>
+
+#include "comm/agreement.hpp"
+#include "mpx/local.hpp"
+#include "reduce/arguments.hpp"
+#include "reduce/float_mode.hpp"
+#include "scaler/norm.hpp"
+
+namespace mpx {
+namespace {
+
+using detail::PartialNorm;
+
+PartialNorm own_part(ConstBufferList gradients, const NormOptions& options) {
+  detail::check_norm_type(options.norm_type);
+  detail::check_value(options.scale > 0 && std::isfinite(options.scale), "scale", options.scale,
+                      "finite and above 0");
+  std::vector<ConstBuffer> counted(gradients.size());
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    counted[i] = gradients[i];
+    detail::about_buffer(i, [&] { detail::check_host_floats(counted[i], "the gradient"); });
+  }
+  for (const std::size_t index : options.replicas) {
+    if (index >= counted.size()) {
+      detail::refuse("replicas lists buffer " + std::to_string(index) + ", but there are " +
+                     std::to_string(counted.size()));
+    }
+    counted[index] = {};
+  }
+  return detail::measure_norm(counted, options.norm_type, options.stream);
+}
+
+// `check` has the caller's own checks.
+float agreed_norm(const Communicator& comm, std::string_view what, ConstBufferList gradients,
+                  double max_norm, const NormOptions& options, const std::function<void()>& check) {
+  PartialNorm mine;
+  const detail::Fault fault = detail::attempt([&] {
+    mine = own_part(gradients, options);
+    check();
+  });
+  const auto describe = [&](detail::Terms& terms) {
+    terms.add("norm_type", options.norm_type);
+    terms.add_flag("sharded", options.sharded);
+    terms.add("scale", options.scale);
+    terms.add("max_norm", max_norm);
+  };
+  std::vector<PartialNorm> parts;
+  for (const detail::Share& share :
+       detail::agree(comm, what, fault, describe, {mine.unit, mine.sum})) {
+    parts.push_back({share[0], share[1]});
+  }
+  // Replicas that differ, through one rank's NaN say, all get the largest of their norms.
+  if (!options.sharded) {
+    for (PartialNorm& part : parts)
+      part = {detail::combine_norms({&part, 1}, options.norm_type), 1};
+  }
+  const double norm = detail::combine_norms(parts, options.sharded ? options.norm_type : INFINITY);
+  return static_cast<float>(norm * options.scale);
+}
+
+}  // namespace
+
+float grad_norm(const Communicator& comm, ConstBufferList gradients, const NormOptions& options) {
+  const detail::StandardFloatMode mode;
+  return agreed_norm(comm, "grad_norm", gradients, 0, options, [] {});
+}
+
+float clip_grad_norm(const Communicator& comm, BufferList gradients, double max_norm,
+                     const NormOptions& options) {
+  const detail::StandardFloatMode mode;
+  const float norm = agreed_norm(comm, "clip_grad_norm", gradients, max_norm, options, [&] {
+    detail::check_max_norm(max_norm, "max_norm");
+    detail::check_pairs(gradients, gradients);
+  });
+  const float factor = detail::clip_factor(norm, max_norm);
+  if (factor == 1) return norm;
+  for (const Buffer& gradient : gradients) convert(gradient.times(factor), gradient);
+  return norm;
+}
+
+}  // namespace mpx

@@ -1,0 +1,221 @@
+#include "mpx/loss_scaler.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "reduce/arguments.hpp"
+#include "reduce/float_mode.hpp"
+#include "reduce/kernels.hpp"
+#include "scaler/scaler_core.hpp"
+
+namespace mpx {
+namespace {
+
+using detail::agree;
+using detail::attempt;
+using detail::refuse;
+using detail::ScalerCore;
+using detail::ScalerState;
+using detail::StandardFloatMode;
+
+ScalerState agreed_start(const Communicator& comm, const LossScalerOptions& options) {
+  const StandardFloatMode mode;
+  ScalerState state;
+  const detail::Fault fault = attempt([&] {
+    detail::check_options(options);
+    const bool bounded =
+        options.init_scale >= options.min_scale && options.init_scale <= options.max_scale;
+    detail::check_value(bounded || options.mode != ScalerMode::dynamic, "init_scale",
+                        options.init_scale,
+                        "from min_scale, " + detail::number_text(options.min_scale) +
+                            ", to max_scale, " + detail::number_text(options.max_scale));
+    state = ScalerState::start(options);
+  });
+  agree(comm, "LossScaler", fault, [&](detail::Terms& terms) { state.describe(terms); });
+  return state;
+}
+
+// It depends on the mode and not on a dynamic scale's value, so that it fails at once or never.
+void check_unscaled_types(const ScalerState& state, BufferList outputs) {
+  if (state.options.mode != ScalerMode::dynamic && state.current_scale() == 1) return;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const DType dtype = outputs[i].dtype;
+    if (dtype == DType::fp32 || dtype == DType::bf16) continue;
+    refuse("buffer " + std::to_string(i) + ": unscaling into " + std::string(to_string(dtype)) +
+           " would flush small gradients to zero; give it an fp32 output, or reduce it with "
+           "keep_scaled");
+  }
+}
+
+struct Findings {
+  bool checked = false;
+  bool found_inf = false;
+  bool fp8_news = false;
+};
+
+// Collective. Makes the step's flag that of all ranks. `flag` is added only if all agree.
+Findings share_step(ScalerCore& core, std::string_view what, const detail::Fault& fault = {},
+                    bool flag = false) {
+  const auto number = [](bool value) { return value ? 1.0 : 0.0; };
+  const detail::Share mine = {number(core.step.checked), number(core.step.found_inf || flag),
+                              number(detail::ScalerAccess::state(core.fp8).has_news())};
+  const std::vector<detail::Share> shares = agree(core.comm, what, fault, {}, mine);
+  const auto any = [&](std::size_t index) {
+    return std::any_of(shares.begin(), shares.end(),
+                       [&](const detail::Share& share) { return share[index] != 0; });
+  };
+  core.step.checked = any(0);
+  core.step.found_inf = any(1);
+  return {any(0), any(1), any(2)};
+}
+
+Findings share_finished_step(ScalerCore& core, const std::string& what) {
+  const Findings findings = share_step(core, what);
+  if (findings.checked) return findings;
+  refuse(what +
+         ": no gradient was checked in this step; call allreduce(), unscale() or record() first. "
+         "step(), on the scaler or on the optimizer, includes the update");
+}
+
+float record_norm(ScalerCore& core, float norm) {
+  core.step.record(!std::isfinite(norm));
+  core.step.grad_norm = norm;
+  return norm;
+}
+
+}  // namespace
+
+detail::ScalerSnapshot ScalerCore::snapshot() const { return {state, ScalerAccess::state(fp8)}; }
+
+void ScalerCore::restore(ScalerSnapshot snapshot) {
+  state = std::move(snapshot.state);
+  ScalerAccess::state(fp8) = std::move(snapshot.fp8);
+  step = {};
+}
+
+LossScaler::LossScaler(const Communicator& comm, const LossScalerOptions& options)
+    : core_(std::make_unique<ScalerCore>(
+          ScalerCore{comm, agreed_start(comm, options), Fp8Scaler(comm, options.fp8)})) {}
+
+LossScaler::LossScaler(LossScaler&& other) noexcept = default;
+LossScaler& LossScaler::operator=(LossScaler&& other) noexcept = default;
+LossScaler::~LossScaler() = default;
+
+float LossScaler::scale() const { return core_->state.current_scale(); }
+
+float LossScaler::inverse_scale() const {
+  return detail::reduction_factor(Op::sum, detail::inverse_of(scale()), 1);
+}
+
+const LossScalerOptions& LossScaler::options() const { return core_->state.options; }
+
+ScalerStats LossScaler::stats() const { return core_->state.stats(); }
+
+Fp8Scaler& LossScaler::fp8() { return core_->fp8; }
+
+const Fp8Scaler& LossScaler::fp8() const { return core_->fp8; }
+
+void LossScaler::set_mode(ScalerMode mode) {
+  const detail::Fault fault = attempt([&] {
+    to_string(mode);
+    if (core_->step.checked && mode != options().mode) {
+      refuse("a step is under way, and its gradients carry the old scale; update() first");
+    }
+  });
+  agree(core_->comm, "LossScaler::set_mode", fault,
+        [&](detail::Terms& terms) { terms.add("mode", to_string(mode)); });
+  core_->state.options.mode = mode;
+}
+
+void LossScaler::reset() {
+  const StandardFloatMode mode;
+  agree(core_->comm, "LossScaler::reset", {});
+  core_->restore({ScalerState::start(options()), {options().fp8}});
+}
+
+Result LossScaler::allreduce(ConstBufferList gradients, BufferList outputs,
+                             const UnscaleOptions& options) {
+  const Communicator& comm = options.comm ? *options.comm : core_->comm;
+  agree(comm, "LossScaler::allreduce", attempt([&] {
+          if (options.op != Op::sum && options.op != Op::mean)
+            refuse("gradients take the sum or the mean");
+          if (!options.keep_scaled) check_unscaled_types(core_->state, outputs);
+        }));
+  const Result result =
+      comm.allreduce(gradients, outputs,
+                     {.op = options.op,
+                      .accum = options.accum,
+                      .scale = options.keep_scaled ? 1 : detail::inverse_of(scale()),
+                      .wire = options.wire,
+                      .stream = options.stream});
+  record(result.found_inf());
+  return result;
+}
+
+Result LossScaler::unscale(ConstBufferList gradients, BufferList outputs, Stream stream) {
+  const float factor = inverse_scale();
+  detail::StatusData status;
+  const auto run = [&](bool write) {
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const detail::Source source{gradients[i].data, gradients[i].dtype, gradients[i].multiplier};
+      detail::host_kernels().reduce({.sources = {&source, 1},
+                                     .factor = factor,
+                                     .out = outputs[i].dtype,
+                                     .sinks = {write ? outputs[i].data : nullptr},
+                                     .count = outputs[i].count,
+                                     .status = &status},
+                                    stream);
+    }
+  };
+  const detail::Fault fault = attempt([&] {
+    detail::check_pairs(gradients, outputs);
+    check_unscaled_types(core_->state, outputs);
+    run(/*write=*/false);
+  });
+  const bool found_inf =
+      share_step(*core_, "LossScaler::unscale", fault, status.found_inf != 0).found_inf;
+  record(found_inf);
+  if (!found_inf) run(/*write=*/true);
+  return Result(found_inf);
+}
+
+float LossScaler::grad_norm(ConstBufferList gradients, const NormOptions& options) {
+  return record_norm(*core_, mpx::grad_norm(core_->comm, gradients, options));
+}
+
+float LossScaler::clip_grad_norm(BufferList gradients, double max_norm,
+                                 const NormOptions& options) {
+  return record_norm(*core_, mpx::clip_grad_norm(core_->comm, gradients, max_norm, options));
+}
+
+void LossScaler::record(bool found_inf) { core_->step.record(found_inf); }
+
+bool LossScaler::found_inf() { return share_step(*core_, "LossScaler::found_inf").found_inf; }
+
+bool LossScaler::update() {
+  const StandardFloatMode mode;
+  const Findings findings = share_finished_step(*core_, "LossScaler::update");
+  if (findings.fp8_news) core_->fp8.update();
+  ScalerState& state = core_->state;
+  state.end_step(findings.found_inf, std::exchange(core_->step, {}).grad_norm);
+
+  const std::int64_t limit = state.options.max_consecutive_skips;
+  if (limit > 0 && state.consecutive_skips >= limit) {
+    throw Error(
+        ErrorCode::diverged,
+        "LossScaler::update: " + std::to_string(state.consecutive_skips) +
+            " steps in a row had inf or NaN, and max_consecutive_skips is " +
+            std::to_string(limit) + "; the scale is " + detail::number_text(scale()) +
+            (state.at_floor ? ", which is its floor, so look for the cause in the model or the data"
+                            : ""));
+  }
+  return !findings.found_inf;
+}
+
+bool LossScaler::step(const std::function<void()>& apply) {
+  if (!share_finished_step(*core_, "LossScaler::step").found_inf && apply) apply();
+  return update();
+}
+
+}  // namespace mpx
