@@ -1,8 +1,9 @@
 # shellcheck shell=bash
 # Gives the other scripts their tools and libraries. Source it, then call:
 #
-#   mpx_require build [test] [lint]   install what these groups lack, export what they need
+#   mpx_require GROUP...              install what build, test, lint or fuzz lack, export what they need
 #   mpx_allow_mpirun                  let Open MPI run as root and with more ranks than cores
+#   mpx_build_release                 both, and build/release, for a run on MPX_RANKS ranks
 #
 # Without root or sudo the packages are unpacked under .deps/; delete it to start over.
 # Messages go to stderr because programs parse the stdout of the callers.
@@ -14,6 +15,7 @@ _mpx_group_packages() {
     build) echo g++ cmake ninja-build pkg-config libopenmpi-dev openmpi-bin \
       libhwy-dev libcli11-dev nlohmann-json3-dev libxxhash-dev ;;
     test) echo libgtest-dev libgmock-dev ;;
+    fuzz) echo clang libclang-rt-dev ;;
     lint) echo clang-format clang-tidy shellcheck ;;
     *) _mpx_say "unknown package group '$1'" && return 1 ;;
   esac
@@ -49,6 +51,19 @@ mpx_allow_mpirun() {
   # Open MPI 4 reads the first, Open MPI 5 the second.
   export OMPI_MCA_rmaps_base_oversubscribe=1
   export PRTE_MCA_rmaps_default_mapping_policy=${PRTE_MCA_rmaps_default_mapping_policy:-:oversubscribe}
+}
+
+mpx_build_release() {
+  if ! [[ ${MPX_RANKS:-2} =~ ^[1-9][0-9]*$ ]]; then
+    echo "MPX_RANKS: '$MPX_RANKS' is not a number of ranks" >&2
+    return 2
+  fi
+  mpx_require build || return
+  (
+    cd "$_mpx_repo" || exit
+    [[ -f build/release/build.ninja ]] || cmake --preset release || exit
+    cmake --build --preset release
+  ) >&2 && mpx_allow_mpirun
 }
 
 _mpx_say() { echo "mpx: $*" >&2; }

@@ -96,6 +96,8 @@ void mpi_copy(const Trial& trial, int rank) {
 
 }  // namespace
 
+void mpi_sum(const Buffer& buffer) { mpi_reduce({}, buffer, buffer); }
+
 std::vector<Contender> baselines(const std::shared_ptr<Trials>& trials, int rank) {
   const Problem& problem = trials->front().problem();
   const oracle::BufferSpec& spec = problem.buffers[0];

@@ -75,14 +75,26 @@ void add_run_flags(CLI::App& app, CommOptions& comm, std::string& json_path) {
   });
 }
 
+void add_whole(CLI::App& app, Text names, Text help, int& field, int least, std::uint64_t most) {
+  add(app, names, "N", help, [&field, least, most](Text text) {
+    field = static_cast<int>(parse_whole(text, least, most));
+  });
+}
+
+void add_schedule_flags(CLI::App& app, Schedule& schedule) {
+  add_whole(app, "-n,--iters", "Timed samples [20]", schedule.iterations, 1, kMostIterations);
+  add_whole(app, "-w,--warmup_iters", "Samples before those [5]", schedule.warmups, 0,
+            kMostIterations);
+}
+
+void add_algorithm_flag(CLI::App& app, CommOptions& comm) {
+  add(app, "--algorithm", "NAME", "auto, shm, doubling or direct [MPX_ALGORITHM, or auto]",
+      [&](Text text) { comm.algorithm = parse_algorithm(text); });
+}
+
 class SweepFlags {
  public:
   SweepFlags(CLI::App& app, int ranks) {
-    const auto whole = [&](Text names, Text help, int& field, int least, std::uint64_t most) {
-      add(app, names, "N", help, [&field, least, most](Text text) {
-        field = static_cast<int>(parse_whole(text, least, most));
-      });
-    };
     add(app, "--collective", "NAME",
         "allreduce, reduce_scatter, allgather or broadcast [allreduce]",
         [&](Text text) { settings_.collective = parse_collective(text); });
@@ -106,21 +118,20 @@ class SweepFlags {
     add(app, "-o,--op", "LIST", "sum, avg, max, min or all [sum]", [&](Text text) {
       ops_ = parse_list<Op>(text, {Op::sum, Op::mean, Op::max, Op::min}, parse_op);
     });
-    whole("-r,--root", "The root of a broadcast [0]", settings_.root, 0, ranks - 1);
-    whole("-n,--iters", "Timed samples a size [20]", settings_.iterations, 1, kMostIterations);
-    whole("-w,--warmup_iters", "Samples before those [5]", settings_.warmups, 0, kMostIterations);
-    whole("-c,--check", "Samples whose results are checked [1]", settings_.checks, 0,
-          kMostIterations);
+    add_whole(app, "-r,--root", "The root of a broadcast [0]", settings_.root, 0, ranks - 1);
+    add_schedule_flags(app, settings_.schedule);
+    add_whole(app, "-c,--check", "Samples whose results are checked [1]", settings_.checks, 0,
+              kMostIterations);
     add(app, "-a,--average", "N",
-        "Report rank 0's time (0), or the mean (1), least (2) or most (3) [1]",
-        [&](Text text) { settings_.average = static_cast<Average>(parse_whole(text, 0, 3)); });
+        "Report rank 0's time (0), or the mean (1), least (2) or most (3) [1]", [&](Text text) {
+          settings_.schedule.average = static_cast<Average>(parse_whole(text, 0, 3));
+        });
     app.add_flag("--compare", settings_.compare, "Also time MPI and memcpy, interleaved with mpx");
-    add(app, "--algorithm", "NAME", "auto, shm, doubling or direct [MPX_ALGORITHM, or auto]",
-        [&](Text text) { settings_.comm.algorithm = parse_algorithm(text); });
+    add_algorithm_flag(app, settings_.comm);
     add_run_flags(app, settings_.comm, settings_.json_path);
-    whole("-g,--ngpus", "For scripts written for nccl-tests; must be 1", ignored_, 1, 1);
-    whole("-t,--nthreads", "Likewise; must be 1", ignored_, 1, 1);
-    whole("-G,--cudagraph", "Likewise; must be 0", ignored_, 0, 0);
+    add_whole(app, "-g,--ngpus", "For scripts written for nccl-tests; must be 1", ignored_, 1, 1);
+    add_whole(app, "-t,--nthreads", "Likewise; must be 1", ignored_, 1, 1);
+    add_whole(app, "-G,--cudagraph", "Likewise; must be 0", ignored_, 0, 0);
   }
 
   SweepSettings finish() {
@@ -227,6 +238,58 @@ class CheckFlags {
   std::string accum_ = "all";
 };
 
+class StepFlags {
+ public:
+  explicit StepFlags(CLI::App& app) {
+    add(app, "--model", "LIST", "flat, split (the same as many tensors), gpt2 or all [all]",
+        [&](Text text) {
+          names_ = parse_list(text, names_, [](Text name) {
+            for (const std::string known : {"flat", "split", "gpt2"}) {
+              if (is_word(name, known)) return known;
+            }
+            throw std::invalid_argument("unknown model '" + name +
+                                        "'; use one of: flat, split, gpt2");
+          });
+        });
+    add(app, "--parameters", "SIZE", "In flat and split, in powers of 1024 [16M]", [&](Text text) {
+      parameters_ = parse_size(text);
+      if (parameters_ == 0) throw std::invalid_argument("there must be at least one");
+    });
+    add_whole(app, "--tensors", "In split [2000]", tensors_, 1, 1'000'000);
+    add(app, "-d,--dtype,--datatype", "NAME", "Of weights and gradients: bf16, fp16 or fp32 [bf16]",
+        [&](Text text) {
+          settings_.dtype = parse_dtype(text);
+          if (!is_float(settings_.dtype) || size_of(settings_.dtype) == 1)
+            throw std::invalid_argument("weights are bf16, fp16 or fp32");
+        });
+    add(app, "--state", "NAME", "fp32, bf16, fp16, fp8, hif8 or mxfp8 [fp8]",
+        [&](Text text) { settings_.state = parse_state_format(text); });
+    add(app, "--checkpoint", "DIR", "Also save and load, in a temporary folder inside DIR",
+        [&](Text text) {
+          if (text.empty()) throw std::invalid_argument("the directory's name is empty");
+          settings_.checkpoint = text;
+        });
+    add_schedule_flags(app, settings_.schedule);
+    add_algorithm_flag(app, settings_.comm);
+    add_run_flags(app, settings_.comm, settings_.json_path);
+  }
+
+  StepSettings finish() {
+    for (const Model& model :
+         {flat_model(parameters_), split_model(parameters_, tensors_), gpt2_model()}) {
+      if (std::count(names_.begin(), names_.end(), model.name) != 0)
+        settings_.models.push_back(model);
+    }
+    return settings_;
+  }
+
+ private:
+  StepSettings settings_;
+  std::vector<std::string> names_ = {"flat", "split", "gpt2"};
+  std::size_t parameters_ = std::size_t{16} << 20;
+  int tensors_ = 2000;
+};
+
 }  // namespace
 
 Command parse_command(int argc, const char* const* argv, int ranks) {
@@ -239,6 +302,8 @@ Command parse_command(int argc, const char* const* argv, int ranks) {
   CLI::App& check_app =
       *app.add_subcommand("check", "Test every collective, type and algorithm for exact bits");
   CheckFlags check(check_app);
+  StepFlags step(*app.add_subcommand("step", "Time a whole step of the sharded optimizer"));
+  app.require_subcommand(0, 1);
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
@@ -248,12 +313,12 @@ Command parse_command(int argc, const char* const* argv, int ranks) {
   } catch (const CLI::ParseError& error) {
     throw UsageError(error.what() + std::string(" (see --help)"));
   }
-  if (!check_app.parsed()) return sweep.finish();
+  if (app.get_subcommands().empty()) return sweep.finish();
   if (!app.parse_order().empty()) {
-    throw UsageError(app.parse_order().front()->get_name() +
-                     " stands before 'check'; put its flags after it");
+    throw UsageError(app.parse_order().front()->get_name() + " stands before '" +
+                     app.get_subcommands().front()->get_name() + "'; put its flags after it");
   }
-  return check.finish();
+  return check_app.parsed() ? Command(check.finish()) : Command(step.finish());
 }
 
 }  // namespace mpx::bench

@@ -12,7 +12,7 @@ struct Notice {
   std::string text;
 };
 
-using Command = std::variant<Notice, SweepSettings, CheckSettings>;
+using Command = std::variant<Notice, SweepSettings, CheckSettings, StepSettings>;
 
 // Throws a UsageError.
 Command parse_command(int argc, const char* const* argv, int ranks);

@@ -31,14 +31,12 @@ Json Comparison::measure(const Job& job, const Contender& own, const SweepSettin
                          const std::string& series, std::size_t bytes) {
   std::vector<Contender> contenders = baselines(own.trials, job.rank());
   contenders.insert(contenders.begin(), own);
-  const std::vector<std::vector<double>> times = race(job, contenders, settings);
+  const std::vector<std::vector<double>> times = race(job, contenders, settings.schedule);
 
   Json results = Json::object();
   for (std::size_t i = 0; i < contenders.size(); ++i) {
-    std::vector<double> ratios = times[i];
-    for (std::size_t sample = 0; sample < ratios.size(); ++sample)
-      ratios[sample] /= times[0][sample];
-    Row row{series, bytes, contenders[i].name, median(times[i]), median(ratios), {}};
+    Row row{series, bytes, contenders[i].name, median(times[i]), median_ratio(times[i], times[0]),
+            {}};
     if (contenders[i].has_result) row.error = error_of(job, contenders[i]);
     results[row.name] = {{"time_us", row.seconds * 1e6},
                          {"ratio", row.ratio},

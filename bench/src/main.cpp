@@ -9,6 +9,7 @@
 #include "cli.hpp"
 #include "job.hpp"
 #include "mpx/error.hpp"
+#include "step.hpp"
 #include "sweep.hpp"
 
 namespace mpx::bench {
@@ -32,6 +33,9 @@ ExitStatus run(Job& job, int argc, char** argv) {
   if (const auto* check = std::get_if<CheckSettings>(&command)) {
     return run_check(job, *check) ? passed : wrong_result;
   }
+  if (const auto* step = std::get_if<StepSettings>(&command)) {
+    return run_step(job, *step) ? passed : wrong_result;
+  }
   if (job.is_first()) std::fputs(std::get<Notice>(command).text.c_str(), stdout);
   return passed;
 }
@@ -39,7 +43,9 @@ ExitStatus run(Job& job, int argc, char** argv) {
 bool reaches_every_rank(const std::exception& error) {
   const auto* own = dynamic_cast<const Error*>(&error);
   if (own == nullptr) return dynamic_cast<const UsageError*>(&error) != nullptr;
-  return own->code() == ErrorCode::invalid_argument || own->code() == ErrorCode::mismatch;
+  const ErrorCode code = own->code();
+  return code == ErrorCode::invalid_argument || code == ErrorCode::mismatch ||
+         code == ErrorCode::file;
 }
 
 ExitStatus run_and_report(int argc, char** argv) {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 #include <string>
 
@@ -35,6 +36,18 @@ std::optional<std::size_t> MemoryMeter::peak_bytes() const {
   return works_ ? std::optional<std::size_t>(peak_) : std::nullopt;
 }
 
-std::size_t physical_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+void require_memory(const Job& job, const Communicator& comm, const std::string& what,
+                    double bytes) {
+  const std::string& host = comm.host(comm.rank());
+  double needed = 0;
+  for (int rank = 0; rank < comm.size(); ++rank) needed += comm.host(rank) == host ? bytes : 0;
+  const auto available = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  const auto mebibytes = [](double size) {
+    return std::to_string(std::llround(size / 0x1p20)) + " MiB";
+  };
+  job.refuse_if(needed <= available ? ""
+                                    : what + " needs " + mebibytes(needed) + " on " + host +
+                                          ", which has " + mebibytes(available));
+}
 
 }  // namespace mpx::bench

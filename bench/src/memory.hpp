@@ -2,6 +2,9 @@
 
 #include <cstddef>
 #include <optional>
+#include <string>
+
+#include "job.hpp"
 
 namespace mpx::bench {
 
@@ -22,7 +25,9 @@ class MemoryMeter {
   long long peak_ = 0;
 };
 
-// This host's memory.
-std::size_t physical_bytes();
+// Collective. Throws a UsageError if a host lacks `bytes` for each of its ranks. The kernel would
+// grant them, and end a process once they were used.
+void require_memory(const Job& job, const Communicator& comm, const std::string& what,
+                    double bytes);
 
 }  // namespace mpx::bench

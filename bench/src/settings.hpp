@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "models.hpp"
+#include "mpx/adamw_options.hpp"
 #include "mpx/options.hpp"
 #include "oracle/problem.hpp"
 #include "oracle/suite.hpp"
@@ -16,6 +18,12 @@ namespace mpx::bench {
 
 // How the ranks' times become one. The values are those of nccl-tests' --average.
 enum class Average : std::uint8_t { first_rank = 0, mean = 1, min = 2, max = 3 };
+
+struct Schedule {
+  int iterations = 20;
+  int warmups = 5;
+  Average average = Average::mean;
+};
 
 // The types and op of one run over all sizes.
 struct Series {
@@ -30,10 +38,8 @@ struct SweepSettings {
   std::vector<Series> series;
   std::vector<std::size_t> sizes;
   int root = 0;
-  int iterations = 20;
-  int warmups = 5;
+  Schedule schedule;
   int checks = 1;
-  Average average = Average::mean;
   bool compare = false;
   CommOptions comm;
   std::string json_path;
@@ -50,6 +56,16 @@ struct CheckSettings {
   CommOptions comm;
   std::string json_path;
   std::set<std::string> left_out;  // Why combinations that were named do not exist.
+};
+
+struct StepSettings {
+  std::vector<Model> models;
+  DType dtype = DType::bf16;
+  StateFormat state = StateFormat::fp8;
+  Schedule schedule;
+  std::string checkpoint;  // A directory to save in and load from, or empty.
+  CommOptions comm;
+  std::string json_path;
 };
 
 }  // namespace mpx::bench

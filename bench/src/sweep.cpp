@@ -58,11 +58,7 @@ class Sweep {
   }
 
  private:
-  // The kernel would grant the memory, and end a process once it was used.
   void refuse_more_than_memory() const {
-    double sharing = 0;
-    for (int rank = 0; rank < comm_.size(); ++rank)
-      sharing += comm_.host(rank) == comm_.host(comm_.rank()) ? 1 : 0;
     const std::size_t size = *std::max_element(settings_.sizes.begin(), settings_.sizes.end());
     double needed = 0;
     for (const Series& series : settings_.series) {
@@ -70,17 +66,10 @@ class Sweep {
       const bool widened = settings_.compare && reduces(settings_.collective);
       const std::size_t each =
           in + size_of(series.out) + (settings_.compare ? 2 * in : 0) + (widened ? 12 : 0);
-      needed = std::max(needed, sharing * static_cast<double>(size) / static_cast<double>(in) *
-                                    static_cast<double>(each));
+      needed = std::max(
+          needed, static_cast<double>(size) / static_cast<double>(in) * static_cast<double>(each));
     }
-    const auto mebibytes = [](double bytes) {
-      return std::to_string(std::llround(bytes / kMebibyte)) + " MiB";
-    };
-    const auto available = static_cast<double>(physical_bytes());
-    job_.refuse_if(needed <= available
-                       ? ""
-                       : "size " + std::to_string(size) + " needs " + mebibytes(needed) + " on " +
-                             comm_.host(comm_.rank()) + ", which has " + mebibytes(available));
+    require_memory(job_, comm_, "size " + std::to_string(size), needed);
   }
 
   [[nodiscard]] std::string name_of(const Series& series) const {
@@ -146,7 +135,7 @@ class Sweep {
   Measurement measure(const Problem& problem, std::size_t bytes) {
     const Contender own = contender(problem, bytes);
     meter_.start();
-    const std::vector<double> times = race(job_, {own}, settings_).front();
+    const std::vector<double> times = race(job_, std::vector{own}, settings_.schedule).front();
     meter_.stop();
 
     Measurement result;
@@ -192,13 +181,14 @@ class Sweep {
     const std::string algorithm(to_string(comm_.algorithm()));
     report_.json().update({{"collective", collective},
                            {"algorithm", algorithm},
-                           {"iters", settings_.iterations},
-                           {"warmup_iters", settings_.warmups}});
+                           {"iters", settings_.schedule.iterations},
+                           {"warmup_iters", settings_.schedule.warmups}});
     report_.print(
         "# %s: %s  algorithm: %s  warmup iters: %d  iters: %d  validation: %d\n#\n",
         collective.c_str(),
         settings_.series.size() == 1 ? name_of(settings_.series[0]).c_str() : "several series",
-        algorithm.c_str(), settings_.warmups, settings_.iterations, settings_.checks);
+        algorithm.c_str(), settings_.schedule.warmups, settings_.schedule.iterations,
+        settings_.checks);
     report_.print("# %50s  %23s  %31s\n", "", "out-of-place", "in-place");
     const auto heading = [&](const std::array<const char*, 9>& words) {
       report_.print("# %10s  %12s  %8s  %6s  %6s", words[0], words[1], words[2], words[3],

@@ -19,39 +19,56 @@ std::size_t calls_per_sample(std::size_t bytes) {
   return std::clamp<std::size_t>((std::size_t{256} << 10) / std::max<std::size_t>(bytes, 1), 1, 64);
 }
 
-double take_sample(const Job& job, const Contender& contender) {
-  for (oracle::Trial& trial : *contender.trials) trial.reset();
+double time_between_barriers(const Job& job, bool has_deadline, const std::function<void()>& work) {
   // The first waits for the slowest rank. Ranks leave the second at nearly the same moment.
   job.barrier();
   std::optional<Job::Watchdog> watchdog;
-  if (!contender.has_deadline) watchdog.emplace(job);
+  if (!has_deadline) watchdog.emplace(job);
   job.barrier();
   const auto start = std::chrono::steady_clock::now();
-  for (const oracle::Trial& trial : *contender.trials) contender.call(trial);
+  work();
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   watchdog.reset();
   // A rank that went on to refill would take memory bandwidth from one that is still being timed.
   job.barrier();
-  return taken.count() / static_cast<double>(contender.trials->size());
+  return taken.count();
+}
+
+double take_sample(const Job& job, const Contender& contender) {
+  for (oracle::Trial& trial : *contender.trials) trial.reset();
+  const double seconds = time_between_barriers(job, contender.has_deadline, [&] {
+    for (const oracle::Trial& trial : *contender.trials) contender.call(trial);
+  });
+  return seconds / static_cast<double>(contender.trials->size());
 }
 
 std::vector<std::vector<double>> race(const Job& job, const std::vector<Contender>& contenders,
-                                      const SweepSettings& settings) {
-  std::vector<std::vector<double>> times(contenders.size());
-  for (int sample = 0; sample < settings.warmups + settings.iterations; ++sample) {
-    for (std::size_t turn = 0; turn < contenders.size(); ++turn) {
-      const std::size_t i = (turn + sample) % contenders.size();
-      const double seconds = take_sample(job, contenders[i]);
-      if (sample >= settings.warmups) times[i].push_back(seconds);
+                                      const Schedule& schedule) {
+  std::vector<std::function<double()>> samplers;
+  samplers.reserve(contenders.size());
+  for (const Contender& contender : contenders)
+    samplers.emplace_back([&] { return take_sample(job, contender); });
+  return race(job, samplers, schedule);
+}
+
+std::vector<std::vector<double>> race(const Job& job,
+                                      const std::vector<std::function<double()>>& samplers,
+                                      const Schedule& schedule) {
+  std::vector<std::vector<double>> times(samplers.size());
+  for (int sample = 0; sample < schedule.warmups + schedule.iterations; ++sample) {
+    for (std::size_t turn = 0; turn < samplers.size(); ++turn) {
+      const std::size_t i = (turn + sample) % samplers.size();
+      const double seconds = samplers[i]();
+      if (sample >= schedule.warmups) times[i].push_back(seconds);
     }
   }
   for (std::vector<double>& samples : times) {
     for (double& seconds : samples) {
-      if (settings.average == Average::mean) seconds /= job.size();
-      if (settings.average == Average::first_rank && !job.is_first()) seconds = 0;
+      if (schedule.average == Average::mean) seconds /= job.size();
+      if (schedule.average == Average::first_rank && !job.is_first()) seconds = 0;
     }
-    job.reduce(samples, settings.average == Average::min   ? MPI_MIN
-                        : settings.average == Average::max ? MPI_MAX
+    job.reduce(samples, schedule.average == Average::min   ? MPI_MIN
+                        : schedule.average == Average::max ? MPI_MAX
                                                            : MPI_SUM);
   }
   return times;
@@ -60,6 +77,11 @@ std::vector<std::vector<double>> race(const Job& job, const std::vector<Contende
 double median(std::vector<double> values) {
   std::sort(values.begin(), values.end());
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+double median_ratio(std::vector<double> numerators, const std::vector<double>& denominators) {
+  for (std::size_t i = 0; i < numerators.size(); ++i) numerators[i] /= denominators[i];
+  return median(std::move(numerators));
 }
 
 }  // namespace mpx::bench

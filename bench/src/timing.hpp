@@ -33,14 +33,22 @@ struct Contender {
   bool has_deadline = false;
 };
 
+// Collective. This rank's seconds for `work`, which all ranks start together.
+double time_between_barriers(const Job& job, bool has_deadline, const std::function<void()>& work);
+
 // Collective. This rank's seconds a call, in one sample.
 double take_sample(const Job& job, const Contender& contender);
 
 // Collective. Each contender's seconds a call in each sample, over the ranks as `average` says.
 // The contenders take turns, in rotating order, so that drift hits them alike.
+std::vector<std::vector<double>> race(const Job& job,
+                                      const std::vector<std::function<double()>>& samplers,
+                                      const Schedule& schedule);
 std::vector<std::vector<double>> race(const Job& job, const std::vector<Contender>& contenders,
-                                      const SweepSettings& settings);
+                                      const Schedule& schedule);
 
 double median(std::vector<double> values);
+// Sample by sample.
+double median_ratio(std::vector<double> numerators, const std::vector<double>& denominators);
 
 }  // namespace mpx::bench

@@ -34,6 +34,7 @@ void Call::assign(const Request& request) {
   root = request.root;
   check_inf = request.check_inf;
   sum_squares = request.sum_squares;
+  streaming = request.streaming;
   stream = request.stream;
   segments.clear();
   bounds.clear();

@@ -83,6 +83,7 @@ class Call {
   int root = 0;
   bool check_inf = false;
   bool sum_squares = false;
+  bool streaming = false;
   Stream stream;
   std::vector<Segment> segments;
   std::vector<std::size_t> bounds;  // size + 1 for each segment whose slices are not equal.

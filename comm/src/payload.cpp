@@ -162,6 +162,7 @@ void Payload::finish(const Piece& piece, std::byte* result) {
                      .sinks = part == 1 ? Sinks{segment.output_at(edges[1]), result} : Sinks{},
                      .count = count,
                      .sum_squares = part == 1 && call_.sum_squares,
+                     .streaming = call_.streaming,
                      .status = status_},
                     call_.stream);
     if (edges[part + 1] == end) return;

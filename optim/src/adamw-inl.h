@@ -13,24 +13,23 @@
 HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {
 
-// The moments are unrounded when they move the weight. `most` is used only with amsgrad.
-template <bool kAmsgrad>
-MPX_LANE void adamw(const Coefficients& c, Floats gradient, Floats& weight, Floats& m, Floats& v,
-                    Floats& most) {
-  const Floats g = Mul(gradient, floats(c.gradient_factor));
-  m = Add(Mul(m, floats(c.beta1)), Mul(g, floats(c.one_minus_beta1)));
-  v = Add(Mul(v, floats(c.beta2)), Mul(Mul(g, floats(c.one_minus_beta2)), g));
-  if constexpr (kAmsgrad) most = as_floats(Max(as_bits(most), as_bits(v)));
-  const Floats denominator = Add(Sqrt(kAmsgrad ? most : v), floats(c.eps));
-  weight = Sub(Mul(weight, floats(c.decay)), Mul(Div(m, denominator), floats(c.step_size)));
+// A stored moment is decayed as it is decoded, by a beta that is folded into its block's factors.
+MPX_LANE Floats next_first(const Coefficients& c, Floats decayed, Floats gradient) {
+  return Add(decayed, Mul(gradient, floats(c.into_first)));
 }
 
-// The code of a moment whose scaled magnitude is `size`. A second moment that became zero while the
-// first did not would make the next step divide by eps.
-template <DType T, bool kIsFirst>
-MPX_LANE Bits moment_code(Bits size, Floats moment, Bits counter) {
-  const Bits code = Magnitudes<T>::encode_stochastic(size, noise_of(counter));
-  return kIsFirst ? with_sign<T>(code, moment) : nonzero_code(code, as_bits(moment));
+MPX_LANE Floats next_second(const Coefficients& c, Floats decayed, Floats gradient) {
+  const Floats root = Mul(gradient, floats(c.into_second));
+  return Add(decayed, Mul(root, root));
+}
+
+// Neither is negative.
+MPX_LANE Floats larger(Floats a, Floats b) { return as_floats(Max(as_bits(a), as_bits(b))); }
+
+// `first` and the second moment under `root` are not rounded yet.
+MPX_LANE Floats next_weight(const Coefficients& c, Floats weight, Floats first, Floats root) {
+  const Floats ratio = Div(first, Add(root, floats(c.eps)));
+  return Sub(Mul(weight, floats(c.decay)), Mul(ratio, floats(c.step_size)));
 }
 
 // The master of a weight of type T, which the trainer may have changed.

@@ -1,32 +1,35 @@
 // The numbers that the host computes for one step of one parameter.
 #pragma once
 
-#include <array>
 #include <cstddef>
-#include <cstdint>
 
 #include "reduce/quantizer.hpp"
 
 namespace mpx::detail {
 
-// The bias corrections are folded into `step_size` and `eps`.
+// With g the gradient before clipping:
+//   m = beta1 m + into_first g
+//   v = beta2 v + (into_second g)^2
+//   w = decay w - step_size m / (sqrt(v) + eps)
+// Clipping, `maximize` and the bias corrections are folded in.
 struct Coefficients {
-  float gradient_factor;  // Clips, and has the sign of `maximize`.
-  float decay;
   float beta1;
-  float one_minus_beta1;
+  float into_first;
   float beta2;
-  float one_minus_beta2;
+  float into_second;
+  float decay;
   float step_size;
   float eps;
+  Noise first_noise;
+  Noise second_noise;  // For its maximum too, so that in bf16 the second moment never passes that.
+
+  // For the elements from `first` on.
+  [[nodiscard]] constexpr Coefficients from(std::size_t first) const {
+    Coefficients moved = *this;
+    moved.first_noise = first_noise.from(first);
+    moved.second_noise = second_noise.from(first);
+    return moved;
+  }
 };
-
-// For each moment, the noise counter of a part's first element.
-using NoiseCounters = std::array<std::uint32_t, 2>;
-
-constexpr NoiseCounters advanced(const NoiseCounters& counters, std::size_t elements) {
-  const auto distance = static_cast<std::uint32_t>(elements * kNoiseStride);
-  return {counters[0] + distance, counters[1] + distance};
-}
 
 }  // namespace mpx::detail

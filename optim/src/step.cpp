@@ -17,6 +17,8 @@ namespace {
 
 constexpr std::size_t kZeros = std::size_t{1} << 18;
 constexpr double kLargestNorm = 0x1p63;
+// With this many bytes of reduced gradients, a step goes through five times as many.
+constexpr std::size_t kStreamingBytes = std::size_t{8} << 20;
 
 // Adds its lifetime to a total.
 class Stopwatch {
@@ -31,25 +33,28 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-Coefficients coefficients_of(const Hyperparameters& h, std::int64_t step, float clip) {
-  const auto single = [](double value) { return static_cast<float>(value); };
+// For a parameter's element 0. Nothing here depends on the ranks or on the parameters' order.
+Coefficients coefficients_of(const Parameter& parameter, const AdamWOptions& options,
+                             std::int64_t step, float clip) {
+  const Hyperparameters h = hyperparameters(options, parameter.group);
   const double first = 1 - std::pow(h.beta1, static_cast<double>(step));
   const double root = std::sqrt(1 - std::pow(h.beta2, static_cast<double>(step)));
-  return {.gradient_factor = h.maximize ? -clip : clip,
-          .decay = single(1 - h.lr * h.weight_decay),
-          .beta1 = single(h.beta1),
-          .one_minus_beta1 = single(1 - h.beta1),
+  const XXH128_hash_t key = XXH3_128bits_withSeed(
+      &step, sizeof step,
+      XXH3_64bits_withSeed(parameter.name.data(), parameter.name.size(), options.seed));
+  const auto single = [](double value) { return static_cast<float>(value); };
+  const auto noise = [](std::uint64_t bits) {
+    return Noise{static_cast<std::uint32_t>(bits), static_cast<std::uint32_t>(bits >> 32)};
+  };
+  return {.beta1 = single(h.beta1),
+          .into_first = single((h.maximize ? -clip : clip) * (1 - h.beta1)),
           .beta2 = single(h.beta2),
-          .one_minus_beta2 = single(1 - h.beta2),
+          .into_second = single(clip * std::sqrt(1 - h.beta2)),
+          .decay = single(1 - h.lr * h.weight_decay),
           .step_size = single(h.lr / first * root),
-          .eps = single(h.eps * root)};
-}
-
-// Of a parameter's element 0. Nothing here depends on the ranks or on the parameters' order.
-NoiseCounters noise_counters(std::uint64_t seed, std::string_view name, std::int64_t step) {
-  const std::uint64_t key = XXH3_64bits_withSeed(
-      &step, sizeof step, XXH3_64bits_withSeed(name.data(), name.size(), seed));
-  return {static_cast<std::uint32_t>(key), static_cast<std::uint32_t>(key >> 32)};
+          .eps = single(h.eps * root),
+          .first_noise = noise(key.low64),
+          .second_noise = noise(key.high64)};
 }
 
 float scale_of(const LossScaler* scaler) { return scaler != nullptr ? scaler->scale() : 1; }
@@ -163,12 +168,14 @@ void Step::reduce(std::string_view what, std::span<const std::size_t> indices,
         add_gradient(indices[i], presence_[i]);
     }
     if (optimizer_.call.empty()) continue;
-    optimizer_.call.submit(optimizer_.comm, {.collective = Collective::reduce_scatter,
-                                             .op = Op::mean,
-                                             .accum = optimizer_.options.accum,
-                                             .scale = inverse_of(scale_of(scaler)),
-                                             .sum_squares = true,
-                                             .status = in_norm ? &counted_ : &replicas_});
+    optimizer_.call.submit(optimizer_.comm,
+                           {.collective = Collective::reduce_scatter,
+                            .op = Op::mean,
+                            .accum = optimizer_.options.accum,
+                            .scale = inverse_of(scale_of(scaler)),
+                            .sum_squares = true,
+                            .streaming = optimizer_.shard.memory().gradients >= kStreamingBytes,
+                            .status = in_norm ? &counted_ : &replicas_});
   }
   loss_scale_ = scale_of(scaler);
   for (std::size_t i = 0; i < indices.size(); ++i) {
@@ -252,8 +259,7 @@ void Step::update_shard() {
     for (const Part& part : optimizer_.shard.parts_of(index)) {
       const Holding* held = optimizer_.shard.holding(part);
       if (held == nullptr) continue;
-      update(*held, coefficients_of(hyperparameters(options, parameter.group), step, clip_),
-             advanced(noise_counters(options.seed, parameter.name, step), part.first));
+      update(*held, coefficients_of(parameter, options, step, clip_).from(part.first));
     }
   }
 }

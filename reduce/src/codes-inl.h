@@ -7,8 +7,6 @@
 #define MPX_REDUCE_CODES_INL_H
 #endif
 
-#include <hwy/cache_control.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -57,7 +55,6 @@ inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes
     hn::Stream(hn::LoadU(tag, as<std::uint8_t>(from + i)), tag, as<std::uint8_t>(to + i));
   }
   std::memcpy(to + tail, from + tail, bytes - tail);
-  hwy::FlushStream();  // Streaming stores are not ordered with later ones.
 }
 
 // Takes whole vectors from `index`, and moves it past them.

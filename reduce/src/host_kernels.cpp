@@ -1,3 +1,4 @@
+#include <hwy/cache_control.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -39,6 +40,7 @@ bool copy_bits(const Conversion& job) {
     }
     flagged = flagged || (job.check_inf && has_non_finite(from + offset, job.out, count));
   }
+  if (job.streaming) hwy::FlushStream();
   return flagged;
 }
 
@@ -66,6 +68,7 @@ class HostKernels final : public Kernels {
   void reduce(const Reduction& reduction, Stream /*stream*/) override {
     const StandardFloatMode mode;
     if (reduce_tree(reduction)) reduction.status->found_inf = 1;
+    if (reduction.streaming) hwy::FlushStream();
   }
 
   void convert(const Conversion& job, Stream stream) override {

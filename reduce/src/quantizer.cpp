@@ -17,16 +17,32 @@ namespace mpx::detail::HWY_NAMESPACE {
 
 template <DType T>
 bool encode_tile(const float* values, std::size_t count, const Quantized& to, bool keep_nonzero) {
+  TileFactors factors(to.format.block_size);
+  const bool flagged =
+      is_scaled(T) && write_scales(values, to.format.block_size, count, to, factors);
   const Bits mask = bits(keep_nonzero ? kMagnitudeBits : 0);
-  return write_tile<T>(values, count, to, [&](Bits size, Floats value) HWY_ATTR {
-    return signed_code<T>(nonzero_code(nearest_code<T>(size), And(as_bits(value), mask)), value);
-  });
+  const auto code = [&](const Factors& f, Floats value) HWY_ATTR {
+    return signed_code<T>(nonzero_code(nearest_code<T>(f.size(value)), And(as_bits(value), mask)),
+                          value);
+  };
+  for (std::size_t i = 0; i < count; i += kQuad) {
+    store_codes<width(T)>(factors.map<T, /*kFolded=*/false>(i, code, load_quad(values + i)),
+                          to.codes + i * width(T));
+  }
+  return flagged;
 }
 
 template <DType T>
 void decode_tile(const Quantized& from, std::size_t count, float* values) {
-  const TileReader<T, /*kSigned=*/true> reader(from, count);
-  for (std::size_t i = 0; i < count; i += kQuad) store_quad(reader.load(i), values + i);
+  TileFactors factors(from.format.block_size);
+  if (is_scaled(T)) read_scales<T>(from, count, 1, factors);
+  const auto value = [](const Factors& f, Floats code)
+                         HWY_ATTR { return copy_sign(f.size(code), code); };
+  for (std::size_t i = 0; i < count; i += kQuad) {
+    store_quad(
+        factors.map<T, /*kFolded=*/false>(i, value, Loader<T>::load(from.codes + i * width(T))),
+        values + i);
+  }
 }
 
 struct TileLoops {

@@ -30,7 +30,8 @@ struct Step {
 // StandardFloatMode.
 bool run_step(const Step& step, std::size_t count);
 
-// memcpy that does not read the destination's lines before it overwrites them.
+// memcpy that does not read the destination's lines before it overwrites them. Its stores are not
+// ordered with later ones until hwy::FlushStream(), which is too slow to call for each tile.
 void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes);
 
 // Whether any of the elements is inf or NaN.

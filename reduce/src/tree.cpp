@@ -66,8 +66,10 @@ class Tree {
     last.factor = job_.factor;
     last.out = job_.out;
     last.sinks = sinks_from(job_, first);
-    if (last.sinks[0] == nullptr) last.sinks[0] = tile(kPoolFloats);
+    std::byte* const distant = job_.streaming ? last.sinks[0] : nullptr;
+    if (last.sinks[0] == nullptr || distant != nullptr) last.sinks[0] = tile(kPoolFloats);
     flagged_ |= run_step(last, count_);
+    if (distant != nullptr) copy_past_cache(distant, last.sinks[0], count_ * width(job_.out));
     if (job_.sum_squares) {
       run_measurement({.source = {last.sinks[0], job_.out},
                        .count = count_,
@@ -120,7 +122,7 @@ class Tree {
   std::size_t depth_ = 0;
   bool flagged_ = false;
   std::array<Node, kMaxDepth> stack_;
-  // A tile for each node, then one for a result that nobody wants.
+  // A tile for each node, then one for a result that nobody wants or that bypasses the cache.
   alignas(64) std::array<std::byte, (kPoolFloats + kMaxTile) * sizeof(float)> pool_;
 };
 

@@ -71,7 +71,10 @@ Fp8State read_fp8(const Field& stored) {
 ScalerSnapshot read_own(const Field& stored) {
   if (stored["format"].text() != kFormat) bad_format("it is not the state of a loss scaler");
   stored.check_version(kVersion);
-  ScalerSnapshot snapshot{{}, read_fp8(stored["fp8"])};
+  // In two statements, since g++ 12 destroys a nested aggregate twice if a later initializer
+  // throws.
+  ScalerSnapshot snapshot;
+  snapshot.fp8 = read_fp8(stored["fp8"]);
   ScalerState& state = snapshot.state;
   state.options.mode = parse_scaler_mode(stored["mode"].text());
   state.options.fp8 = snapshot.fp8.options;

@@ -4,6 +4,7 @@
 
 #include "support/elements.hpp"
 #include "support/expectations.hpp"
+#include "support/float_control.hpp"
 #include "support/world.hpp"
 
 namespace mpx::test {
@@ -174,16 +175,6 @@ TEST_P(Numbers, AStatusAccumulatesAndAResultNeverChanges) {
     EXPECT_FALSE(status.found_inf());
   });
 }
-
-#if defined(__x86_64__)
-std::uint64_t float_control() { return __builtin_ia32_stmxcsr() & ~0x3FU; }
-void set_float_control(std::uint64_t word) { __builtin_ia32_ldmxcsr(static_cast<unsigned>(word)); }
-constexpr std::uint64_t kFlushToZero = 0x8040;
-#else
-std::uint64_t float_control() { return __builtin_aarch64_get_fpcr64(); }
-void set_float_control(std::uint64_t word) { __builtin_aarch64_set_fpcr64(word); }
-constexpr std::uint64_t kFlushToZero = 1 << 24;
-#endif
 
 TEST_P(Numbers, FlushToZeroChangesNothingAndIsRestored) {
   const Memory memory = GetParam().memory;

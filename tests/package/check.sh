@@ -17,6 +17,10 @@ cmake -S "$here" -B user -DCMAKE_PREFIX_PATH="$work/moved" -DCMAKE_CXX_COMPILER=
 cmake --build user
 "$mpiexec" -n 2 user/user
 
+cmake -S "$here/../../examples/train" -B train -DCMAKE_PREFIX_PATH="$work/moved" -DCMAKE_CXX_COMPILER="$cxx"
+cmake --build train --parallel 2
+"$mpiexec" -n 2 train/train --steps 5 "$here/../../README.md" "$here/../../docs"
+
 pc=$(find "$work/moved" -name mpx.pc)
 read -ra flags <<<"$(PKG_CONFIG_PATH=$(dirname "$pc") pkg-config --cflags --libs mpx)"
 "$cxx" -std=c++20 "$here/user.cpp" "${flags[@]}" -o with-pkg-config

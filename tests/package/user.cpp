@@ -15,10 +15,10 @@ int main(int argc, char** argv) {
   const std::size_t count = std::size_t{8} * comm.size();
   std::vector<std::uint16_t> gradients(count, 0x4100);  // 8
   std::vector<float> master(8);
-  std::vector<std::uint16_t> parameters(count);
+  std::vector<std::uint16_t> values(count);
   mpx::Buffer grads{gradients.data(), count, mpx::DType::bf16};
   const mpx::Buffer shard{master.data(), master.size(), mpx::DType::fp32};
-  const mpx::Buffer weights{parameters.data(), count, mpx::parse_dtype("bf16")};
+  const mpx::Buffer weights{values.data(), count, mpx::parse_dtype("bf16")};
 
   mpx::ReduceOptions options;
   options.op = mpx::Op::mean;
@@ -31,6 +31,23 @@ int main(int argc, char** argv) {
   comm.broadcast(weights, /*root=*/0);
   comm.barrier();
 
+  mpx::LossScalerOptions scaler_options;
+  scaler_options.init_scale = 65536;
+  scaler_options.growth_interval = 2000;
+  mpx::LossScaler scaler(comm, scaler_options);
+
+  std::vector<mpx::Parameter> parameters = {{"layer0.weight", weights, grads}};
+  mpx::AdamWOptions adam_options;
+  adam_options.lr = 1e-3;
+  adam_options.weight_decay = 0.01;
+  adam_options.max_grad_norm = 1.0;
+  adam_options.state = mpx::parse_state_format("fp8");
+  mpx::ShardedAdamW adam(comm, parameters, adam_options);
+  const mpx::StepResult step = adam.step(scaler);
+  mpx::save_checkpoint("run/latest", adam, scaler);
+  adam.step();
+  mpx::load_checkpoint("run/latest", adam, scaler);
+
   bool caught = false;
   try {
     comm.broadcast(weights, -1);
@@ -38,7 +55,9 @@ int main(int argc, char** argv) {
     caught = error.code() == mpx::ErrorCode::invalid_argument;
   }
   MPI_Finalize();
-  const bool right = !overflow && caught && master[0] == 0.5F && parameters.back() == 0x3F00;
+  // One step takes a weight from 0.5 to 0.499, which is 0.498 in bf16.
+  const bool right = !overflow && caught && step.applied() && step.grad_norm() > 0 &&
+                     master[0] == 0.5F && values.back() == 0x3EFF;
   std::puts(right ? "right" : "wrong");
   return right ? 0 : 1;
 }

@@ -21,4 +21,7 @@ void expect_right(const Communicator& comm, const oracle::Problem& problem);
 // Collective. A small and a large allreduce.
 void expect_usable(const Communicator& comm);
 
+// Collective. How many calls the communicator has had, with this one.
+int count_calls(const Communicator& comm);
+
 }  // namespace mpx::test

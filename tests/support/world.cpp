@@ -1,5 +1,6 @@
 #include "support/world.hpp"
 
+#include <deque>
 #include <thread>
 
 #include "support/deferred_device.hpp"
@@ -23,6 +24,17 @@ CommOptions World::options() const {
 void World::run(const std::function<void(const Communicator&)>& body) const {
   run_unconnected(
       [&](int /*rank*/, const detail::Parts& parts) { body(detail::assemble(parts, options())); });
+}
+
+void World::run_in_groups(
+    int group_size,
+    const std::function<void(const Communicator&, const Communicator&)>& body) const {
+  std::deque<ThreadNetwork> networks;
+  for (int first = 0; first < size; first += group_size) networks.emplace_back(group_size);
+  run([&](const Communicator& all) {
+    body(all, Communicator(networks[all.rank() / group_size].transport(all.rank() % group_size),
+                           options()));
+  });
 }
 
 void World::run_unconnected(const std::function<void(int, const detail::Parts&)>& body) const {

@@ -51,6 +51,11 @@ struct World {
   // Likewise, but each rank makes its own communicator.
   void run_unconnected(const std::function<void(int rank, const detail::Parts&)>& body) const;
 
+  // Likewise, with a second communicator over each `group_size` neighbouring ranks.
+  void run_in_groups(
+      int group_size,
+      const std::function<void(const Communicator& all, const Communicator& group)>& body) const;
+
   [[nodiscard]] CommOptions options() const;
 };
 

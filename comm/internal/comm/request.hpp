@@ -29,6 +29,8 @@ struct Request {
   std::span<const int> owners = {};
   // For reduce_scatter: add the squares of this rank's outputs to the status.
   bool sum_squares = false;
+  // For reduce_scatter, a hint: the outputs will have left the cache before they are read.
+  bool streaming = false;
   Stream stream = {};
   Status* status = nullptr;
 };

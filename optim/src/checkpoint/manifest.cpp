@@ -96,11 +96,12 @@ Json options_json(const AdamWOptions& options) {
 }
 
 AdamWOptions read_options(const Field& stored) {
-  AdamWOptions options{.norm_type = stored["norm_type"].number(),
-                       .accum = parse_dtype(stored["accum"].text()),
-                       .state = parse_state_format(stored["state"].text()),
-                       .block_size = static_cast<std::size_t>(stored["block_size"].whole()),
-                       .seed = read_digits(stored["seed"], stored["seed"].text(), 10)};
+  AdamWOptions options;
+  options.norm_type = stored["norm_type"].number();
+  options.accum = parse_dtype(stored["accum"].text());
+  options.state = parse_state_format(stored["state"].text());
+  options.block_size = stored["block_size"].whole();
+  options.seed = read_digits(stored["seed"], stored["seed"].text(), 10);
   if (stored.has("max_grad_norm")) options.max_grad_norm = stored["max_grad_norm"].number();
   for_each_hyperparameter([&](const char* name, auto& value) { read_value(stored[name], value); },
                           options);

@@ -69,13 +69,18 @@ struct Magnitudes<T, Layout::binary> {
     }
   }
 
+  // The stochastic code plus this is what biased_stochastic() gives.
+  static constexpr std::int32_t kCodeBias = kRebias == 0 ? 0 : kSmallestNormal >> kDropped;
+
+  static MPX_LANE Bits biased_stochastic(Bits value, Bits noise) {
+    // This doubles a normal value, and lifts a subnormal into the binade below those.
+    const Floats lifted = Add(as_floats(value), as_floats(Max(value, bits(kSmallestNormal))));
+    return shift_right<kDropped>(
+        Add(kRebias == 0 ? value : as_bits(lifted), shift_right<32 - kDropped>(noise)));
+  }
+
   static MPX_LANE Bits encode_stochastic(Bits value, Bits noise) {
-    const Bits fraction = shift_right<32 - kDropped>(noise);
-    if constexpr (kRebias == 0) return shift_right<kDropped>(Add(value, fraction));
-    // Half way to the smallest normal, a subnormal lies in the binade whose codes start at zero.
-    const Floats sum = Add(as_floats(value), as_floats(bits(kSmallestNormal)));
-    const Bits lifted = Max(value, Sub(as_bits(sum), bits(1 << 23)));
-    return shift_right<kDropped>(Add(Sub(lifted, bits(kRebias)), fraction));
+    return Sub(biased_stochastic(value, noise), bits(kCodeBias));
   }
 
   static MPX_LANE Mask overflowed(Bits /*value*/, Bits code) {

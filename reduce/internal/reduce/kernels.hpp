@@ -44,6 +44,7 @@ struct Reduction {
   Sinks sinks = {};
   std::size_t count = 0;
   bool sum_squares = false;  // Add the rounded results' squares to the status, in fp64.
+  bool streaming = false;    // As in a Conversion.
   StatusData* status = nullptr;
 };
 

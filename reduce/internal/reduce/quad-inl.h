@@ -25,6 +25,18 @@ struct Four {
 using Quad = Four<Floats>;
 using Codes = Four<Bits>;
 
+// A function as an argument that is sure to be inlined.
+#define MPX_INLINE(...)                                               \
+  [&](const auto&... lanes) HWY_ATTR __attribute__((always_inline)) { \
+    return __VA_ARGS__(lanes...);                                     \
+  }
+
+// Calls apply(vector...) for each of the four.
+template <class Apply, class... Quads>
+MPX_LANE auto each(const Apply& apply, const Quads&... x) {
+  return Four<decltype(apply(x.a...))>{apply(x.a...), apply(x.b...), apply(x.c...), apply(x.d...)};
+}
+
 template <class T>
 MPX_LANE const T* as(const std::byte* bytes) {
   return reinterpret_cast<const T*>(bytes);

@@ -14,8 +14,17 @@ inline constexpr std::size_t kMxBlock = 32;
 inline constexpr std::size_t kLargestBlock = 4096;
 inline constexpr DType kInt8 = DType::uint8;
 
-// An element's noise comes from a counter, which is a key plus its index times this.
-inline constexpr std::uint32_t kNoiseStride = 0x9E3779B9;
+// Element i is rounded with the noise `start + i * stride`, modulo 2^32. With both drawn afresh for
+// each step, that is a universal hash: every element's noise is uniform and independent of its
+// past, which keeps rounding unbiased, and two elements' errors are uncorrelated.
+struct Noise {
+  std::uint32_t start = 0;
+  std::uint32_t stride = 0;
+
+  [[nodiscard]] constexpr Noise from(std::size_t first) const {
+    return {static_cast<std::uint32_t>(start + first * stride), stride};
+  }
+};
 
 // Throws an Error unless it is a size that blocks can have.
 void check_block_size(std::size_t block_size);

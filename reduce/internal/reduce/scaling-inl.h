@@ -1,5 +1,5 @@
 // The arithmetic of scaled values, without branches: a block's factors, the way to its codes and
-// back, and the noise of stochastic rounding. An amax or a scale is passed as its fp32 bits.
+// back. An amax or a scale is passed as its fp32 bits.
 
 #if defined(MPX_REDUCE_SCALING_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef MPX_REDUCE_SCALING_INL_H
@@ -18,15 +18,18 @@ namespace mpx::detail::HWY_NAMESPACE {
 
 inline constexpr std::int32_t kMxNan = 0xFF;
 
-// A magnitude is multiplied by `first`, then by `second`, and is then at most `limit`. One factor
-// would overflow or lose bits for a block near either end of fp32's range.
+// A value is multiplied by `first` and then by `second`, and its magnitude is then at most `limit`.
+// One factor would overflow or lose bits for a block near either end of fp32's range.
 struct Factors {
   Floats first;
   Floats second;
   Bits limit;
 
-  [[nodiscard]] MPX_LANE Bits apply(Floats size) const {
-    return Min(magnitude(Mul(Mul(size, first), second)), limit);
+  [[nodiscard]] MPX_LANE Floats product(Floats value) const {
+    return Mul(Mul(value, first), second);
+  }
+  [[nodiscard]] MPX_LANE Bits size(Floats value) const {
+    return Min(magnitude(product(value)), limit);
   }
 };
 
@@ -108,10 +111,12 @@ MPX_LANE Floats int8_value(Bits code) { return to_floats(Sub(Xor(code, bits(0x80
 // Code 1 is the smallest in every format.
 MPX_LANE Bits nonzero_code(Bits code, Bits size) { return Max(code, Min(size, bits(1))); }
 
-// This is a bijection. So under a fresh random key, each element's noise is exactly uniform and
-// independent of its past, which is what keeps rounding unbiased. The mixing is for neighbours.
-MPX_LANE Bits noise_of(Bits counter) {
-  return Mul(Xor(counter, shift_right<16>(counter)), bits(0x2C1B3C6D));
+// An element's code, rounded stochastically. Unless `kSigned`, the value is not negative, and only
+// zero becomes zero.
+template <DType T, bool kSigned>
+MPX_LANE Bits stochastic_code(const Factors& factors, Floats value, Bits noise) {
+  const Bits code = Magnitudes<T>::encode_stochastic(factors.size(value), noise);
+  return kSigned ? with_sign<T>(code, value) : nonzero_code(code, as_bits(value));
 }
 
 // `value` times `scale`, at most `largest` in magnitude. inf and NaN stay.

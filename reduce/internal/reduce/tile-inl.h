@@ -21,12 +21,11 @@ HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {
 
 inline constexpr std::size_t kTileBlocks = 32;
+inline constexpr std::size_t kUsualTile = kTileBlocks * kMxBlock;
 
 // A tile is a multiple of this, and has at most tile_size() elements.
 inline std::size_t tile_unit(std::size_t block_size) { return std::max(block_size, kQuad); }
-inline std::size_t tile_size(std::size_t block_size) {
-  return std::max(block_size, kTileBlocks * kMxBlock);
-}
+inline std::size_t tile_size(std::size_t block_size) { return std::max(block_size, kUsualTile); }
 
 // The factors of a tile's blocks.
 class TileFactors {
@@ -35,23 +34,54 @@ class TileFactors {
 
   [[nodiscard]] MPX_LANE std::size_t blocks(std::size_t count) const { return count >> shift_; }
 
+  // Whether each block's two factors make one with the same effect, as all do that are not near an
+  // end of fp32's range.
+  [[nodiscard]] MPX_LANE bool foldable() const { return foldable_; }
+
   MPX_LANE void set(std::size_t first_block, const Factors& factors) {
+    const Floats both = Mul(factors.first, factors.second);
+    const auto is = [](Floats factor, float value)
+                        HWY_ATTR { return Eq(as_bits(factor), as_bits(floats(value))); };
+    const Mask simple = Or(Or(is(factors.first, 1), is(factors.second, 1)),
+                           Or(is(factors.first, 0), is(factors.second, 0)));
+    foldable_ = foldable_ && hn::AllTrue(BitsTag(), simple);
+    hn::Store(both, FloatTag(), &both_[first_block]);
     hn::Store(factors.first, FloatTag(), &first_[first_block]);
     hn::Store(factors.second, FloatTag(), &second_[first_block]);
     hn::Store(factors.limit, BitsTag(), &limit_[first_block]);
   }
 
-  // For vector `index` of the quad at `element`. Only the widest quads span two blocks.
-  [[nodiscard]] MPX_LANE Factors at(std::size_t element, std::size_t index) const {
-    const std::size_t block = blocks(element + index * kLanes / kMxBlock * kMxBlock);
-    return {floats(first_[block]), floats(second_[block]), bits(limit_[block])};
+  // Calls apply(factors, vector...) for each vector of the quads at `element`.
+  template <DType T, bool kFolded, class Apply, class... Quads>
+  [[nodiscard]] MPX_LANE auto map(std::size_t element, const Apply& apply,
+                                  const Quads&... x) const {
+    // Only the widest quads span two blocks.
+    const std::size_t low = blocks(element);
+    const std::size_t high = kQuad > kMxBlock ? blocks(element + kMxBlock) : low;
+    return Four<decltype(apply(of<T, kFolded>(low), x.a...))>{
+        apply(of<T, kFolded>(low), x.a...), apply(of<T, kFolded>(low), x.b...),
+        apply(of<T, kFolded>(high), x.c...), apply(of<T, kFolded>(high), x.d...)};
   }
 
  private:
+  // A format without scales has the factor 1, and its own range.
+  template <DType T, bool kFolded>
+  [[nodiscard]] MPX_LANE Factors of(std::size_t block) const {
+    if constexpr (!is_scaled(T)) {
+      return {floats(1), floats(1), bits(Magnitudes<T>::kLargest)};
+    } else if constexpr (kFolded) {
+      return {floats(both_[block]), floats(1), bits(limit_[block])};
+    } else {
+      return {floats(first_[block]), floats(second_[block]), bits(limit_[block])};
+    }
+  }
+
+  HWY_ALIGN std::array<float, kTileBlocks> both_;
   HWY_ALIGN std::array<float, kTileBlocks> first_;
   HWY_ALIGN std::array<float, kTileBlocks> second_;
   HWY_ALIGN std::array<std::int32_t, kTileBlocks> limit_;
-  int shift_;
+  std::size_t shift_;
+  bool foldable_ = true;
 };
 
 template <>
@@ -63,104 +93,104 @@ struct Loader<kInt8> {
   }
 };
 
-// It is cheaper where `kSigned` is false, and no code is negative.
-template <DType T, bool kSigned>
-class TileReader {
- public:
-  MPX_LANE TileReader(const Quantized& from, std::size_t count)
-      : codes_(from.codes), factors_(from.format.block_size) {
-    if constexpr (is_scaled(T)) {
-      const std::size_t blocks = factors_.blocks(count);
-      HWY_ALIGN std::array<std::byte, kTileBlocks * sizeof(float)> padded;
-      const std::byte* scales = from.scales;
-      if (blocks % kLanes != 0) {
-        padded = {};
-        scales = static_cast<std::byte*>(
-            std::memcpy(padded.data(), scales, blocks * scale_width(from.format)));
-      }
-      for (std::size_t block = 0; block < blocks; block += kLanes) {
-        Factors factors =
-            from.format.scale == BlockScale::amax
-                ? amax_decoding(load_codes<4>(scales, block / kLanes), from.format.target)
-                : mx_decoding(load_codes<1>(scales, block / kLanes));
-        factors.first = Mul(factors.first, floats(Loader<T>::kUnit));
-        factors_.set(block, factors);
-      }
-    }
+// The factors that turn a tile's codes, as Loader gives them, into its values times `weight`.
+template <DType T>
+MPX_LANE void read_scales(const Quantized& from, std::size_t count, float weight, TileFactors& to) {
+  const BlockFormat& format = from.format;
+  const std::size_t blocks = to.blocks(count);
+  HWY_ALIGN std::array<std::byte, kTileBlocks * sizeof(float)> padded;
+  const std::byte* scales = from.scales;
+  if (blocks % kLanes != 0) {
+    padded = {};
+    scales =
+        static_cast<std::byte*>(std::memcpy(padded.data(), scales, blocks * scale_width(format)));
   }
-
-  [[nodiscard]] MPX_LANE Quad load(std::size_t element) const {
-    const Quad x = Loader<T>::load(codes_ + element * width(T));
-    if constexpr (!is_scaled(T)) return x;
-    return {value(x.a, element, 0), value(x.b, element, 1), value(x.c, element, 2),
-            value(x.d, element, 3)};
+  for (std::size_t block = 0; block < blocks; block += kLanes) {
+    Factors factors = format.scale == BlockScale::amax
+                          ? amax_decoding(load_codes<4>(scales, block / kLanes), format.target)
+                          : mx_decoding(load_codes<1>(scales, block / kLanes));
+    factors.first = Mul(Mul(factors.first, floats(weight)), floats(Loader<T>::kUnit));
+    to.set(block, factors);
   }
+}
 
- private:
-  [[nodiscard]] MPX_LANE Floats value(Floats code, std::size_t element, std::size_t index) const {
-    const Bits size = factors_.at(element, index).apply(code);
-    return kSigned ? copy_sign(size, code) : as_floats(size);
-  }
-
-  const std::byte* codes_;
-  TileFactors factors_;
-};
-
-// Stores the scales of a tile's blocks, and sets their factors. Returns whether one is NaN.
-MPX_LANE bool scale_tile(const float* values, std::size_t count, const Quantized& to,
-                         TileFactors& factors) {
-  const BlockFormat& format = to.format;
+// Stores the scales of a tile's blocks, and gives the factors that lead to their codes. A block's
+// amax is that of its `per_block` numbers in `sizes`. Returns whether a scale is NaN.
+MPX_LANE bool write_scales(const float* sizes, std::size_t per_block, std::size_t count,
+                           const Quantized& to, TileFactors& factors) {
+  const BlockFormat format = to.format;
   const std::size_t blocks = factors.blocks(count);
-  HWY_ALIGN std::array<std::int32_t, kTileBlocks> amaxes = {};
-  for (std::size_t block = 0; block < blocks; ++block) {
-    const float* const first = values + block * format.block_size;
-    Bits even = bits(0);
-    Bits odd = bits(0);
-    for (std::size_t i = 0; i < format.block_size; i += 2 * kLanes) {
-      even = Max(even, magnitude(hn::LoadU(FloatTag(), first + i)));
-      odd = Max(odd, magnitude(hn::LoadU(FloatTag(), first + i + kLanes)));
-    }
-    amaxes[block] = hn::GetLane(hn::MaxOfLanes(BitsTag(), Max(even, odd)));
+  HWY_ALIGN std::array<std::int32_t, kTileBlocks> amaxes;
+  hn::Store(bits(0), BitsTag(), &amaxes[(blocks - 1) / kLanes * kLanes]);
+  for (std::size_t block = 0; block < blocks; ++block, sizes += per_block) {
+    Bits most = magnitude(hn::LoadU(FloatTag(), sizes));
+    for (std::size_t i = kLanes; i < per_block; i += kLanes)
+      most = Max(most, magnitude(hn::LoadU(FloatTag(), sizes + i)));
+    amaxes[block] = hn::GetLane(hn::MaxOfLanes(BitsTag(), most));
   }
   Mask flagged = no_lanes();
-  HWY_ALIGN std::array<std::byte, kTileBlocks * sizeof(float)> scales;
+  HWY_ALIGN std::array<std::byte, kTileBlocks * sizeof(float)> padded;
+  std::byte* const scales = blocks % kLanes == 0 ? to.scales : padded.data();
   for (std::size_t block = 0; block < blocks; block += kLanes) {
     const Bits amax = hn::Load(BitsTag(), &amaxes[block]);
     flagged = Or(flagged, not_finite(as_floats(amax)));
     if (format.scale == BlockScale::amax) {
-      store_codes<4>(amax_scale(amax), scales.data(), block / kLanes);
+      store_codes<4>(amax_scale(amax), scales, block / kLanes);
       factors.set(block, amax_encoding(amax, format.target));
     } else {
       const Bits byte = mx_scale(amax, format.target, format.scale == BlockScale::mx_floor);
-      store_codes<1>(byte, scales.data(), block / kLanes);
+      store_codes<1>(byte, scales, block / kLanes);
       factors.set(block, mx_encoding(byte, format.target));
     }
   }
-  std::memcpy(to.scales, scales.data(), blocks * scale_width(format));
+  if (scales != to.scales) std::memcpy(to.scales, scales, blocks * scale_width(format));
   return any(flagged);
 }
 
-// `round(size, value)` is called for each vector in turn. It gives the codes of `value`, whose
-// scaled magnitude is `size`. Returns whether a block's scale is NaN.
-template <DType T, class Round>
-MPX_LANE bool write_tile(const float* values, std::size_t count, const Quantized& to, Round round) {
-  TileFactors factors(to.format.block_size);
-  const bool flagged = is_scaled(T) && scale_tile(values, count, to, factors);
-  std::byte* const codes = to.codes;
-  for (std::size_t i = 0; i < count; i += kQuad) {
-    const Quad x = load_quad(values + i);
-    const auto code = [&](Floats value, std::size_t index) HWY_ATTR __attribute__((always_inline)) {
-      if constexpr (is_scaled(T)) {
-        return round(factors.at(i, index).apply(value), value);
-      } else {
-        return round(Min(magnitude(value), bits(Magnitudes<T>::kLargest)), value);
-      }
-    };
-    store_codes<width(T)>({code(x.a, 0), code(x.b, 1), code(x.c, 2), code(x.d, 3)},
-                          codes + i * width(T));
+// Stores the stochastic_code() of each element of a quad.
+template <DType T, bool kSigned>
+struct StochasticStorer {
+  template <bool kFolded>
+  static MPX_LANE void store(const Quad& x, const Codes& noise, const TileFactors& factors,
+                             std::size_t element, std::byte* to) {
+    store_codes<width(T)>(
+        factors.map<T, kFolded>(element, MPX_INLINE(stochastic_code<T, kSigned>), x, noise), to);
   }
-  return flagged;
-}
+};
+
+#if HWY_TARGET == HWY_AVX2
+
+// The limit, the sign and the test for zero wait until 32 codes share a vector. The amax maps to
+// the largest value or below, so limiting the code is the same as limiting the value.
+template <DType T, bool kSigned>
+requires(T == DType::e4m3fn || T == DType::e5m2) struct StochasticStorer<T, kSigned> {
+  static MPX_LANE Bits biased_code(const Factors& factors, Floats value, Bits noise) {
+    const Floats scaled = factors.product(value);
+    return Magnitudes<T>::biased_stochastic(kSigned ? magnitude(scaled) : as_bits(scaled), noise);
+  }
+
+  template <bool kFolded>
+  static MPX_LANE void store(const Quad& x, const Codes& noise, const TileFactors& factors,
+                             std::size_t element, std::byte* to) {
+    const Codes biased = factors.map<T, kFolded>(element, MPX_INLINE(biased_code), x, noise);
+    const __m256i bias = _mm256_set1_epi16(Magnitudes<T>::kCodeBias);
+    const __m256i sizes = _mm256_packus_epi16(
+        _mm256_sub_epi16(_mm256_packus_epi32(biased.a.raw, biased.b.raw), bias),
+        _mm256_sub_epi16(_mm256_packus_epi32(biased.c.raw, biased.d.raw), bias));
+    const __m256i limited = _mm256_min_epu8(sizes, _mm256_set1_epi8(format_of(T).largest));
+    // Narrowing with saturation keeps a value's sign, and whether it is zero.
+    const __m256i kinds =
+        _mm256_packs_epi16(_mm256_packs_epi32(as_bits(x.a).raw, as_bits(x.b).raw),
+                           _mm256_packs_epi32(as_bits(x.c).raw, as_bits(x.d).raw));
+    const __m256i codes =
+        kSigned ? _mm256_or_si256(limited, _mm256_andnot_si256(_mm256_set1_epi8(0x7F), kinds))
+                : _mm256_max_epu8(limited, _mm256_min_epu8(kinds, _mm256_set1_epi8(1)));
+    _mm256_storeu_si256(as<__m256i>(to), _mm256_permutevar8x32_epi32(
+                                             codes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  }
+};
+
+#endif
 
 }  // namespace mpx::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

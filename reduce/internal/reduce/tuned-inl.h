@@ -14,6 +14,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {
 
+// For codes that are known to be finite.
+template <DType T>
+struct FiniteLoader : Loader<T> {};
+
 #if HWY_TARGET != HWY_SCALAR
 
 // Even and odd elements go to separate vectors, which takes no shuffle in either direction.
@@ -142,6 +146,16 @@ struct Loader<DType::e4m3fn> {
     // exclusive or clears it for a number, and sets it, which makes an fp16 NaN, for NaN.
     const Words moved = hn::ShiftLeft<7>(code);
     return Xor(moved, And(Add(moved, hn::Set(WordTag(), 0x80)), hn::Set(WordTag(), 0x4000)));
+  }
+  static MPX_LANE Quad load(const std::byte* from) {
+    return widen_halves(to_fp16(load_bytes(from, 0)), to_fp16(load_bytes(from, 1)));
+  }
+};
+
+template <>
+struct FiniteLoader<DType::e4m3fn> {
+  static MPX_LANE Words to_fp16(Words code) {
+    return And(hn::ShiftLeft<7>(code), hn::Set(WordTag(), ~0x4000));
   }
   static MPX_LANE Quad load(const std::byte* from) {
     return widen_halves(to_fp16(load_bytes(from, 0)), to_fp16(load_bytes(from, 1)));

@@ -1,0 +1,195 @@
+#include "unsharded.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <climits>
+#include <cmath>
+#include <type_traits>
+#include <utility>
+
+#include "baselines.hpp"
+#include "mpx/local.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "unsharded.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#if !defined(MPX_BENCH_UNSHARDED_PASS)
+#define MPX_BENCH_UNSHARDED_PASS
+namespace mpx::bench {
+
+struct Pass {
+  Buffer weights;
+  const void* gradients;
+  float *master, *first, *second;
+  float factor, decay, beta1, beta2, step_size, eps;
+};
+
+}  // namespace mpx::bench
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace mpx::bench::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T, class Tag>
+HWY_INLINE auto load(Tag tag, const void* from, std::size_t i) {
+  const auto stored = hn::LoadU(hn::Rebind<T, Tag>(), static_cast<const T*>(from) + i);
+  if constexpr (sizeof(T) == sizeof(float)) {
+    return stored;
+  } else {
+    return hn::PromoteTo(tag, stored);
+  }
+}
+
+template <class T, class Tag>
+HWY_INLINE void store(Tag tag, hn::Vec<Tag> value, void* to, std::size_t i) {
+  if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
+    // Highway truncates, so half a place is added first.
+    const hn::RebindToUnsigned<Tag> bits;
+    value = hn::BitCast(tag, hn::Add(hn::BitCast(bits, value), hn::Set(bits, 0x8000)));
+  }
+  if constexpr (sizeof(T) != sizeof(float)) {
+    const hn::Rebind<T, Tag> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, value), narrow, static_cast<T*>(to) + i);
+  }
+}
+
+// Each loop takes whole vectors from `i`, and moves it past them.
+template <class T, class Tag>
+HWY_INLINE double add_squares(Tag tag, const void* gradients, std::size_t& i, std::size_t count) {
+  const std::size_t lanes = hn::Lanes(tag);
+  double total = 0;
+  for (; i + 256 * lanes <= count; i += 256 * lanes) {
+    auto even = hn::Zero(tag);
+    auto odd = hn::Zero(tag);
+    for (std::size_t j = i; j < i + 256 * lanes; j += 2 * lanes) {
+      __builtin_prefetch(static_cast<const T*>(gradients) + j + 1024);
+      even = hn::MulAdd(load<T>(tag, gradients, j), load<T>(tag, gradients, j), even);
+      odd = hn::MulAdd(load<T>(tag, gradients, j + lanes), load<T>(tag, gradients, j + lanes), odd);
+    }
+    total += hn::GetLane(hn::SumOfLanes(tag, hn::Add(even, odd)));
+  }
+  for (const hn::CappedTag<float, 1> one; i < count; ++i)
+    total += std::pow(hn::GetLane(load<T>(one, gradients, i)), 2);
+  return total;
+}
+
+template <class T, class Tag>
+HWY_INLINE void update(Tag tag, const Pass pass, std::size_t& next) {
+  const auto all = [&](float value) HWY_ATTR { return hn::Set(tag, value); };
+  std::size_t i = next;
+  for (; i + hn::Lanes(tag) <= pass.weights.count; i += hn::Lanes(tag)) {
+    const auto g = hn::Mul(load<T>(tag, pass.gradients, i), all(pass.factor));
+    const auto m = hn::MulAdd(hn::LoadU(tag, pass.first + i), all(pass.beta1),
+                              hn::Mul(g, all(1 - pass.beta1)));
+    const auto v = hn::MulAdd(hn::LoadU(tag, pass.second + i), all(pass.beta2),
+                              hn::Mul(hn::Mul(g, g), all(1 - pass.beta2)));
+    const auto ratio = hn::Div(m, hn::Add(hn::Sqrt(v), all(pass.eps)));
+    const auto w = hn::NegMulAdd(ratio, all(pass.step_size),
+                                 hn::Mul(hn::LoadU(tag, pass.master + i), all(pass.decay)));
+    hn::StoreU(m, tag, pass.first + i);
+    hn::StoreU(v, tag, pass.second + i);
+    hn::StoreU(w, tag, pass.master + i);
+    store<T>(tag, w, pass.weights.data, i);
+  }
+  next = i;
+}
+
+template <class T>
+double squares_of(const Buffer& gradients) {
+  std::size_t i = 0;
+  return add_squares<T>(hn::ScalableTag<float>(), gradients.data, i, gradients.count);
+}
+
+template <class T>
+void update_all(const Pass& pass) {
+  std::size_t next = 0;
+  update<T>(hn::ScalableTag<float>(), pass, next);
+  update<T>(hn::CappedTag<float, 1>(), pass, next);
+}
+
+double sum_of_squares(const Buffer& gradients) {
+  if (gradients.dtype == DType::fp32) return squares_of<float>(gradients);
+  return gradients.dtype == DType::bf16 ? squares_of<hwy::bfloat16_t>(gradients)
+                                        : squares_of<hwy::float16_t>(gradients);
+}
+
+void run_pass(const Pass& pass) {
+  if (pass.weights.dtype == DType::fp32) update_all<float>(pass);
+  if (pass.weights.dtype == DType::bf16) update_all<hwy::bfloat16_t>(pass);
+  if (pass.weights.dtype == DType::fp16) update_all<hwy::float16_t>(pass);
+}
+
+}  // namespace mpx::bench::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace mpx::bench {
+
+HWY_EXPORT(sum_of_squares);
+HWY_EXPORT(run_pass);
+
+UnshardedAdamW::UnshardedAdamW(const Array& weights, const Array& gradients,
+                               const AdamWOptions& options, int ranks)
+    : weights_(weights),
+      gradients_(gradients),
+      options_(options),
+      ranks_(ranks),
+      master_(weights.all().dtype == DType::fp32 ? weights
+                                                 : Array(weights.all().count, DType::fp32)),
+      first_(weights.all().count, DType::fp32),
+      second_(weights.all().count, DType::fp32) {
+  convert(weights.all(), master_.all());
+}
+
+StepTimes UnshardedAdamW::step(float loss_scale, std::size_t bucket_bytes) {
+  StepTimes times;
+  auto mark = std::chrono::steady_clock::now();
+  const auto lap = [&] {
+    const auto start = std::exchange(mark, std::chrono::steady_clock::now());
+    return mark - start;
+  };
+
+  const std::size_t bucket =
+      std::min<std::size_t>(bucket_bytes / size_of(gradients_.all().dtype), INT_MAX);
+  const std::size_t count = gradients_.all().count;
+  for (std::size_t first = 0; first < count; first += bucket)
+    mpi_sum(gradients_.part(first, std::min(bucket, count - first)));
+  times.reduce = lap();
+
+  const double unscale = 1.0 / loss_scale / ranks_;
+  const double norm = std::sqrt(HWY_DYNAMIC_DISPATCH(sum_of_squares)(gradients_.all())) * unscale;
+  times.agree = lap();
+  if (!std::isfinite(norm)) return times;
+
+  const auto single = [](double value) { return static_cast<float>(value); };
+  const auto floats = [](const Array& array) { return static_cast<float*>(array.all().data); };
+  const auto step = static_cast<double>(++steps_);
+  const double root = std::sqrt(1 - std::pow(options_.beta2, step));
+  const double clip = std::min(1.0, options_.max_grad_norm.value_or(INFINITY) / (norm + 1e-6));
+  const Pass pass = {weights_.all(),
+                     gradients_.all().data,
+                     floats(master_),
+                     floats(first_),
+                     floats(second_),
+                     single(unscale * clip),
+                     single(1 - options_.lr * options_.weight_decay),
+                     single(options_.beta1),
+                     single(options_.beta2),
+                     single(options_.lr * root / (1 - std::pow(options_.beta1, step))),
+                     single(options_.eps * root)};
+  HWY_DYNAMIC_DISPATCH(run_pass)(pass);
+  times.update = lap();
+  return times;
+}
+
+AdamWMemory UnshardedAdamW::memory() const {
+  return {.moments = first_.bytes() + second_.bytes(),
+          .master = master_.all().data == weights_.all().data ? 0 : master_.bytes()};
+}
+
+}  // namespace mpx::bench
+#endif

@@ -1,0 +1,85 @@
+// The example trainer as its users run it.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cmath>
+#include <random>
+
+#include "support/folder.hpp"
+#include "support/launch.hpp"
+
+namespace mpx::test {
+namespace {
+
+using testing::HasSubstr;
+
+class Trainer : public testing::Test {
+ protected:
+  // Eight words of eight bytes in random order: ln(8) / 8 = 0.26 nats a byte.
+  void SetUp() override {
+    const std::array<std::string, 8> words = {"allgood ", "buckets ", "compute ", "dividen ",
+                                              "epsilon ", "factors ", "gathers ", "halving "};
+    std::mt19937 random(1);
+    std::string text;
+    while (text.size() < 20'000) text += words[random() % words.size()];
+    write_file(folder.path() / "text", text);
+  }
+
+  Outcome train(int ranks, const std::string& flags) {
+    return launch(
+        ranks, "train " + (folder.path() / "text").string() + " --steps 150 --batch 32 " + flags);
+  }
+
+  static double number_after(const Outcome& run, const std::string& label) {
+    EXPECT_EQ(run.status, 0) << run.out << run.err;
+    return std::stod(run.out.substr(run.out.rfind(label) + label.size()));
+  }
+
+  TemporaryFolder folder;
+};
+
+TEST_F(Trainer, LearnsUnderEveryPolicyAndStateFormat) {
+  for (const char* flags :
+       {"--policy fp32 --state fp32", "--policy fp16 --state fp16", "--policy bf16 --state bf16",
+        "--policy O1 --state hif8", "", "--policy fp8 --state mxfp8"}) {
+    const Outcome run = train(2, flags);
+    EXPECT_NEAR(number_after(run, "held-out loss"), 0.29, 0.05) << flags;
+    EXPECT_GT(number_after(run, "bytes a rank:"), 0);
+  }
+}
+
+TEST_F(Trainer, BacksOffFromTooHighAScaleAndConverges) {
+  const Outcome run = train(3, "--policy fp16 --init-scale 1e12");
+  EXPECT_NEAR(number_after(run, "held-out loss"), 0.29, 0.05);
+  const double skipped = number_after(run, "skipped");
+  EXPECT_GT(skipped, 15);
+  EXPECT_NEAR(number_after(run, "scale"), 1e12 / std::exp2(skipped), 1);
+}
+
+TEST_F(Trainer, ResumesExactlyAndOnAnotherNumberOfRanks) {
+  const std::string policy = "--policy fp8 ";
+  const double straight = number_after(train(2, policy), "held-out loss");
+  for (const int ranks : {2, 3}) {
+    const std::string flags =
+        policy + "--checkpoint " + (folder.path() / std::to_string(ranks)).string();
+    EXPECT_GT(number_after(train(2, flags + " --stop-at 20"), "held-out loss"), straight + 0.1);
+    const Outcome resumed = train(ranks, flags);
+    EXPECT_THAT(resumed.out, HasSubstr("resumed after step 20, which was saved on 2 ranks"));
+    EXPECT_NEAR(number_after(resumed, "held-out loss"), straight, ranks == 2 ? 0 : 0.02);
+  }
+}
+
+TEST_F(Trainer, SaysWhatIsWrongOnce) {
+  for (const auto& [flags, message] : std::vector<std::pair<std::string, std::string>>{
+           {"--state int4", "--state: unknown state format"},
+           {"--steps many", "not a whole number"},
+           {"nowhere.txt", "cannot read nowhere.txt"}}) {
+    const Outcome run = train(2, flags);
+    EXPECT_EQ(run.status, 2);
+    EXPECT_THAT(lines_starting(run.err, "train: "), testing::ElementsAre(HasSubstr(message)));
+  }
+}
+
+}  // namespace
+}  // namespace mpx::test

@@ -1,0 +1,158 @@
+// The same mean gradients give the same bits, however and wherever the step runs.
+#include <cfenv>
+#include <cmath>
+#include <numeric>
+
+#include "sharding.hpp"
+#include "support/expectations.hpp"
+#include "support/float_control.hpp"
+#include "support/net.hpp"
+#include "support/simd_test.hpp"
+#include "support/world.hpp"
+
+namespace mpx::test {
+namespace {
+
+using Counts = std::vector<std::size_t>;
+
+// Each rank has gradients of its own. One rank alone is then given their mean.
+void expect_bits_of_one_rank(const World& world, const Counts& counts, const AdamWOptions& options,
+                             int steps = 3) {
+  std::vector<std::uint64_t> expected;
+  World{1}.run([&](const Communicator& comm) {
+    Net net(counts, DType::bf16);
+    net.randomize_weights();
+    ShardedAdamW adam(comm, net.parameters(), options);
+    std::vector ranks(world.size, Net(counts, DType::bf16, DType::bf16));
+    for (int step = 0; step < steps; ++step) {
+      for (int rank = 0; rank < world.size; ++rank)
+        ranks[rank].randomize_gradients(step * 100 + rank);
+      for (std::size_t p = 0; p < counts.size(); ++p) {
+        std::vector<Buffer> inputs(world.size);
+        for (int rank = 0; rank < world.size; ++rank)
+          inputs[rank] = ranks[rank].gradients[p].buffer();
+        reduce_local(inputs, net.gradients[p].buffer(), Op::mean);
+      }
+      adam.step();
+    }
+    expected = fingerprint(adam);
+  });
+  world.run([&](const Communicator& comm) {
+    Net net(counts, DType::bf16, DType::bf16);
+    net.randomize_weights();
+    ShardedAdamW adam(comm, net.parameters(), options);
+    for (int step = 0; step < steps; ++step) {
+      net.randomize_gradients(step * 100 + comm.rank());
+      adam.step();
+    }
+    EXPECT_EQ(fingerprint(adam), expected) << to_string(options.state);
+  });
+}
+
+TEST(Bits, DoNotDependOnTheNumberOfRanks) {
+  for (const StateFormat state : all_state_formats()) {
+    expect_bits_of_one_rank({2}, {5, 0, 11}, {.state = state});
+    expect_bits_of_one_rank({4}, {3}, {.state = state});
+    expect_bits_of_one_rank({3}, {50'257}, {.state = state});
+    expect_bits_of_one_rank({7}, {4097, 1, 9000, 128},
+                            {.amsgrad = true, .state = state, .block_size = 32});
+    expect_bits_of_one_rank({2}, {10'000, 5000}, {.state = state, .block_size = 4096});
+  }
+  expect_bits_of_one_rank({2}, {}, {});
+}
+
+TEST(Bits, DoNotDependOnTheAlgorithm) {
+  for (const Mode& mode : kHostModes)
+    expect_bits_of_one_rank({5, mode, tiny_chunks()}, {3000, 7, 0, 1111}, {});
+}
+
+TEST(Bits, AreTheSameInAModelLargeEnoughForSeveralLapsAndForStreaming) {
+  expect_bits_of_one_rank({2}, {1'500'001, 77, 2'800'003}, {}, /*steps=*/2);
+}
+
+// Every format and type of weights, with blocks near both ends of the range beside ordinary ones.
+std::vector<std::uint64_t> varied_run(
+    const std::function<void()>& before_step = [] {},
+    const std::function<void()>& after_step = [] {}) {
+  std::vector<std::uint64_t> all;
+  World{1}.run([&](const Communicator& comm) {
+    for (const StateFormat state : all_state_formats()) {
+      for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
+        Net net({2500, 37}, dtype);
+        net.randomize_weights();
+        ShardedAdamW adam(comm, net.parameters(),
+                          {.amsgrad = dtype == DType::fp16,
+                           .state = state,
+                           .block_size = dtype == DType::bf16 ? 128U : 32U});
+        for (int step = 0; step < 20; ++step) {
+          Values gradient = gaussian(2500, step);
+          for (int i = 0; i < 2500; ++i)
+            gradient[i] = i % 5 == 0 ? 0
+                                     : std::ldexp(gradient[i], (i < 256   ? -125
+                                                                : i < 512 ? -66
+                                                                : i < 640 ? 50
+                                                                          : 0) -
+                                                                   i % 3 * (i % 17));
+          net.set_gradient(0, gradient);
+          net.set_gradient(1, gaussian(37, step));
+          net.weights[0].set(step * 101, 0);
+          before_step();
+          EXPECT_TRUE(adam.step().applied());
+          after_step();
+        }
+        for (const std::uint64_t hash : fingerprint(adam)) all.push_back(hash);
+      }
+    }
+  });
+  return all;
+}
+
+class BitsOnEachTarget : public SimdTest {};
+INSTANTIATE_TEST_SUITE_P(On, BitsOnEachTarget, testing::ValuesIn(SimdTest::targets()),
+                         SimdTest::name);
+
+TEST_P(BitsOnEachTarget, AreThoseOfAnother) {
+  const std::vector<std::uint64_t> own = varied_run();
+  hwy::SetSupportedTargetsForTest(0);
+  if (GetParam() != targets().back()) hwy::SetSupportedTargetsForTest(targets().back());
+  ASSERT_NE(simd_target(), hwy::TargetName(GetParam()));
+  EXPECT_EQ(own, varied_run());
+}
+
+TEST(Bits, DoNotDependOnTheCallersFloatMode) {
+  const std::uint64_t usual = float_control();
+  const auto disturb = [&] {
+    set_float_control(usual | kFlushToZero);
+    std::fesetround(FE_UPWARD);
+  };
+  const auto restore = [&] {
+    EXPECT_EQ(float_control() & kFlushToZero, kFlushToZero);
+    std::fesetround(FE_TONEAREST);
+    set_float_control(usual);
+  };
+  EXPECT_EQ(varied_run(disturb, restore), varied_run());
+}
+
+TEST(Sharding, CoversEachElementOnceAndEvenlyWithFewPartsCutOnBlockEdges) {
+  for (const int ranks : {1, 2, 3, 64, 1000}) {
+    for (const Counts& counts :
+         {Counts{0, 5, 0}, Counts(2000, 8389), Counts{38'597'376, 768, 1, 7'000'000'001}}) {
+      const std::vector<detail::Part> parts = detail::deal(counts, ranks, 128);
+      Counts covered(counts.size());
+      Counts held(ranks);
+      for (const detail::Part& part : parts) {
+        ASSERT_EQ(part.first, covered[part.parameter]);
+        ASSERT_EQ(part.first % 128, 0);
+        covered[part.parameter] += part.count;
+        held.at(part.owner) += part.count;
+      }
+      EXPECT_EQ(covered, counts);
+      EXPECT_LE(parts.size(), counts.size() + 64 * ranks);
+      const double share = std::accumulate(counts.begin(), counts.end(), 0.0) / ranks;
+      EXPECT_LE(*std::max_element(held.begin(), held.end()), share * 1.0002 + 129);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace mpx::test

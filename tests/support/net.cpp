@@ -1,0 +1,106 @@
+#include "support/net.hpp"
+
+#include <functional>
+#include <string_view>
+
+#include "oracle/problem.hpp"
+
+namespace mpx::test {
+
+Values gaussian(std::size_t count, std::uint64_t seed) {
+  Values values(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    // The sum of eight uniform bytes, and a little more that keeps it from being zero.
+    std::uint64_t bits = oracle::mix(seed, i);
+    float sum = 0.25F - 8 * 127.5F;
+    for (; bits != 0; bits >>= 8) sum += static_cast<float>(bits & 0xFF);
+    values[i] = sum / 209;
+  }
+  return values;
+}
+
+Elements elements_of(DType dtype, const Values& values) {
+  Elements elements(dtype, values.size());
+  convert({values.data(), values.size()}, elements.buffer());
+  return elements;
+}
+
+Values values_of(Elements& elements) {
+  Values values(elements.size());
+  convert(elements.buffer(), {values.data(), values.size()});
+  return values;
+}
+
+Net::Net(const std::vector<std::size_t>& counts, DType weight_type, DType gradient_type) {
+  for (const std::size_t count : counts) {
+    weights.emplace_back(weight_type, count);
+    gradients.emplace_back(gradient_type, count);
+  }
+}
+
+std::vector<Parameter> Net::parameters() {
+  std::vector<Parameter> list;
+  list.reserve(weights.size());
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    list.push_back(
+        {std::string("p").append(std::to_string(i)), weights[i].buffer(), gradients[i].buffer()});
+  return list;
+}
+
+void Net::set_weights(std::size_t parameter, const Values& values) {
+  convert({values.data(), values.size()}, weights[parameter].buffer());
+}
+
+void Net::set_gradient(std::size_t parameter, const Values& values) {
+  convert({values.data(), values.size()}, gradients[parameter].buffer());
+}
+
+void Net::randomize_weights() {
+  for (std::size_t i = 0; i < weights.size(); ++i) set_weights(i, gaussian(weights[i].size(), ~i));
+}
+
+void Net::randomize_gradients(std::uint64_t seed) {
+  for (std::size_t i = 0; i < gradients.size(); ++i)
+    set_gradient(i, gaussian(gradients[i].size(), oracle::mix(seed, i)));
+}
+
+Values state_of(const ShardedAdamW& adam, std::size_t parameter, StateKind kind) {
+  Values values(adam.parameters()[parameter].value.count);
+  adam.gather_state(parameter, kind, {values.data(), values.size()});
+  return values;
+}
+
+std::vector<std::uint64_t> fingerprint(const ShardedAdamW& adam) {
+  std::vector<std::uint64_t> hashes;
+  const auto add = [&](const ConstBuffer& buffer) {
+    hashes.push_back(std::hash<std::string_view>()(
+        {static_cast<const char*>(buffer.data), buffer.count * size_of(buffer.dtype)}));
+  };
+  for (std::size_t i = 0; i < adam.parameters().size(); ++i) {
+    const Parameter& parameter = adam.parameters()[i];
+    const AdamWOptions& options = adam.options();
+    const bool amsgrad = parameter.group.empty()
+                             ? options.amsgrad
+                             : options.groups.at(parameter.group).amsgrad.value_or(options.amsgrad);
+    add(parameter.value);
+    for (int kind = 0; kind < (amsgrad ? 4 : 3); ++kind)
+      add({state_of(adam, i, static_cast<StateKind>(kind)).data(), parameter.value.count});
+    hashes.push_back(adam.step_count(i));
+  }
+  return hashes;
+}
+
+void train(const Communicator& comm, Net& net, ShardedAdamW& adam, int first, int end,
+           LossScaler* scaler) {
+  for (int step = first; step < end; ++step) {
+    net.randomize_gradients(step);
+    const float factor = comm.rank() != 0 ? 0
+                                          : static_cast<float>(comm.size()) *
+                                                (scaler != nullptr ? scaler->scale() : 1);
+    for (std::size_t i = 0; i < net.gradients.size(); ++i)
+      adam.set_gradient(i, net.gradients[i].buffer().times(factor));
+    scaler != nullptr ? adam.step(*scaler) : adam.step();
+  }
+}
+
+}  // namespace mpx::test
