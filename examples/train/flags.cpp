@@ -30,14 +30,14 @@ Usage: train [FLAGS] [TEXT...]
   TEXT               Files, or folders of files [/usr/share/common-licenses]
   --policy NAME      fp32, fp16, bf16, mixed_fp16, mixed_bf16, fp8, or O0 to O3 [mixed_bf16]
   --state NAME       The optimizer's: fp32, bf16, fp16, fp8, hif8 or mxfp8 [fp8]
-  --steps N          The length of the schedule [1500]
+  --steps N          The length of the schedule [3000]
   --stop-at N        Stop after this step, before the schedule's end
   --batch N          Samples a step, over all ranks [128]
   --lr X             The highest learning rate [0.005]
   --init-scale X     The first loss scale, under the fp16 policies [65536]
   --seed N           Of the weights, the samples and the rounding [1]
   --checkpoint DIR   Resume from it if it has a checkpoint, on any number of ranks, and save to it
-  --every N          Steps between reports, and between saves [100]
+  --every N          Steps between reports, and between saves [250]
 )";
 }
 

@@ -14,14 +14,14 @@ struct Flags {
   std::vector<std::string> texts;
   mpx::PrecisionPolicy policy;
   mpx::StateFormat state = mpx::StateFormat::fp8;
-  int steps = 1500;
+  int steps = 3000;
   std::optional<int> stop_at;
   int batch = 128;
   double lr = 5e-3;
   double init_scale = 65536;
   std::uint64_t seed = 1;
   std::string checkpoint;
-  int every = 100;
+  int every = 250;
 };
 
 const char* usage();

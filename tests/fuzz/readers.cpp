@@ -41,12 +41,13 @@ class Target {
     shard_path_ = folder_.shard(0);
     shard_ = read_file(shard_path_);
     header_bytes_ = Json::parse(manifest_)["shards"][0]["header_bytes"];
-    seeds = {
-        Kind::manifest + manifest_, Kind::header + shard_.substr(8, header_bytes_ - 8),
-        Kind::shard + shard_, Kind::scaler_state + scaler_.save_state(),
-        Kind::scaler_state +
-            std::string(
-                R"({"scale":8.0,"growth_factor":2.0,"backoff_factor":0.5,"growth_interval":2,"_growth_tracker":0})")};
+    const auto add = [&](char kind, const std::string& bytes) { seeds.push_back(kind + bytes); };
+    add(Kind::manifest, manifest_);
+    add(Kind::header, shard_.substr(8, header_bytes_ - 8));
+    add(Kind::shard, shard_);
+    add(Kind::scaler_state, scaler_.save_state());
+    add(Kind::scaler_state,
+        R"({"scale":8.0,"growth_factor":2.0,"backoff_factor":0.5,"growth_interval":2,"_growth_tracker":0})");
   }
 
   bool feed(Kind kind, const std::string& bytes) {
@@ -80,7 +81,7 @@ class Target {
   std::vector<std::string> seeds;
 
  private:
-  // Each format is saved, and one is converted as it is loaded when the input changes its name.
+  // One in each format.
   std::vector<Parameter> parameters() {
     std::vector<Parameter> list = net_.parameters();
     for (std::size_t i = 0; i < list.size(); ++i) list[i].state = all_state_formats()[i];
