@@ -26,16 +26,38 @@ read -ra flags <<<"$(PKG_CONFIG_PATH=$(dirname "$pc") pkg-config --cflags --libs
 "$cxx" -std=c++20 "$here/user.cpp" "${flags[@]}" -o with-pkg-config
 "$mpiexec" -n 3 ./with-pkg-config
 
-# The umbrella header needs nothing from MPI, and the README's example is a whole program's body.
+# The umbrella header needs nothing from MPI.
 echo '#include <mpx/mpx.hpp>' | "$cxx" -std=c++20 -Imoved/include -fsyntax-only -x c++ -
-# shellcheck disable=SC2016
-sed -n '/^```cpp$/,/^```$/{/^```/!p}' "$here/../../README.md" >snippet.txt
+
+# The manual's snippets are the body of one program, given the names that they leave to the reader.
+snippets() {
+  echo '{'
+  # shellcheck disable=SC2016
+  sed -n '/^```cpp$/,/^```$/{/^```/!p}' "$@" | grep -v '^#include'
+  echo '}'
+}
 {
-  grep '^#include' snippet.txt
-  echo 'int main() { MPI_Init(nullptr, nullptr);'
-  echo 'short data[4] = {}; std::size_t count = 4; double loss_scale = 1; auto skip_step = [] { throw 1; };'
-  grep -v '^#include' snippet.txt
+  cat <<'PROGRAM'
+#include <mpx/mpi.hpp>
+#include <mpx/mpx.hpp>
+int main() {
+  MPI_Init(nullptr, nullptr);
+  short data[4] = {}, values[4] = {};
+  char bytes[4] = {};
+  std::size_t count = 4;
+  double loss_scale = 1;
+  auto skip_step = [] { throw 1; };
+  auto backward = [](float) {};
+  auto own_optimizer_step = [] {};
+  mpx::Communicator comm = mpx::from_mpi(MPI_COMM_WORLD);
+  mpx::Buffer grads{data, 4, mpx::DType::bf16}, weights{values, 4, mpx::DType::bf16};
+  mpx::Buffer codes{bytes, 4, mpx::DType::e5m2};
+  std::vector bucket = {grads};
+PROGRAM
+  snippets "$here/../../README.md"
+  snippets "$here"/../../docs/{training,checkpoints}.md
   echo 'MPI_Finalize(); }'
 } >readme.cpp
 "$cxx" -std=c++20 readme.cpp "${flags[@]}" -o readme
+rm -r run
 "$mpiexec" -n 2 ./readme
