@@ -244,8 +244,8 @@ class StepFlags {
     add(app, "--model", "LIST", "flat, split (the same as many tensors), gpt2 or all [all]",
         [&](Text text) {
           names_ = parse_list(text, names_, [](Text name) {
-            for (const std::string known : {"flat", "split", "gpt2"}) {
-              if (is_word(name, known)) return known;
+            for (const char* known : {"flat", "split", "gpt2"}) {
+              if (is_word(name, known)) return std::string(known);
             }
             throw std::invalid_argument("unknown model '" + name +
                                         "'; use one of: flat, split, gpt2");

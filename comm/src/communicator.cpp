@@ -36,6 +36,10 @@ struct detail::EngineAccess {
   static Engine& engine(const Communicator& comm) { return *comm.engine_; }
 };
 
+bool detail::same_communicator(const Communicator& a, const Communicator& b) {
+  return &EngineAccess::engine(a) == &EngineAccess::engine(b);
+}
+
 Result detail::submit(const Communicator& comm, const Request& request) {
   return EngineAccess::engine(comm).run(request);
 }

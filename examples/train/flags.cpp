@@ -34,7 +34,7 @@ Usage: train [FLAGS] [TEXT...]
   --stop-at N        Stop after this step, before the schedule's end
   --batch N          Samples a step, over all ranks [128]
   --lr X             The highest learning rate [0.005]
-  --init-scale X     The first loss scale, under the fp16 policies [65536]
+  --init-scale X     The loss scale of a new run, under the fp16 policies [65536]
   --seed N           Of the weights, the samples and the rounding [1]
   --checkpoint DIR   Resume from it if it has a checkpoint, on any number of ranks, and save to it
   --every N          Steps between reports, and between saves [250]

@@ -129,8 +129,11 @@ std::vector<mpx::NamedBuffer> Trainer::own_state() {
   return {{"step", {&step_, 1, mpx::DType::int32}}};
 }
 
+void Trainer::save() { mpx::save_checkpoint(flags_.checkpoint, adam_, scaler_, own_state()); }
+
 void Trainer::resume() {
-  if (flags_.checkpoint.empty() || !mpx::inspect_checkpoint(flags_.checkpoint, comm_)) return;
+  if (flags_.checkpoint.empty()) return;
+  if (!mpx::inspect_checkpoint(flags_.checkpoint, comm_)) return save();  // Fails now, if it will.
   const mpx::CheckpointInfo info =
       mpx::load_checkpoint(flags_.checkpoint, adam_, scaler_, own_state());
   scaler_.set_mode(flags_.policy.scaler_mode);
@@ -166,11 +169,12 @@ void Trainer::run() {
       samples += comm_.rank() == 0 ? flags_.batch : 0;
     } while (step_ % flags_.every != 0 && step_ < last);
     report(mean_over_ranks(loss, samples));
-    if (!flags_.checkpoint.empty())
-      mpx::save_checkpoint(flags_.checkpoint, adam_, scaler_, own_state());
+    if (!flags_.checkpoint.empty()) save();
   }
 
   const double loss = held_out_loss();
+  if (!std::isfinite(loss))
+    throw mpx::Error(mpx::ErrorCode::diverged, "the held-out loss is not finite; try a lower --lr");
   if (comm_.rank() != 0) return;
   const mpx::AdamWMemory memory = adam_.memory();
   std::printf("bytes a rank: %zu of moments, %zu in all\nheld-out loss %.4f\n", memory.moments,

@@ -37,6 +37,7 @@ class Trainer {
   double held_out_loss();
   double mean_over_ranks(double sum, std::size_t count);
   std::vector<mpx::NamedBuffer> own_state();
+  void save();
   void resume();
   void report(double loss);
 

@@ -19,14 +19,14 @@ ShardedAdamW::~ShardedAdamW() = default;
 
 StepResult ShardedAdamW::step(LossScaler& scaler) {
   const GradientCheck check = step_->finish("ShardedAdamW::step", &scaler);
-  step_->apply("ShardedAdamW::step");
+  step_->apply_as_checked();
   scaler.update();
   return {check, scaler.stats().at_floor};
 }
 
 StepResult ShardedAdamW::step() {
   const GradientCheck check = step_->finish("ShardedAdamW::step", nullptr);
-  step_->apply("ShardedAdamW::step");
+  step_->apply_as_checked();
   return {check, /*at_floor=*/false};
 }
 
@@ -44,7 +44,11 @@ GradientCheck ShardedAdamW::finish(LossScaler& scaler) {
 
 GradientCheck ShardedAdamW::finish() { return step_->finish("ShardedAdamW::finish", nullptr); }
 
-bool ShardedAdamW::apply() { return step_->apply("ShardedAdamW::apply"); }
+bool ShardedAdamW::apply(LossScaler& scaler) {
+  return step_->apply("ShardedAdamW::apply", &scaler);
+}
+
+bool ShardedAdamW::apply() { return step_->apply("ShardedAdamW::apply", nullptr); }
 
 void ShardedAdamW::discard() { step_->discard(); }
 

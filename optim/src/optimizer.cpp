@@ -3,9 +3,10 @@
 #include <utility>
 
 #include "mpx/local.hpp"
+#include "random_bits.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
-#include "scaler/scaler_core.hpp"
+
 #include "update.hpp"
 
 namespace mpx::detail {
@@ -18,10 +19,12 @@ Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> li
     check_parameters(parameters, options);
     shard = Shard(parameters, options, comm.rank(), comm.size());
   });
-  agree(comm, "ShardedAdamW", fault, [&](Terms& terms) {
+  const auto describe_all = [&](Terms& terms) {
     describe(terms, options);
     describe(terms, parameters, options);
-  });
+  };
+  id = agree(comm, "ShardedAdamW", fault, describe_all,
+             {static_cast<double>(random_bits() >> 11)})[0][0];
   take_first_ranks_weights();
 }
 
@@ -35,13 +38,6 @@ void Optimizer::check_whole() const {
   if (damage.empty()) return;
   refuse("the state is not whole, since a load failed half way (" + damage +
          "); load a checkpoint again");
-}
-
-void Optimizer::check_scaler(const LossScaler& scaler) const {
-  const int ranks = ScalerAccess::core(scaler).comm.size();
-  if (ranks >= comm.size()) return;
-  refuse("the scaler has " + std::to_string(ranks) + " ranks, but must have all " +
-         std::to_string(comm.size()) + " of the optimizer's");
 }
 
 void Optimizer::set_options(const AdamWOptions& changed) {

@@ -20,7 +20,7 @@ struct Optimizer {
   // These throw an Error on this rank.
   void check_index(std::size_t parameter) const;
   void check_whole() const;
-  void check_scaler(const LossScaler& scaler) const;
+
   void set_options(const AdamWOptions& changed);
 
   // These are collective.
@@ -31,6 +31,7 @@ struct Optimizer {
   [[nodiscard]] AdamWMemory memory() const;
 
   Communicator comm;
+  double id = 0;  // Tells its ranks from those of another optimizer. It travels in a Share.
   std::vector<Parameter> parameters;
   AdamWOptions options;
   std::vector<std::int64_t> steps;  // By parameter.

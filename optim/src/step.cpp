@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "cohort.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
 #include "reduce/kernels.hpp"
@@ -76,14 +77,31 @@ std::size_t Step::bytes() const {
          (zeros_ ? kZeros * sizeof(float) : 0);
 }
 
+// Otherwise a second try would take some gradients from the first.
+template <class Action>
+auto Step::or_discard(const Action& action) {
+  try {
+    return action();
+  } catch (const Error&) {
+    discard();
+    throw;
+  }
+}
+
+void Step::check_same_scale(const LossScaler* scaler) const {
+  if (loss_scale_.value_or(scale_of(scaler)) == scale_of(scaler)) return;
+  refuse("the loss scale is " + number_text(scale_of(scaler)) + ", but was " +
+         number_text(*loss_scale_) +
+         " when the step was opened; give every part of a step the same scaler");
+}
+
 void Step::check_reducible(std::span<const std::size_t> indices, const LossScaler* scaler) {
   optimizer_.check_whole();
-  if (scaler != nullptr) optimizer_.check_scaler(*scaler);
   if (check_) refuse("the step was finished already; call apply() or discard() after finish()");
-  if (loss_scale_.value_or(scale_of(scaler)) != scale_of(scaler)) {
-    refuse("the loss scale is " + number_text(scale_of(scaler)) + ", but was " +
-           number_text(*loss_scale_) +
-           " when the step was opened; give every part of a step the same scaler");
+  check_same_scale(scaler);
+  const OpenStep* const open = scaler != nullptr ? &ScalerAccess::core(*scaler).step : nullptr;
+  if (open != nullptr && open->optimizers.contains(optimizer_.id)) {
+    refuse("the scaler is still in the step before; call its update() after each finish()");
   }
   std::vector<Progress> progress = progress_;
   for (const std::size_t index : indices) {
@@ -94,6 +112,8 @@ void Step::check_reducible(std::span<const std::size_t> indices, const LossScale
             if (std::exchange(progress[index], Progress::reduced) != Progress::waiting)
               refuse("it is reduced twice in one step");
             check_gradient(parameter);
+            if (open != nullptr && parameter.gradient.data != nullptr)
+              open->check_still_scaled(parameter.gradient);
           });
   }
 }
@@ -149,6 +169,11 @@ void Step::add_gradient(std::size_t parameter, const Presence& presence) {
 
 void Step::reduce(std::string_view what, std::span<const std::size_t> indices,
                   const LossScaler* scaler) {
+  or_discard([&] { reduce_listed(what, indices, scaler); });
+}
+
+void Step::reduce_listed(std::string_view what, std::span<const std::size_t> indices,
+                         const LossScaler* scaler) {
   if (!loss_scale_) times_ = {};
   const Stopwatch stopwatch(times_.reduce);
   agree(optimizer_.comm, what, attempt([&] { check_reducible(indices, scaler); }),
@@ -197,12 +222,7 @@ PartialNorm Step::own_norm() const {
 
 GradientCheck Step::finish(std::string_view what, LossScaler* scaler) {
   const StandardFloatMode mode;
-  try {
-    return *(check_ = settle(what, scaler));
-  } catch (const Error&) {
-    discard();  // Or a second try would take the gradients of the first.
-    throw;
-  }
+  return *(check_ = or_discard([&] { return settle(what, scaler); }));
 }
 
 GradientCheck Step::settle(std::string_view what, LossScaler* scaler) {
@@ -210,8 +230,8 @@ GradientCheck Step::settle(std::string_view what, LossScaler* scaler) {
   for (std::size_t index = 0; index < progress_.size(); ++index) {
     if (progress_[index] == Progress::waiting) rest_.push_back(index);
   }
-  // The scaler's other ranks hear of a fault too.
-  const Fault fault = attempt([&] { reduce(what, rest_, scaler); });
+  const Cohort cohort(what, optimizer_, scaler);
+  const Fault fault = cohort.in_group([&] { reduce_listed(what, rest_, scaler); });
 
   const Stopwatch stopwatch(times_.agree);
   const AdamWOptions& options = optimizer_.options;
@@ -220,19 +240,19 @@ GradientCheck Step::settle(std::string_view what, LossScaler* scaler) {
   const bool flagged =
       counted_.found_inf() || replicas_.found_inf() || (core != nullptr && core->step.found_inf);
   const PartialNorm own = fault ? PartialNorm() : own_norm();
-  const std::vector<Share> shares =
-      agree(core != nullptr ? core->comm : optimizer_.comm, what, fault,
-            [&](Terms& terms) {
-              terms.add("max_grad_norm", max_norm);
-              terms.add("norm_type", options.norm_type);
-            },
-            {flagged ? 1.0 : 0.0, own.unit, own.sum, StatusAccess::data(replicas_).sum_of_squares});
+  const std::vector<Share> shares = cohort.agree(
+      fault,
+      [&](Terms& terms) {
+        terms.add("max_grad_norm", max_norm);
+        terms.add("norm_type", options.norm_type);
+      },
+      {flagged ? 1.0 : 0.0, own.unit, own.sum, StatusAccess::data(replicas_).sum_of_squares});
 
   bool found_inf = false;
   double replica_squares = 0;
   std::vector<PartialNorm> parts;
   parts.reserve(shares.size());
-  for (const auto& [flag, unit, sum, squares] : shares) {
+  for (const auto& [flag, unit, sum, squares, id, ranks] : shares) {
     found_inf = found_inf || flag != 0;
     parts.push_back({unit, sum});
     replica_squares += squares;
@@ -245,6 +265,7 @@ GradientCheck Step::settle(std::string_view what, LossScaler* scaler) {
   if (core != nullptr) {
     core->step.record(found_inf);
     core->step.grad_norm = norm;
+    core->step.optimizers.insert(optimizer_.id);
   }
   return {found_inf, norm};
 }
@@ -264,19 +285,35 @@ void Step::update_shard() {
   }
 }
 
-bool Step::apply(std::string_view what) {
-  const StandardFloatMode mode;
-  {
+bool Step::apply(std::string_view what, LossScaler* scaler) {
+  or_discard([&] {
     const Stopwatch stopwatch(times_.agree);
-    const Fault fault = attempt([&] {
+    OpenStep* const open = scaler != nullptr ? &ScalerAccess::core(*scaler).step : nullptr;
+    const auto check = [&] {
       if (!check_) refuse("there is no finished step; call finish() first");
+      check_same_scale(scaler);
+      if (open != nullptr && !open->optimizers.contains(optimizer_.id)) {
+        refuse(
+            "the scaler is not in this step; give it to finish() too, and update() it after "
+            "apply()");
+      }
+    };
+    const Cohort cohort(what, optimizer_, scaler);
+    const Fault fault = cohort.in_group([&] {
+      agree(optimizer_.comm, what, attempt(check),
+            [&](Terms& terms) { describe(terms, optimizer_.options); });
     });
-    agree(optimizer_.comm, what, fault, [&](Terms& terms) {
-      describe(terms, optimizer_.options);
-      terms.add_flag("the step's flag", check_->found_inf());
-      terms.add("the factor of clipping", clip_);
-    });
-  }
+    // The flag may have been raised since, by another optimizer or by the trainer.
+    for (const Share& share :
+         cohort.agree(fault, {}, {open != nullptr && open->found_inf ? 1.0 : 0.0})) {
+      if (share[0] != 0) check_ = {true, check_->grad_norm()};
+    }
+  });
+  return apply_as_checked();
+}
+
+bool Step::apply_as_checked() {
+  const StandardFloatMode mode;
   const bool applied = !check_->found_inf();
   if (applied) {
     update_shard();

@@ -16,11 +16,13 @@ class Step {
  public:
   explicit Step(Optimizer& optimizer);
 
-  // These are collective.
+  // These are collective. If one throws, the step is discarded.
   void reduce(std::string_view what, std::span<const std::size_t> indices,
               const LossScaler* scaler);
   GradientCheck finish(std::string_view what, LossScaler* scaler);
-  bool apply(std::string_view what);
+  bool apply(std::string_view what, LossScaler* scaler);
+  // Straight after finish(), when nothing can have changed.
+  bool apply_as_checked();
 
   void discard();
 
@@ -37,7 +39,12 @@ class Step {
     std::uint8_t lacking = 0;  // Whether it is absent anywhere.
   };
 
+  template <class Action>
+  auto or_discard(const Action& action);
+  void check_same_scale(const LossScaler* scaler) const;
   void check_reducible(std::span<const std::size_t> indices, const LossScaler* scaler);
+  void reduce_listed(std::string_view what, std::span<const std::size_t> indices,
+                     const LossScaler* scaler);
   void share_presence(std::string_view what, std::span<const std::size_t> indices);
   void add_gradient(std::size_t parameter, const Presence& presence);
   [[nodiscard]] PartialNorm own_norm() const;

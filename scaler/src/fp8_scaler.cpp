@@ -36,6 +36,14 @@ Fp8Tensor& tensor_named(Fp8State& state, std::string_view name, TensorRole role)
   return found->second;
 }
 
+const Fp8Tensor& known_tensor(const Fp8State& state, std::string_view name) {
+  const auto found = state.tensors.find(name);
+  if (found == state.tensors.end())
+    detail::refuse("there is no fp8 tensor '" + std::string(name) +
+                   "'; cast() or observe() it first");
+  return found->second;
+}
+
 // Collective. Afterwards all ranks know every tensor.
 void share_names(const Communicator& comm, Fp8State& state) {
   std::string mine;
@@ -90,8 +98,7 @@ const Fp8Options& Fp8Scaler::options() const { return state_->options; }
 DType Fp8Scaler::dtype(TensorRole role) const { return state_->dtype(role); }
 
 float Fp8Scaler::scale(std::string_view name) const {
-  const auto found = state_->tensors.find(name);
-  return found == state_->tensors.end() ? 1 : state_->scale(found->second);
+  return state_->scale(known_tensor(*state_, name));
 }
 
 float Fp8Scaler::inverse_scale(std::string_view name) const {
@@ -100,8 +107,7 @@ float Fp8Scaler::inverse_scale(std::string_view name) const {
 }
 
 std::vector<float> Fp8Scaler::history(std::string_view name) const {
-  const auto found = state_->tensors.find(name);
-  return found == state_->tensors.end() ? std::vector<float>() : found->second.history;
+  return known_tensor(*state_, name).history;
 }
 
 Result Fp8Scaler::cast(std::string_view name, TensorRole role, const ConstBuffer& input,

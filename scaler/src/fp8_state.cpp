@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
 
 #include "reduce/arguments.hpp"
@@ -97,6 +98,15 @@ void Fp8State::add_to_history(Fp8Tensor& tensor, float amax) const {
   if (std::ssize(tensor.history) >= options.history_length)
     tensor.history.erase(tensor.history.begin());
   tensor.history.push_back(amax);
+}
+
+void Fp8State::scale_gradients(double factor) {
+  if (factor == 1) return;
+  for (auto& [name, tensor] : tensors) {
+    if (tensor.role != TensorRole::gradient) continue;
+    for (float& amax : tensor.history)
+      amax = static_cast<float>(std::clamp<double>(amax * factor, FLT_TRUE_MIN, FLT_MAX));
+  }
 }
 
 }  // namespace detail

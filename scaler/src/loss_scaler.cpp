@@ -36,9 +36,34 @@ ScalerState agreed_start(const Communicator& comm, const LossScalerOptions& opti
   return state;
 }
 
-// It depends on the mode and not on a dynamic scale's value, so that it fails at once or never.
+// It depends on the mode and not on a dynamic scale's value, so that a mistake fails at once or
+// never.
+bool is_scaling(const ScalerState& state) {
+  return state.options.mode == ScalerMode::dynamic || state.current_scale() != 1;
+}
+
+void check_still_scaled(const ScalerCore& core, ConstBufferList gradients) {
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    detail::about_buffer(i, [&] {
+      detail::check_buffer(gradients[i], "input");
+      core.step.check_still_scaled(gradients[i]);
+    });
+  }
+}
+
+void note_unscaled(ScalerCore& core, BufferList outputs) {
+  if (!is_scaling(core.state)) return;
+  for (const Buffer& output : outputs) core.step.note_unscaled(output);
+}
+
+// fp8 gradients carry the loss scale, so their amaxes move with it.
+void follow_scale(ScalerCore& core, float old_scale) {
+  detail::ScalerAccess::state(core.fp8).scale_gradients(double{core.state.current_scale()} /
+                                                        old_scale);
+}
+
 void check_unscaled_types(const ScalerState& state, BufferList outputs) {
-  if (state.options.mode != ScalerMode::dynamic && state.current_scale() == 1) return;
+  if (!is_scaling(state)) return;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const DType dtype = outputs[i].dtype;
     if (dtype == DType::fp32 || dtype == DType::bf16) continue;
@@ -125,7 +150,10 @@ void LossScaler::set_mode(ScalerMode mode) {
   });
   agree(core_->comm, "LossScaler::set_mode", fault,
         [&](detail::Terms& terms) { terms.add("mode", to_string(mode)); });
+  const StandardFloatMode float_mode;
+  const float old_scale = scale();
   core_->state.options.mode = mode;
+  follow_scale(*core_, old_scale);
 }
 
 void LossScaler::reset() {
@@ -141,6 +169,7 @@ Result LossScaler::allreduce(ConstBufferList gradients, BufferList outputs,
           if (options.op != Op::sum && options.op != Op::mean)
             refuse("gradients take the sum or the mean");
           if (!options.keep_scaled) check_unscaled_types(core_->state, outputs);
+          if (!options.keep_scaled && !options.refilled) check_still_scaled(*core_, gradients);
         }));
   const Result result =
       comm.allreduce(gradients, outputs,
@@ -150,6 +179,7 @@ Result LossScaler::allreduce(ConstBufferList gradients, BufferList outputs,
                       .wire = options.wire,
                       .stream = options.stream});
   record(result.found_inf());
+  if (!options.keep_scaled) note_unscaled(*core_, outputs);
   return result;
 }
 
@@ -171,11 +201,13 @@ Result LossScaler::unscale(ConstBufferList gradients, BufferList outputs, Stream
   const detail::Fault fault = attempt([&] {
     detail::check_pairs(gradients, outputs);
     check_unscaled_types(core_->state, outputs);
+    check_still_scaled(*core_, gradients);
     run(/*write=*/false);
   });
   const bool found_inf =
       share_step(*core_, "LossScaler::unscale", fault, status.found_inf != 0).found_inf;
   record(found_inf);
+  note_unscaled(*core_, outputs);
   if (!found_inf) run(/*write=*/true);
   return Result(found_inf);
 }
@@ -198,7 +230,9 @@ bool LossScaler::update() {
   const Findings findings = share_finished_step(*core_, "LossScaler::update");
   if (findings.fp8_news) core_->fp8.update();
   ScalerState& state = core_->state;
+  const float old_scale = scale();
   state.end_step(findings.found_inf, std::exchange(core_->step, {}).grad_norm);
+  follow_scale(*core_, old_scale);
 
   const std::int64_t limit = state.options.max_consecutive_skips;
   if (limit > 0 && state.consecutive_skips >= limit) {

@@ -49,6 +49,21 @@ TEST_F(Trainer, LearnsUnderEveryPolicyAndStateFormat) {
   }
 }
 
+TEST_F(Trainer, ReachesWithin2PercentOfFp32StatesLossInEveryFormat) {
+  if (!fs::exists("/usr/share/common-licenses")) GTEST_SKIP() << "the default text is not here";
+  const auto mean_loss = [](const std::string& state) {
+    double sum = 0;
+    for (const char* seed : {"1", "2", "3"})
+      sum += number_after(
+          launch(2, "train --steps 500 --batch 64 --state " + state + " --seed " + seed),
+          "held-out loss");
+    return sum / 3;
+  };
+  const double exact = mean_loss("fp32");
+  for (const char* state : {"bf16", "fp16", "fp8", "hif8", "mxfp8"})
+    EXPECT_NEAR(mean_loss(state) / exact, 1, 0.02) << state;
+}
+
 TEST_F(Trainer, BacksOffFromTooHighAScaleAndConverges) {
   const Outcome run = train(3, "--policy fp16 --init-scale 1e12");
   EXPECT_NEAR(number_after(run, "held-out loss"), 0.29, 0.05);

@@ -69,7 +69,7 @@ class Target {
     }
     scaler_.load_state(scaler_.save_state());
     adam_.finish(scaler_);
-    adam_.apply();
+    adam_.apply(scaler_);
     try {
       scaler_.update();
     } catch (const Error& error) {

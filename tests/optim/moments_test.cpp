@@ -212,13 +212,14 @@ TEST_P(Moments, HaveNoiseOfTheirOwnForEachTensorSeedAndStep) {
     ShardedAdamW adam(comm, net.parameters(), options);
     options.seed = 1;
     ShardedAdamW reseeded(comm, net.parameters(), options);
-    reseeded.step();
     for (const StateKind kind : {StateKind::first_moment, StateKind::second_moment}) {
       adam.step();
+      reseeded.step();
       const Values first = state_of(adam, 0, kind);
       EXPECT_NE(first, state_of(adam, 1, kind));
       EXPECT_NE(first, state_of(reseeded, 0, kind));
       adam.step();
+      reseeded.step();
       EXPECT_NE(first, state_of(adam, 0, kind));
     }
   });

@@ -124,6 +124,54 @@ TEST_F(Saving, WhenARankDiesAtAnyPointTheSurvivorsLeaveACheckpointWhole) {
   }
 }
 
+TEST_F(Saving, UnderAWiderScalerCommitsInAllGroupsOrInNone) {
+  const TemporaryFolder second;
+  World{4}.run_in_groups(2, [&](const Communicator& all, const Communicator& group) {
+    const fs::path& path = all.rank() < 2 ? folder.path() : second.path();
+    Net net({500});
+    ShardedAdamW adam(group, net.parameters());
+    LossScaler scaler(all);
+    const auto save_failing = [&](const std::string& failing, const std::string& suffix) {
+      adam.step(scaler);
+      disk_hook() = [&](const std::string& call, const std::string& file) {
+        return all.rank() == 2 && call == failing && file.ends_with(suffix) ? EIO : 0;
+      };
+      EXPECT_THAT(error_of(ErrorCode::file, [&] { save_checkpoint(path, adam, scaler); }),
+                  HasSubstr("rank 2: cannot"));
+      disk_hook() = {};
+    };
+    save_checkpoint(path, adam, scaler);
+    EXPECT_THAT(error_of(ErrorCode::file, [&] { save_checkpoint(folder.path(), adam, scaler); }),
+                HasSubstr("a directory of its own"));
+    for (const char* suffix : {".safetensors", ".manifest"}) {
+      save_failing("write", suffix);
+      load_checkpoint(path, adam, scaler);
+      EXPECT_EQ(adam.step_count(0), 0);
+    }
+
+    // Between the groups' renames, the draft that is left completes the save.
+    save_failing("rename", "");
+    EXPECT_THAT(error_of(ErrorCode::mismatch, [&] { load_checkpoint(path, adam, scaler); }),
+                HasSubstr("of the scaler saved in"));
+    for (const fs::path& file : all.rank() == 2 ? second.files() : std::set<fs::path>()) {
+      if (file.extension() == ".manifest") fs::rename(file, second.manifest());
+    }
+    load_checkpoint(path, adam, scaler);
+    EXPECT_EQ(adam.step_count(0), 1);
+  });
+}
+
+TEST_F(Saving, NoticesAnotherGroupsFilesWhereThereAreNoLocks) {
+  const std::vector<std::string> ids = {detail::new_save_id(), detail::new_save_id()};
+  const detail::Transaction transaction(folder.path(), ids[0]);
+  write_file(folder.path() / detail::shard_name(ids[0], 0, 1), "");
+  write_file(folder.path() / detail::shard_name(detail::new_save_id(), 0, 1), "");
+  transaction.check_alone(ids);
+  write_file(folder.path() / detail::shard_name(ids[1], 0, 1), "");
+  EXPECT_THAT(error_of(ErrorCode::file, [&] { transaction.check_alone(ids); }),
+              HasSubstr("a directory of its own"));
+}
+
 TEST_F(Saving, SyncsEverythingBeforeTheCommitAndRemovesNothingUntilThatIsDurable) {
   save(1);
   std::mutex mutex;
@@ -183,6 +231,8 @@ TEST_F(Saving, RefusesADirectoryThatIsUnsharedBusyOrImpossible) {
     };
     EXPECT_THAT(refusal(comm.rank() == 0 ? folder.path() : local.path()),
                 HasSubstr("all ranks must see the same directory"));
+    comm.barrier();
+    EXPECT_THAT(local.files(), testing::IsEmpty());
     EXPECT_THAT(refusal(folder.manifest() / "inside"), HasSubstr("Not a directory"));
     EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { save_checkpoint("", adam); }),
                 HasSubstr("name is empty"));

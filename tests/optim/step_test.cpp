@@ -2,7 +2,9 @@
 #include <cmath>
 
 #include "support/expectations.hpp"
+#include "support/folder.hpp"
 #include "support/net.hpp"
+#include "support/thread_network.hpp"
 #include "support/world.hpp"
 
 namespace mpx::test {
@@ -56,6 +58,7 @@ TEST(Step, InPartsGivesTheBitsOfAWholeOneAndFreesEachBucket) {
     adam.discard();
     adam.finish(scaler);
     adam.discard();
+    scaler.update();
     parted.randomize_gradients(comm.rank());
     adam.reduce(Indices{3, 1}, scaler);
     parted.set_gradient(1, Values(900, NAN));
@@ -63,10 +66,10 @@ TEST(Step, InPartsGivesTheBitsOfAWholeOneAndFreesEachBucket) {
     const GradientCheck check = adam.finish(scaler);
     EXPECT_FALSE(check.found_inf());
     EXPECT_FLOAT_EQ(check.grad_norm(), norm);
-    EXPECT_TRUE(adam.apply());
+    EXPECT_TRUE(adam.apply(scaler));
     EXPECT_TRUE(scaler.update());
     EXPECT_EQ(fingerprint(adam), fingerprint(expected));
-    EXPECT_FLOAT_EQ(static_cast<float>(scaler.stats().mean_grad_norm), norm);
+    EXPECT_EQ(scaler.stats().steps, 3);
     EXPECT_GT(adam.times().update.count(), 0);
   });
 }
@@ -95,23 +98,82 @@ TEST(Step, SkipsAndClipsTogetherInAllGroupsUnderOneScaler) {
         << "the other group hears of it too";
     LossScaler narrow(group);
     ShardedAdamW wide(all, net.parameters());
-    EXPECT_THAT(refusal([&] { wide.step(narrow); }), HasSubstr("the scaler has 2 ranks"));
+    EXPECT_THAT(refusal([&] { wide.step(narrow); }), HasSubstr("has 2 of an optimizer's 4 ranks"));
   });
 }
 
-TEST(Step, OfTwoOptimizersSharesOneUpdateOfTheScaler) {
+TEST(Step, RefusesAScalerOnOtherRanksOfTheSameNumber) {
+  std::array<ThreadNetwork, 2> columns = {ThreadNetwork(2), ThreadNetwork(2)};
+  World{4}.run_in_groups(2, [&](const Communicator& all, const Communicator& row) {
+    Net net({1});
+    ShardedAdamW adam(row, net.parameters());
+    LossScaler scaler(Communicator(columns[all.rank() % 2].transport(all.rank() / 2)));
+    EXPECT_THAT(refusal([&] { adam.step(scaler); }), HasSubstr("has 1 of an optimizer's 2 ranks"));
+  });
+}
+
+TEST(Step, OfTwoOptimizersSharesOneFlagAndOneUpdateOfTheScaler) {
   World{2}.run([](const Communicator& comm) {
     LossScaler scaler(comm, {.init_scale = 4, .growth_interval = 1});
-    for (int optimizer = 0; optimizer < 2; ++optimizer) {
-      Net net({1});
-      net.set_gradient(0, {4});
-      ShardedAdamW adam(comm, net.parameters());
-      EXPECT_EQ(adam.finish(scaler).grad_norm(), 1);
-      adam.apply();
+    Net net({1, 1});
+    ShardedAdamW first(comm, {net.parameters()[0]});
+    ShardedAdamW second(comm, {net.parameters()[1]});
+    for (const float gradient : {4.0F, INFINITY}) {
+      net.set_gradient(0, {scaler.scale()});
+      net.set_gradient(1, {gradient});
+      EXPECT_EQ(first.finish(scaler).grad_norm(), 1);
+      second.finish(scaler);
+      EXPECT_EQ(first.apply(scaler), gradient == 4);
+      EXPECT_EQ(second.apply(scaler), gradient == 4);
+      EXPECT_THAT(refusal([&] { first.step(scaler); }),
+                  HasSubstr("call its update() after each finish()"));
+      scaler.update();
+      EXPECT_EQ(scaler.scale(), gradient == 4 ? 8 : 4);
     }
-    scaler.update();
-    EXPECT_EQ(scaler.scale(), 8);
+    first.finish(scaler);
+    scaler.record(comm.rank() == 1);
+    EXPECT_FALSE(first.apply(scaler));
+    EXPECT_EQ(first.step_count(0), 1);
   });
+}
+
+TEST(Step, RefusesAGradientThatTheScalerHasUnscaled) {
+  World{2}.run([](const Communicator& comm) {
+    Net net({10, 10});
+    ShardedAdamW adam(comm, {net.parameters()[0]});
+    LossScaler scaler(comm);
+    scaler.unscale(std::array{net.gradients[1].buffer()});
+    EXPECT_TRUE(adam.step(scaler).applied()) << "that gradient is another optimizer's";
+    scaler.unscale(std::array{net.gradients[0].part(9, 1)});
+    EXPECT_THAT(refusal([&] { adam.step(scaler); }),
+                HasSubstr("parameter 'p0': the scaler has unscaled this gradient"));
+  });
+}
+
+TEST(Step, AgainstAnotherCallOnOneRankIsAnErrorOnAllAtOnce) {
+  const TemporaryFolder folder;
+  World{2, kShm, {}, /*timeout=*/20}.run_in_groups(
+      2, [&](const Communicator& other, const Communicator& comm) {
+        Net net({10});
+        ShardedAdamW adam(comm, net.parameters());
+        for (const Communicator& scalers : {comm, other}) {
+          LossScaler scaler(scalers);
+          const std::vector<std::function<void()>> calls = {
+              [&] { adam.step(scaler); },
+              [&] { adam.reduce(Indices{0}, scaler); },
+              [&] { adam.reload_weights(); },
+              [&] { comm.barrier(); },
+              [&] { save_checkpoint(folder.path(), adam, scaler); },
+              [&] { load_checkpoint(folder.path(), adam, scaler); }};
+          for (std::size_t a = 0; a < calls.size(); ++a) {
+            for (std::size_t b = 0; b < a; ++b) {
+              EXPECT_THAT(mismatch(calls[comm.rank() == 0 ? a : b]),
+                          testing::ContainsRegex("(call|collective) differs"));
+              EXPECT_TRUE(adam.step(scaler).applied());
+            }
+          }
+        }
+      });
 }
 
 TEST(Step, SendsManyTensorsTogether) {
@@ -266,8 +328,9 @@ TEST(Mistakes, InAStepAreAnErrorOnAllAndTheNextStepWorks) {
     adam.finish();
     adam.set_lr(rank == 0 ? 0.1 : 0.2);
     EXPECT_THAT(mismatch([&] { adam.apply(); }), HasSubstr("lr differs"));
-    adam.discard();
     adam.set_lr(0.1);
+    EXPECT_THAT(refusal([&] { adam.apply(); }), HasSubstr("call finish() first"))
+        << "an error discards the step";
     EXPECT_THAT(refusal([&] { state_of(adam, 0, StateKind::max_second_moment); }),
                 HasSubstr("no amsgrad"));
     EXPECT_THAT(refusal([&] { (void)adam.index_of("p2"); }), HasSubstr("no parameter 'p2'"));

@@ -60,4 +60,5 @@ PROGRAM
 } >readme.cpp
 "$cxx" -std=c++20 readme.cpp "${flags[@]}" -o readme
 rm -r run
+"$mpiexec" -n 3 ./readme
 "$mpiexec" -n 2 ./readme

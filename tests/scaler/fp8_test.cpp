@@ -24,7 +24,7 @@ std::vector<float> scales_after(Fp8Scaler& fp8, const std::vector<float>& amaxes
 TEST(Fp8Scaler, ReadsItsHistoryByTheRuleAndKeepsTheMargin) {
   World{1}.run([](const Communicator& comm) {
     Fp8Scaler largest(comm, {.history_length = 3});
-    EXPECT_EQ(largest.scale("x"), 1);
+    EXPECT_THAT(scales_after(largest, {0}), ElementsAre(1));
     EXPECT_THAT(scales_after(largest, {2, 8, 4, 1, 1, 1}), ElementsAre(224, 56, 56, 56, 112, 448));
     Fp8Scaler recent(comm, {.amax_rule = parse_amax_rule("most_recent"), .margin = 2});
     EXPECT_THAT(scales_after(recent, {2, 8, 4}), ElementsAre(56, 14, 28));
@@ -105,6 +105,20 @@ TEST(Fp8Scaler, CastsWithTheEarlierScaleAndSaturates) {
   });
 }
 
+TEST(Fp8Scaler, MovesTheHistoryOfGradientsWithTheLossScale) {
+  World{2}.run([](const Communicator& comm) {
+    LossScaler scaler(comm, {.init_scale = 4, .growth_interval = 1});
+    scaler.fp8().observe("g", gradient, 12);
+    scaler.fp8().observe("x", forward, 12);
+    scaler.record(false);
+    scaler.update();
+    EXPECT_THAT(scaler.fp8().history("g"), ElementsAre(24));
+    scaler.set_mode(ScalerMode::off);
+    EXPECT_THAT(scaler.fp8().history("g"), ElementsAre(3));
+    EXPECT_THAT(scaler.fp8().history("x"), ElementsAre(12));
+  });
+}
+
 TEST(Fp8Scaler, RefusesWrongTypesNamesAndRoles) {
   World{2}.run([](const Communicator& comm) {
     Fp8Scaler fp8(comm);
@@ -114,6 +128,8 @@ TEST(Fp8Scaler, RefusesWrongTypesNamesAndRoles) {
     Elements codes(DType::e4m3fn, 0);
     EXPECT_THAT(refusal([&] { fp8.cast("x", gradient, {}, codes.buffer()); }),
                 HasSubstr("makes a gradient tensor e5m2"));
+    EXPECT_THAT(refusal([&] { (void)fp8.inverse_scale("typo"); }),
+                HasSubstr("no fp8 tensor 'typo'"));
     EXPECT_THAT(refusal([&] { fp8.observe("", forward, 1); }), HasSubstr("no name"));
     EXPECT_THAT(refusal([&] { fp8.observe("\xFF", forward, 1); }), HasSubstr("not UTF-8"));
     EXPECT_THAT(refusal([&] { fp8.observe("x", forward, -1); }), HasSubstr("amax is -1"));

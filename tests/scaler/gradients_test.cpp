@@ -38,6 +38,29 @@ TEST(Unscaling, ComesBeforeTheCheck) {
   });
 }
 
+TEST(Unscaling, TwiceInOneStepIsRefused) {
+  World{2}.run([](const Communicator& comm) {
+    LossScaler scaler(comm, {.init_scale = 4});
+    Values values(9, 4);
+    const auto part = [&](std::size_t first, std::size_t count) {
+      return std::array{Buffer{&values[first], count}};
+    };
+    for (const std::size_t first : {2, 6, 3}) scaler.allreduce(part(first, 1));
+    for (const auto& again : {part(0, 3), part(3, 1), part(4, 5)}) {
+      EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { scaler.unscale(again); }),
+                  HasSubstr("would do so twice"));
+      EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { scaler.allreduce(again); }),
+                  HasSubstr("would do so twice"));
+    }
+    scaler.unscale(part(4, 2));
+    values[2] = 8;
+    scaler.allreduce(part(2, 1), {.refilled = true});
+    EXPECT_THAT(values, ElementsAre(4, 4, 2, 1, 1, 1, 1, 4, 4));
+    scaler.update();
+    EXPECT_FALSE(scaler.unscale(list(values)).found_inf());
+  });
+}
+
 TEST(Unscaling, CollectsTheFlagsOfAllBuckets) {
   World{3}.run([](const Communicator& comm) {
     LossScaler scaler(comm, {.init_scale = 2});

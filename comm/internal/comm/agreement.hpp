@@ -44,7 +44,7 @@ class Terms {
 using Fault = std::optional<Error>;
 using Describe = std::function<void(Terms&)>;
 // A few numbers that each rank tells the others in the same exchange.
-using Share = std::array<double, 4>;
+using Share = std::array<double, 6>;
 
 // Runs `action`, and returns what it threw. A communicator's failure is thrown on, since nothing
 // more can be agreed.

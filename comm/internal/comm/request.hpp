@@ -35,6 +35,9 @@ struct Request {
   Status* status = nullptr;
 };
 
+// Whether both are handles to one.
+bool same_communicator(const Communicator& a, const Communicator& b);
+
 // Collective. For what the public options do not offer.
 Result submit(const Communicator& comm, const Request& request);
 

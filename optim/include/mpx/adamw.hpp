@@ -86,9 +86,10 @@ enum class StateKind : std::uint8_t {
 /// The trainer may change weights between steps, alike on all ranks. Where a bf16 or fp16 weight is
 /// no longer its master's rounded value, the master is read from it again.
 ///
-/// Collective calls throw as a Communicator's do: every rank gets the error, and no weight or state
-/// changes. Where they take a scaler, its communicator may be wider than the optimizer's, and the
-/// flag and the norm are then agreed over all its ranks. One thread at a time may call it.
+/// Collective calls throw as a Communicator's do: every rank gets the error, no weight or state
+/// changes, and an open step is discarded. Where they take a scaler, its communicator may be wider
+/// than the optimizer's, and the flag and the norm are then agreed over all its ranks. One thread
+/// at a time may call it.
 class MPX_EXPORT ShardedAdamW {
  public:
   /// Collective. Every rank's weights become those of rank 0.
@@ -108,11 +109,13 @@ class MPX_EXPORT ShardedAdamW {
   void reduce(std::span<const std::size_t> parameters, const LossScaler& scaler);
   void reduce(std::span<const std::size_t> parameters);
   /// Collective. Reduces the other parameters, and agrees on the flag and the norm. They go to the
-  /// scaler too, whose own flag so far is included. If it throws, the step is discarded.
+  /// scaler too, whose own flag so far is included. Its update() must follow the step.
   GradientCheck finish(LossScaler& scaler);
   GradientCheck finish();
   /// Collective, after finish(). Clips, updates and gathers, unless the step must be skipped, and
-  /// closes the step. Returns whether it was applied.
+  /// closes the step. The scaler's flag is read again, so optimizers that all finish before any
+  /// applies skip together. Returns whether it was applied.
+  bool apply(LossScaler& scaler);
   bool apply();
   /// Closes the step, if one is open, with no change. All ranks must do the same.
   void discard();

@@ -1,9 +1,10 @@
 // Saving and loading an optimizer, its weights, a scaler and the trainer's own state as one whole.
 // A checkpoint is a directory, which all ranks must see.
 //
-// The calls are collective, and every rank gets the same Error: `file` if a file cannot be read or
-// written, `format` if one is damaged, foreign or newer, and `mismatch` if the checkpoint is of
-// other parameters.
+// The calls are collective, over the scaler's ranks if there is a scaler. Under a wider one, each
+// optimizer has a directory of its own. Every rank gets the same Error: `file` if a file cannot be
+// read or written, `format` if one is damaged, foreign or newer, and `mismatch` if the checkpoint
+// is of other parameters.
 #pragma once
 
 #include <cstddef>
@@ -60,8 +61,7 @@ MPX_EXPORT void save_checkpoint(const std::filesystem::path& directory,
 /// loadable is left as it is. An open step is discarded.
 ///
 /// Every byte is verified before anything changes. Should a file fail after that, the optimizer
-/// refuses to step or save until a load succeeds. All ranks of the scaler take part, each
-/// optimizer with a directory of its own.
+/// refuses to step or save until a load succeeds.
 MPX_EXPORT CheckpointInfo load_checkpoint(const std::filesystem::path& directory,
                                           ShardedAdamW& optimizer, LossScaler& scaler,
                                           const std::vector<NamedBuffer>& buffers = {});

@@ -1,11 +1,12 @@
 #include "checkpoint/directory.hpp"
 
 #include <algorithm>
-#include <random>
+
 #include <utility>
 #include <vector>
 
 #include "checkpoint/manifest.hpp"
+#include "random_bits.hpp"
 #include "reduce/arguments.hpp"
 
 namespace mpx::detail {
@@ -43,12 +44,14 @@ std::vector<std::string> own_files(const Path& directory) {
   return names;
 }
 
+[[noreturn]] void refuse_to_share(const Path& directory) {
+  throw Error(ErrorCode::file, "another save to " + directory.string() +
+                                   " is under way; give each optimizer a directory of its own");
+}
+
 }  // namespace
 
-std::string new_save_id() {
-  std::random_device source;
-  return id_from(hex(std::uniform_int_distribution<std::uint64_t>()(source)));
-}
+std::string new_save_id() { return id_from(hex(random_bits())); }
 
 std::string shard_name(std::string_view save_id, int rank, int ranks) {
   return std::string(kPrefix).append(save_id) + "-" + std::to_string(rank) + "-of-" +
@@ -79,10 +82,7 @@ std::optional<std::string> read_manifest_text(const Path& directory) {
 
 Transaction::Transaction(const Path& directory, std::string save_id)
     : directory_(File::make_directory(directory)), id_(std::move(save_id)) {
-  if (!directory_.try_lock()) {
-    throw Error(ErrorCode::file, "another save to " + directory.string() +
-                                     " is under way; give each optimizer a directory of its own");
-  }
+  if (!directory_.try_lock()) refuse_to_share(directory);
   const std::optional<std::string> old = read_manifest_text(directory);
   const Claim claim = old ? claim_of(*old) : Claim::manifest;
   if (claim == Claim::foreign || (claim == Claim::not_json && own_files(directory).empty())) {
@@ -92,21 +92,29 @@ Transaction::Transaction(const Path& directory, std::string save_id)
   }
 }
 
-void Transaction::commit(std::string_view manifest) {
-  if (manifest.size() > kLongestManifest) refuse("there are more tensors than a manifest can list");
-  const Path draft = directory_.path() / std::string(kPrefix).append(id_).append(kDraftSuffix);
-  File file = File::create(draft);
-  file.append(std::as_bytes(std::span(manifest)));
-  file.sync_and_close();
-  directory_.sync();        // The shards' names must not be lost once the manifest is not.
-  may_be_in_place_ = true;  // NFS may report a failure for a rename that it has done.
-  rename_file(draft, directory_.path() / kManifestName);
-  directory_.sync();
-  remove_files(/*of_this_save=*/false);
+void Transaction::check_alone(std::span<const std::string> save_ids) const {
+  for (const std::string& name : own_files(directory_.path())) {
+    const std::string id = name.substr(kPrefix.size(), kIdDigits);
+    if (id != id_ && std::count(save_ids.begin(), save_ids.end(), id) != 0)
+      refuse_to_share(directory_.path());
+  }
 }
 
-void Transaction::roll_back() const {
-  if (!may_be_in_place_) remove_files(/*of_this_save=*/true);
+Path Transaction::draft() const {
+  return directory_.path() / std::string(kPrefix).append(id_).append(kDraftSuffix);
+}
+
+void Transaction::write_draft(std::string_view manifest) {
+  if (manifest.size() > kLongestManifest) refuse("there are more tensors than a manifest can list");
+  File file = File::create(draft());
+  file.append(std::as_bytes(std::span(manifest)));
+  file.sync_and_close();
+  directory_.sync();  // The shards' names must not be lost once the manifest is not.
+}
+
+void Transaction::commit() {
+  rename_file(draft(), directory_.path() / kManifestName);
+  directory_.sync();
 }
 
 void Transaction::remove_files(bool of_this_save) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -26,19 +27,23 @@ class Transaction {
   // Makes the directory. Refuses one whose manifest.json is another program's.
   Transaction(const Path& directory, std::string save_id);
 
-  // Once the shards are durable. Puts the manifest in place durably, and then deletes the files of
-  // all other saves.
-  void commit(std::string_view manifest);
+  // Throws if one of these other saves has a file here.
+  void check_alone(std::span<const std::string> save_ids) const;
 
-  // Deletes this save's files, unless its manifest may be in place.
-  void roll_back() const;
+  // These come in this order, once the shards are durable. Each is durable when it returns.
+  void write_draft(std::string_view manifest);
+  void commit();
+
+  void remove_other_saves() const { remove_files(/*of_this_save=*/false); }
+  // Only before commit(). Even one that failed may have renamed the file, on NFS.
+  void roll_back() const { remove_files(/*of_this_save=*/true); }
 
  private:
+  [[nodiscard]] Path draft() const;
   void remove_files(bool of_this_save) const;
 
   File directory_;
   std::string id_;
-  bool may_be_in_place_ = false;
 };
 
 }  // namespace mpx::detail

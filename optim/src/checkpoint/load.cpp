@@ -1,5 +1,6 @@
 #include "checkpoint/directory.hpp"
 #include "checkpoint/restorer.hpp"
+#include "cohort.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
 
@@ -41,33 +42,34 @@ CheckpointInfo load(const Path& directory, ShardedAdamW& adam, LossScaler* scale
                     std::span<const NamedBuffer> buffers) {
   const StandardFloatMode mode;
   Optimizer& optimizer = OptimizerAccess::optimizer(adam);
-  const Communicator& everyone =
-      scaler != nullptr ? ScalerAccess::core(*scaler).comm : optimizer.comm;
+  const Cohort cohort(kLoad, optimizer, scaler);
 
   std::optional<Manifest> manifest;
   std::optional<Restorer> restorer;
-  const Fault fault = attempt([&] {
-    agree(optimizer.comm, kLoad, {},
-          [&](Terms& terms) { terms.add_flag("whether there is a scaler", scaler != nullptr); });
-    manifest = shared_manifest(kLoad, directory, optimizer.comm);
+  const auto verify = [&] {
     if (!manifest)
       throw Error(ErrorCode::file, "there is no checkpoint: " +
                                        (directory / kManifestName).string() + " does not exist");
-    if (scaler != nullptr) optimizer.check_scaler(*scaler);
     if (scaler != nullptr && !manifest->scaler) {
       throw Error(ErrorCode::mismatch,
                   directory.string() + ": the checkpoint has no scaler; load it without one");
     }
     check_buffers(buffers);
     restorer.emplace(directory, *manifest, optimizer, buffers).verify();
+  };
+  const Fault fault = cohort.in_group([&] {
+    agree(optimizer.comm, kLoad, {},
+          [&](Terms& terms) { terms.add_flag("whether there is a scaler", scaler != nullptr); });
+    manifest = shared_manifest(kLoad, directory, optimizer.comm);
   });
-  agree(everyone, kLoad, fault, [&](Terms& terms) {
+  cohort.agree(fault ? fault : attempt(verify), [&](Terms& terms) {
+    terms.about("the scaler saved in", "manifest.json");
     if (scaler != nullptr) manifest->scaler->describe(terms);
   });
 
   adam.discard();
   try {
-    agree(everyone, kLoad, attempt([&] { restorer->restore(); }));
+    cohort.agree(attempt([&] { restorer->restore(); }));
     optimizer.gather_weights([](std::size_t /*parameter*/) { return true; });
   } catch (const Error& error) {
     optimizer.damage = error.what();

@@ -1,8 +1,8 @@
-#include <algorithm>
+#include <utility>
 
 #include "checkpoint/directory.hpp"
 #include "checkpoint/shard_file.hpp"
-#include "optimizer.hpp"
+#include "cohort.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
 #include "update.hpp"
@@ -84,65 +84,113 @@ void check_visible(const Path& directory, const StoredShard& shard, std::size_t 
                                    " wrote it; all ranks must see the same directory");
 }
 
-void save(const Path& directory, const Optimizer& optimizer, const LossScaler* scaler,
-          std::span<const NamedBuffer> buffers) {
-  const StandardFloatMode mode;
-  const Communicator& comm = optimizer.comm;
-  const Fault fault = attempt([&] {
-    if (directory.empty()) refuse("the directory's name is empty");
-    optimizer.check_whole();
-    check_buffers(buffers);
-  });
-  Manifest manifest{optimizer.options, {}, {}, {}, {}};
-  if (scaler != nullptr) manifest.scaler = ScalerAccess::core(*scaler).snapshot();
-  agree(comm, kWhat, fault, [&](Terms& terms) {
-    describe(terms, optimizer.options);
-    describe(terms, buffers);
-    terms.add_flag("whether there is a scaler", scaler != nullptr);
-    if (manifest.scaler) manifest.scaler->describe(terms);
-  });
-  manifest.buffers = stored_buffers(comm, buffers);
-
-  const bool first = comm.rank() == 0;
-  const std::string id = gather_texts(comm, first ? new_save_id() : "")[0];
-  std::optional<Transaction> transaction;
-  agree(comm, kWhat, attempt([&] {
-          if (first) transaction.emplace(directory, id);
-        }));
-  try {
-    const Path path = directory / shard_name(id, comm.rank(), comm.size());
-    std::string entry;
-    agree(comm, kWhat, attempt([&] {
-            entry = write_shard_entry(
-                write_shard(path, own_tensors(optimizer, buffers), comm.rank(), comm.size()));
-          }));
-    const std::vector<std::string> entries = gather_texts(comm, entry);
-    agree(comm, kWhat, attempt([&] {
-            if (!first) return;
-            for (const std::string& text : entries) {
-              manifest.shards.push_back(read_shard_entry(text));
-              check_visible(directory, manifest.shards.back(), manifest.shards.size() - 1);
-            }
-            manifest.parameters = stored_parameters(optimizer);
-            transaction->commit(write_manifest(manifest));
-          }));
-  } catch (const Error&) {
-    if (transaction) transaction->roll_back();
-    throw;
+// One save, on one rank. Under a wider scaler, no group commits until all have written everything,
+// and none deletes anything until all have committed.
+class Save {
+ public:
+  Save(Path directory, const Optimizer& optimizer, const LossScaler* scaler,
+       std::span<const NamedBuffer> buffers)
+      : directory_(std::move(directory)),
+        optimizer_(optimizer),
+        comm_(optimizer.comm),
+        cohort_(kWhat, optimizer, scaler),
+        buffers_(buffers) {
+    manifest_.options = optimizer.options;
+    if (scaler != nullptr) manifest_.scaler = ScalerAccess::core(*scaler).snapshot();
   }
-}
+
+  void run() {
+    const StandardFloatMode mode;
+    cohort_.agree(cohort_.in_group([&] { begin(); }));
+    const std::vector<std::string> ids = gather_texts(cohort_.comm(), transaction_ ? id_ : "");
+
+    // After a timeout nothing is removed, since other ranks may have gone on to commit.
+    const Fault fault = attempt([&] {
+      cohort_.agree(attempt([&] { write_own_shard(); }));
+      const std::vector<std::string> entries = gather_texts(comm_, entry_);
+      on_first_ranks([&] {
+        transaction_->check_alone(ids);
+        transaction_->write_draft(complete_manifest(entries));
+      });
+    });
+    if (fault) {
+      remove_file(own_shard());
+      if (transaction_) transaction_->roll_back();
+      throw Error(*fault);
+    }
+
+    on_first_ranks([&] { transaction_->commit(); });
+    on_first_ranks([&] {
+      transaction_->remove_other_saves();
+      transaction_.reset();
+    });
+  }
+
+ private:
+  void begin() {
+    const Fault fault = attempt([&] {
+      if (directory_.empty()) refuse("the directory's name is empty");
+      optimizer_.check_whole();
+      check_buffers(buffers_);
+    });
+    agree(comm_, kWhat, fault, [&](Terms& terms) {
+      describe(terms, optimizer_.options);
+      describe(terms, buffers_);
+      terms.add_flag("whether there is a scaler", manifest_.scaler.has_value());
+      if (manifest_.scaler) manifest_.scaler->describe(terms);
+    });
+    manifest_.buffers = stored_buffers(comm_, buffers_);
+    id_ = gather_texts(comm_, comm_.rank() == 0 ? new_save_id() : "")[0];
+    agree(comm_, kWhat, attempt([&] {
+            if (comm_.rank() == 0) transaction_.emplace(directory_, id_);
+          }));
+  }
+
+  [[nodiscard]] Path own_shard() const {
+    return directory_ / shard_name(id_, comm_.rank(), comm_.size());
+  }
+
+  void write_own_shard() {
+    entry_ = write_shard_entry(
+        write_shard(own_shard(), own_tensors(optimizer_, buffers_), comm_.rank(), comm_.size()));
+  }
+
+  std::string complete_manifest(const std::vector<std::string>& entries) {
+    for (const std::string& entry : entries) {
+      manifest_.shards.push_back(read_shard_entry(entry));
+      check_visible(directory_, manifest_.shards.back(), manifest_.shards.size() - 1);
+    }
+    manifest_.parameters = stored_parameters(optimizer_);
+    return write_manifest(manifest_);
+  }
+
+  // Collective. Runs `action` on the first rank of each group.
+  void on_first_ranks(const std::function<void()>& action) const {
+    cohort_.agree(comm_.rank() == 0 ? attempt(action) : Fault());
+  }
+
+  Path directory_;
+  const Optimizer& optimizer_;
+  const Communicator& comm_;
+  Cohort cohort_;
+  std::span<const NamedBuffer> buffers_;
+  Manifest manifest_;
+  std::string id_;
+  std::string entry_;
+  std::optional<Transaction> transaction_;
+};
 
 }  // namespace
 }  // namespace detail
 
 void save_checkpoint(const std::filesystem::path& directory, const ShardedAdamW& optimizer,
                      const LossScaler& scaler, const std::vector<NamedBuffer>& buffers) {
-  detail::save(directory, detail::OptimizerAccess::optimizer(optimizer), &scaler, buffers);
+  detail::Save(directory, detail::OptimizerAccess::optimizer(optimizer), &scaler, buffers).run();
 }
 
 void save_checkpoint(const std::filesystem::path& directory, const ShardedAdamW& optimizer,
                      const std::vector<NamedBuffer>& buffers) {
-  detail::save(directory, detail::OptimizerAccess::optimizer(optimizer), nullptr, buffers);
+  detail::Save(directory, detail::OptimizerAccess::optimizer(optimizer), nullptr, buffers).run();
 }
 
 }  // namespace mpx

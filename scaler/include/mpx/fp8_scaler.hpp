@@ -48,8 +48,8 @@ struct Fp8Options {
 };
 
 /// The scales of named tensors. A name and its role are fixed by their first use, which need not be
-/// on every rank. A LossScaler has one of these, updates it with each step and saves it.
-/// One thread at a time may call it.
+/// on every rank. A LossScaler has one of these, updates it with each step, moves its gradients'
+/// histories with the loss scale, and saves it. One thread at a time may call it.
 class MPX_EXPORT Fp8Scaler {
  public:
   /// Collective. The ranks must agree on the options.
@@ -61,6 +61,8 @@ class MPX_EXPORT Fp8Scaler {
   [[nodiscard]] const Fp8Options& options() const;
   /// The type that the recipe gives to tensors of this role.
   [[nodiscard]] DType dtype(TensorRole role) const;
+
+  // These three throw an Error for a name that has not been used.
 
   /// 1 until the tensor has a history. It and its inverse are always finite, normal numbers.
   [[nodiscard]] float scale(std::string_view name) const;
@@ -74,7 +76,7 @@ class MPX_EXPORT Fp8Scaler {
   Result cast(std::string_view name, TensorRole role, const ConstBuffer& input,
               const Buffer& output, Stream stream = {});
 
-  /// Records an amax that the caller's own kernel found.
+  /// Records an amax that the caller's own kernel found. An amax of 0 only makes the name known.
   void observe(std::string_view name, TensorRole role, float amax);
 
   /// Collective. Takes each tensor's largest amax since the last update, over all ranks, and sets

@@ -69,6 +69,9 @@ struct UnscaleOptions {
   Wire wire = Wire::exact;
   /// Reduce and check, but leave the loss scale in the gradients.
   bool keep_scaled = false;
+  /// The inputs' memory was an output earlier in this step, and holds new gradients. Without this,
+  /// that is refused as unscaling twice.
+  bool refilled = false;
   /// The ranks to reduce over, if the scaler's communicator is wider than the data-parallel group.
   std::optional<Communicator> comm = {};
   Stream stream = {};

@@ -34,6 +34,8 @@ struct Fp8State {
   void describe(Terms& terms) const;
 
   void add_to_history(Fp8Tensor& tensor, float amax) const;
+  // Multiplies the histories of all gradients.
+  void scale_gradients(double factor);
 };
 
 }  // namespace mpx::detail

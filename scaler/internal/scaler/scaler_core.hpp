@@ -1,26 +1,13 @@
 // The inside of a LossScaler, for the optimizer and its checkpoints.
 #pragma once
 
-#include <optional>
-
 #include "mpx/loss_scaler.hpp"
 #include "scaler/fp8_state.hpp"
 #include "scaler/json.hpp"
+#include "scaler/open_step.hpp"
 #include "scaler/scaler_state.hpp"
 
 namespace mpx::detail {
-
-// What this rank has found in the step that is under way.
-struct OpenStep {
-  bool checked = false;
-  bool found_inf = false;
-  std::optional<float> grad_norm = {};
-
-  void record(bool flag) {
-    checked = true;
-    found_inf = found_inf || flag;
-  }
-};
 
 // Everything that is saved.
 struct ScalerSnapshot {
