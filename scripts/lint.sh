@@ -17,8 +17,10 @@ fi
 files -name '*.[ch]pp' -o -name '*.h' | xargs -0 clang-format --dry-run --Werror
 files -name '*.sh' -o -path ./.ci/run | xargs -0 shellcheck --external-sources
 
-# Headers are checked through the sources that include them.
+# Headers are checked through the sources that include them. Older versions of clang-tidy walk the
+# system's headers too, and take much longer.
 cmake --preset test >/dev/null
-files -name '*.cpp' | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build/test --quiet \
+tidy=$(command -v clang-tidy-22 || echo clang-tidy)
+files -name '*.cpp' | xargs -0 -n 1 -P "$(nproc)" "$tidy" -p build/test --quiet \
   2> >(grep -v 'warnings\? generated' >&2)
 echo "lint: clean"

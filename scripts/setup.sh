@@ -16,7 +16,7 @@ _mpx_group_packages() {
       libhwy-dev libcli11-dev nlohmann-json3-dev libxxhash-dev ;;
     test) echo libgtest-dev libgmock-dev ;;
     fuzz) echo clang libclang-rt-dev ;;
-    lint) echo clang-format clang-tidy shellcheck ;;
+    lint) echo clang-format clang-tidy-22 shellcheck ;;
     *) _mpx_say "unknown package group '$1'" && return 1 ;;
   esac
 }

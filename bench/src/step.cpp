@@ -59,8 +59,9 @@ class StepBench {
         "rank.\n"
         "# `bucketed` is the same with an allreduce for each MiB.\n#\n"
         "# %-6s %7s %11s  %-9s %9s %9s %9s %9s %9s %7s\n",
-        to_string(settings_.dtype).data(), to_string(settings_.state).data(), "model", "tensors",
-        "parameters", "contender", "reduce", "agree", "update", "gather", "step", "ratio");
+        std::string(to_string(settings_.dtype)).c_str(),
+        std::string(to_string(settings_.state)).c_str(), "model", "tensors", "parameters",
+        "contender", "reduce", "agree", "update", "gather", "step", "ratio");
     for (const std::span<const Model> heat : heats) run_heat(heat);
     print_memory();
     const bool right = print_summary();

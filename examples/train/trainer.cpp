@@ -156,7 +156,7 @@ void Trainer::run() {
     for (const Storage& weights : weights_) parameters += weights.count;
     std::printf("%zu bytes of text, %zu parameters, %d ranks, policy %s, state %s\n", text_.size(),
                 parameters, comm_.size(), flags_.policy.name.c_str(),
-                mpx::to_string(flags_.state).data());
+                std::string(mpx::to_string(flags_.state)).c_str());
   }
   resume();
 

@@ -28,6 +28,7 @@ void stall_if_asked() {
 
 }  // namespace
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): each MPI has its own names.
 extern "C" int MPI_Isend(const void* data, int count, MPI_Datatype type, int peer, int tag,
                          MPI_Comm comm, MPI_Request* request) {
   static const char* const skip = std::getenv("MPX_TEST_SKIP");
@@ -49,3 +50,4 @@ extern "C" int MPI_Allreduce(const void* from, void* to, int count, MPI_Datatype
   if (is_last(comm)) stall_if_asked();
   return PMPI_Allreduce(from, to, count, type, op, comm);
 }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

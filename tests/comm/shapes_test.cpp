@@ -76,6 +76,7 @@ TEST_P(Shapes, ABuffersBitsDoNotDependOnWhatIsJoinedToIt) {
       for (std::size_t i = 0; i < kAlone; ++i) joined.set(before + i, data.input(comm.rank(), i));
       comm.allreduce(joined.buffer(memory));
       std::vector<oracle::Code> bits;
+      bits.reserve(kAlone);
       for (std::size_t i = 0; i < kAlone; ++i) bits.push_back(joined[before + i]);
       return bits;
     };

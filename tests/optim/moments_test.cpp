@@ -63,8 +63,9 @@ TEST_P(Moments, TheSecondTracksTheTruth) {
     for (std::size_t i = 0; i < kCount; ++i) ratios[i] = std::sqrt(stored[i] / exact[i]);
     std::sort(ratios.begin(), ratios.end());
     const auto percentile = [&](std::size_t p) { return ratios[kCount * p / 100]; };
-    std::printf("%s: percentiles 5, 50, 95: %.3f %.3f %.3f\n", to_string(options.state).data(),
-                percentile(5), percentile(50), percentile(95));
+    std::printf("%s: percentiles 5, 50, 95: %.3f %.3f %.3f\n",
+                std::string(to_string(options.state)).c_str(), percentile(5), percentile(50),
+                percentile(95));
     EXPECT_GT(percentile(5), 0.6);
     EXPECT_NEAR(percentile(50), 1, 0.1);
     EXPECT_LT(percentile(95), 1.45);

@@ -113,8 +113,10 @@ void check_buffers(std::span<const NamedBuffer> buffers) {
 
 StoredShard write_shard(const Path& path, std::vector<TensorData> tensors, int rank, int ranks) {
   // The widest first, so that a reader that maps the file finds every tensor aligned.
-  std::stable_sort(tensors.begin(), tensors.end(), [](const TensorData& a, const TensorData& b) {
-    return tensor_width(a.tensor.type) > tensor_width(b.tensor.type);
+  std::sort(tensors.begin(), tensors.end(), [](const TensorData& a, const TensorData& b) {
+    const std::size_t first = tensor_width(a.tensor.type);
+    const std::size_t second = tensor_width(b.tensor.type);
+    return first != second ? first > second : a.tensor.name < b.tensor.name;
   });
   StoredShard shard{path.filename()};
   TensorTable table;
