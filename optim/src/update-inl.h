@@ -23,11 +23,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {
 
-// Each loop asks for some of the next tile's memory, so that fetching goes on all the time.
-template <std::size_t kWidth>
-MPX_LANE void prefetch_quad(const void* array, std::size_t element) {
-  for (std::size_t at = 0; at < kQuad * kWidth; at += 64) {
-    __builtin_prefetch(static_cast<const std::byte*>(array) + (element + kUsualTile) * kWidth + at);
+// Each loop asks for a like share of the next tile's memory, so that fetching goes on all the time.
+// This is called for each quad, and covers part `kPart` of `kParts` of that tile of an array.
+template <std::size_t kWidth, std::size_t kPart = 0, std::size_t kParts = 1>
+MPX_LANE void prefetch(const void* array, std::size_t element) {
+  const std::size_t start = (kUsualTile + (kPart * kUsualTile + element) / kParts) * kWidth;
+  for (std::size_t at = 0; at < kQuad * kWidth / kParts; at += 64) {
+    __builtin_prefetch(static_cast<const std::byte*>(array) + start + at);
   }
 }
 
@@ -64,7 +66,7 @@ struct Workspace {
 template <DType T, bool kFolded>
 MPX_LANE Quad decayed(const std::byte* codes, const TileFactors& factors, float beta,
                       std::size_t element) {
-  prefetch_quad<width(T)>(codes, element);
+  prefetch<width(T)>(codes, element);
   const Quad x = FiniteLoader<T>::load(codes + element * width(T));
   if constexpr (is_scaled(T)) {
     return factors.map<T, kFolded>(
@@ -103,12 +105,14 @@ HWY_NOINLINE void advance_moments(const Holding& tile, const Coefficients c, Wor
       first.foldable() && second.foldable() && maximum.foldable(), [&](auto folded) HWY_ATTR
       __attribute__((always_inline)) {
         for (std::size_t i = 0; i < count; i += kQuad) {
+          prefetch<sizeof(float), 0, 2>(gradient, i);
           work.moments[kFirst].put<M, true>(
               each(first_of, decayed<M, folded>(codes[kFirst], first, c.beta1, i),
                    load_quad(gradient + i)),
               i);
         }
         for (std::size_t i = 0; i < count; i += kQuad) {
+          prefetch<sizeof(float), 1, 2>(gradient, i);
           const Quad g = load_quad(gradient + i);
           const Quad v = each(second_of, decayed<V, folded>(codes[kSecond], second, c.beta2, i), g);
           work.moments[kSecond].put<V, false>(v, i);
@@ -151,13 +155,11 @@ template <DType W>
 HWY_NOINLINE void move_weights(const Holding& tile, const Coefficients c, const Workspace& work) {
   const std::size_t count = tile.count;
   float* const master = tile.master;
-  const float* const gradient = tile.gradient;
   auto* const weights = static_cast<std::byte*>(tile.weights.data);
   for (std::size_t i = 0; i < count; i += kQuad) {
-    prefetch_quad<sizeof(float)>(gradient, i);
     std::byte* const narrow = weights + i * width(W);
     if constexpr (W != DType::fp32) {
-      prefetch_quad<width(W)>(weights, i);
+      prefetch<width(W)>(weights, i);
       refresh_quad<W>(master + i, narrow);
     }
     const Quad w = each([&](Floats old, Floats m, Floats root)
@@ -178,8 +180,7 @@ HWY_NOINLINE void move_weights(const Holding& tile, const Coefficients c, const 
   }
 }
 
-// `beside(values, element)` runs for each quad too. With it, each moment fetches half of the next
-// tile's masters.
+// `beside(values, element)` runs for each quad too.
 template <DType T, bool kSigned, class Beside>
 MPX_LANE void encode_moment(const Unrounded& moment, std::size_t count, const Quantized& to,
                             Noise noise, const Beside& beside) {
@@ -215,9 +216,8 @@ template <DType T>
 HWY_NOINLINE void encode_first(const Holding& tile, Noise noise, const Workspace& work) {
   const float* const master = tile.master;
   encode_moment<T, true>(work.moments[kFirst], tile.count, tile.moments[kFirst], noise,
-                         [&](const Quad& /*values*/, std::size_t i) HWY_ATTR {
-                           prefetch_quad<sizeof(float) / 2>(master + kUsualTile / 2, i);
-                         });
+                         [&](const Quad& /*values*/, std::size_t i)
+                             HWY_ATTR { prefetch<sizeof(float), 0, 2>(master, i); });
 }
 
 // The square roots are taken here, where the divider has nothing else to do.
@@ -227,7 +227,7 @@ HWY_NOINLINE void encode_second(const Holding& tile, std::size_t moment, Noise n
   const float* const master = tile.master;
   encode_moment<T, false>(work.moments[moment], tile.count, tile.moments[moment], noise,
                           [&](const Quad& values, std::size_t i) HWY_ATTR {
-                            prefetch_quad<sizeof(float) / 2>(master + kUsualTile, i);
+                            prefetch<sizeof(float), 1, 2>(master, i);
                             store_quad(each(MPX_INLINE(Sqrt), values), &work.roots[i]);
                           });
 }

@@ -100,6 +100,7 @@ MPX_LANE void read_scales(const Quantized& from, std::size_t count, float weight
   const std::size_t blocks = to.blocks(count);
   HWY_ALIGN std::array<std::byte, kTileBlocks * sizeof(float)> padded;
   const std::byte* scales = from.scales;
+  __builtin_prefetch(scales + kTileBlocks * sizeof(float));  // Those of a later tile.
   if (blocks % kLanes != 0) {
     padded = {};
     scales =
