@@ -1,9 +1,9 @@
 mpx_add_layer(comm
-  src/agreement.cpp src/arena.cpp src/butterfly.cpp src/call.cpp src/communicator.cpp src/control.cpp src/direct.cpp
-  src/doubling.cpp src/engine.cpp src/link.cpp src/options.cpp src/parcel.cpp src/payload.cpp
-  src/roster.cpp src/settings.cpp src/shared_file.cpp src/shm_mailbox.cpp src/shm_opening.cpp
-  src/signature.cpp src/transport.cpp src/transport_mailbox.cpp
-  src/transport_opening.cpp)
+  src/agreement.cpp src/arena.cpp src/butterfly.cpp src/call.cpp src/communicator.cpp
+  src/control.cpp src/direct.cpp src/doubling.cpp src/engine.cpp src/link.cpp src/options.cpp
+  src/parcel.cpp src/payload.cpp src/roster.cpp src/settings.cpp src/shared_file.cpp
+  src/shm_mailbox.cpp src/shm_opening.cpp src/signature.cpp src/transport.cpp
+  src/transport_mailbox.cpp src/transport_opening.cpp)
 target_link_libraries(mpx_comm PUBLIC mpx_reduce Threads::Threads PRIVATE mpx_xxhash)
 
 if(MPX_HAS_MPI)
