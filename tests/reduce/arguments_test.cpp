@@ -25,6 +25,7 @@ TEST(Names, DTypesAreReadUnderEverySpelling) {
       {DType::uint8, {"uint8", "u8"}}};
   for (const auto& [dtype, names] : spellings) {
     for (const char* name : names) EXPECT_EQ(parse_dtype(name), dtype) << name;
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): that is what is tested.
     EXPECT_EQ(parse_dtype(to_string(dtype).data()), dtype) << "as a C string";
   }
   EXPECT_EQ(all_dtypes().size(), spellings.size());

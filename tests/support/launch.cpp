@@ -31,8 +31,9 @@ std::string launch_line(int ranks, const std::string& command) {
 Outcome shell(const std::string& line) {
   const TemporaryFile out;
   const TemporaryFile err;
-  const int status =
-      std::system((line + " </dev/null >" + out.path() + " 2>" + err.path()).c_str());
+  const std::string command = line + " </dev/null >" + out.path() + " 2>" + err.path();
+  // NOLINTNEXTLINE(bugprone-command-processor): the tests are written for the shell.
+  const int status = std::system(command.c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, out.text(), err.text()};
 }
 
