@@ -3,6 +3,7 @@ project(mpx VERSION 0.1.0 LANGUAGES C CXX
   DESCRIPTION "Exact, reproducible mixed-precision collectives")
 
 set(MPX_WITH_MPI AUTO CACHE STRING "Build the MPI transport: ON, OFF, or AUTO to use MPI if found")
+set(MPX_WITH_CUDA AUTO CACHE STRING "Build the GPU path: ON, OFF, or AUTO to use CUDA and NCCL if found")
 option(MPX_BUILD_BENCH "Build mpx-bench, which needs MPI" ${PROJECT_IS_TOP_LEVEL})
 option(MPX_BUILD_TESTS "Build the tests" OFF)
 option(MPX_WERROR "Treat compiler warnings as errors" OFF)
@@ -14,6 +15,7 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
 
 # The library that users link. Each folder adds its own objects and public headers to it.

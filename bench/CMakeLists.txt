@@ -3,30 +3,52 @@ add_library(mpx_oracle STATIC
   oracle/contract.cpp oracle/numbers.cpp oracle/problem.cpp oracle/suite.cpp oracle/tolerance.cpp
   oracle/trial.cpp)
 mpx_configure(mpx_oracle)
-target_include_directories(mpx_oracle PUBLIC .
-  PRIVATE $<TARGET_PROPERTY:mpx,INTERFACE_INCLUDE_DIRECTORIES>)
+target_include_directories(mpx_oracle PUBLIC . $<TARGET_PROPERTY:mpx,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(mpx_oracle PRIVATE mpx_xxhash)
+mpx_add_cuda_sources(mpx_oracle ABSENT oracle/cuda/absent.cpp oracle/cuda/device_memory.cpp)
 
 if(NOT MPX_BUILD_BENCH)
   return()
-elseif(NOT MPX_HAS_MPI)
+endif()
+
+# The objects of a program. They link neither the library nor CUDA, so that tests can give them others.
+function(mpx_add_bench_objects target)
+  add_library(${target} OBJECT ${ARGN})
+  mpx_configure(${target})
+  target_include_directories(${target} PRIVATE src)
+  target_link_libraries(${target} PUBLIC mpx_oracle)
+endfunction()
+
+function(mpx_add_bench_program name)
+  add_executable(${name})
+  mpx_configure(${name})
+  target_link_libraries(${name} PRIVATE ${ARGN} mpx_bench_base mpx::mpx mpx_cuda_runtime)
+endfunction()
+
+mpx_add_bench_objects(mpx_bench_base src/array.cpp src/values.cpp)
+mpx_add_cuda_sources(mpx_bench_base ABSENT src/cuda/absent.cpp src/cuda/gpu.cpp)
+
+if(MPX_HAS_CUDA)
+  mpx_add_bench_objects(mpx_kernel_bench src/kernel_bench.cpp)
+  mpx_add_bench_program(mpx-kernel-bench mpx_kernel_bench)
+endif()
+
+if(NOT MPX_HAS_MPI)
   message(STATUS "mpx-bench is not built, since it needs MPI")
   return()
 endif()
 
 find_package(CLI11 2.1 CONFIG REQUIRED)
 
-add_library(mpx_bench OBJECT
-  src/baselines.cpp src/check.cpp src/cli.cpp src/comparison.cpp src/job.cpp src/main.cpp
-  src/memory.cpp src/models.cpp src/progress.cpp src/report.cpp src/step.cpp src/sweep.cpp
-  src/timing.cpp src/trainee.cpp src/unsharded.cpp src/values.cpp src/verdict.cpp)
-target_include_directories(mpx_bench PRIVATE src)
-mpx_configure(mpx_bench)
-target_link_libraries(mpx_bench PUBLIC mpx_oracle mpx::mpx
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json mpx_highway mpx_xxhash)
+mpx_add_bench_objects(mpx_bench
+  src/baselines.cpp src/check.cpp src/cli.cpp src/comparison.cpp src/device_baselines.cpp
+  src/job.cpp src/main.cpp src/memory.cpp src/models.cpp src/progress.cpp src/report.cpp src/step.cpp
+  src/sweep.cpp src/timing.cpp src/trainee.cpp src/unsharded.cpp src/verdict.cpp)
+target_compile_definitions(mpx_bench PRIVATE ${MPX_MPI_DEFINITIONS})
+target_link_libraries(mpx_bench PRIVATE
+  MPI::MPI_C CLI11::CLI11 nlohmann_json::nlohmann_json mpx_highway mpx_xxhash ${CMAKE_DL_LIBS})
 mpx_optimize_lightly(src/check.cpp src/cli.cpp src/comparison.cpp src/report.cpp src/step.cpp
   src/sweep.cpp)
-
-add_executable(mpx-bench)
-mpx_configure(mpx-bench)
-target_link_libraries(mpx-bench PRIVATE mpx_bench)
+mpx_add_cuda_sources(mpx_bench src/cuda/nccl_peer.cpp)
+mpx_add_kernels(mpx_bench src/cuda/unsharded.cu)
+mpx_add_bench_program(mpx-bench mpx_bench mpx_bench_kernels)

@@ -6,12 +6,14 @@ install(TARGETS mpx EXPORT mpx INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT mpx NAMESPACE mpx:: FILE mpxTargets.cmake DESTINATION ${package_dir})
 set_target_properties(mpx PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
-if(TARGET mpx-bench)
-  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(mpx-bench PROPERTIES
-    INSTALL_RPATH "$ORIGIN/${bin_to_lib}" INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS mpx-bench)
-endif()
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+foreach(program mpx-bench mpx-kernel-bench)
+  if(TARGET ${program})
+    set_target_properties(${program} PROPERTIES
+      INSTALL_RPATH "$ORIGIN/${bin_to_lib}" INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS ${program})
+  endif()
+endforeach()
 
 configure_file(cmake/mpxConfig.cmake.in mpxConfig.cmake @ONLY)
 # A program written against one release works with every later one.

@@ -1,8 +1,12 @@
 mpx_add_layer(optim
   src/adamw.cpp src/cohort.cpp src/optimizer.cpp src/options.cpp src/shard.cpp src/sharding.cpp
-  src/step.cpp src/update.cpp
+  src/step.cpp src/step_clock.cpp src/update.cpp
   src/checkpoint/directory.cpp src/checkpoint/file.cpp src/checkpoint/load.cpp
   src/checkpoint/manifest.cpp src/checkpoint/restorer.cpp src/checkpoint/safetensors.cpp
   src/checkpoint/save.cpp src/checkpoint/shard_file.cpp)
 target_link_libraries(mpx_optim PUBLIC mpx_scaler PRIVATE mpx_xxhash)
 mpx_optimize_lightly(src/checkpoint/manifest.cpp src/checkpoint/safetensors.cpp)
+
+mpx_add_cuda_sources(mpx_optim ABSENT src/cuda/absent.cpp src/cuda/updater.cpp)
+mpx_add_kernels(mpx_optim src/cuda/update.cu)
+target_link_libraries(mpx PRIVATE $<BUILD_INTERFACE:mpx_optim_kernels>)

@@ -11,10 +11,12 @@ files() {
   find . \( -name build -o -name .deps -o -name .git \) -prune -o -type f \( "$@" \) -print0 | sort -z
 }
 
+code() { files -name '*.[ch]pp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh'; }
+
 if [[ ${1:-} == --fix ]]; then
-  files -name '*.[ch]pp' -o -name '*.h' | xargs -0 clang-format -i
+  code | xargs -0 clang-format -i
 fi
-files -name '*.[ch]pp' -o -name '*.h' | xargs -0 clang-format --dry-run --Werror
+code | xargs -0 clang-format --dry-run --Werror
 files -name '*.sh' -o -path ./.ci/run | xargs -0 shellcheck --external-sources
 
 # Headers are checked through the sources that include them. Older versions of clang-tidy walk the

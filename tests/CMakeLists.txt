@@ -11,11 +11,11 @@ endif()
 function(mpx_test_target target)
   mpx_configure(${target})
   target_compile_options(${target} PRIVATE -O1 -Wno-sign-compare)
-  target_include_directories(${target} PRIVATE .)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${target} PRIVATE GTest::gmock)
 endfunction()
 
-add_library(test_support STATIC support/deferred_device.cpp support/expectations.cpp
+add_library(test_support STATIC support/elements.cpp support/expectations.cpp
   support/net.cpp support/thread_network.cpp support/world.cpp)
 mpx_test_target(test_support)
 target_link_libraries(test_support PUBLIC mpx_oracle PRIVATE mpx_optim)
@@ -28,26 +28,73 @@ target_link_options(disk_hook INTERFACE
 
 # These reach inside, so they link the layers and not the shared library.
 set(layers mpx_reduce mpx_comm mpx_scaler mpx_optim)
+set(library ${layers} mpx_reduce_kernels mpx_optim_kernels)
 function(mpx_add_suite name)
   add_executable(${name}_test ${ARGN})
   mpx_test_target(${name}_test)
-  target_link_libraries(${name}_test PRIVATE test_support ${layers} GTest::gtest_main)
+  target_link_libraries(${name}_test PRIVATE test_support ${library} GTest::gtest_main)
   gtest_discover_tests(${name}_test NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     PROPERTIES LABELS ${name} TIMEOUT 900)
 endfunction()
 
+# Makes <name>_tests: tests that are compiled once, and run on the host, a GPU and the simulator.
+function(mpx_add_shared_tests name)
+  add_library(${name}_tests OBJECT ${ARGN})
+  mpx_test_target(${name}_tests)
+  target_link_libraries(${name}_tests PUBLIC test_support PRIVATE mpx_optim)
+endfunction()
+
 mpx_add_suite(reduce reduce/arguments_test.cpp reduce/blocks_test.cpp reduce/codec_test.cpp
   reduce/measure_test.cpp reduce/sum_test.cpp)
-mpx_add_suite(comm comm/deadline_test.cpp comm/group_test.cpp comm/mistakes_test.cpp
-  comm/numbers_test.cpp
-  comm/property_test.cpp comm/setup_test.cpp comm/shapes_test.cpp comm/traffic_test.cpp)
+
+mpx_add_shared_tests(comm comm/mistakes_test.cpp comm/numbers_test.cpp comm/property_test.cpp
+  comm/shapes_test.cpp)
+mpx_add_suite(comm $<TARGET_OBJECTS:comm_tests> comm/deadline_test.cpp comm/group_test.cpp
+  comm/setup_test.cpp comm/traffic_test.cpp)
 target_include_directories(comm_test PRIVATE ${PROJECT_SOURCE_DIR}/comm/src)
-mpx_add_suite(scaler scaler/fp8_test.cpp scaler/gradients_test.cpp scaler/loss_scaler_test.cpp
-  scaler/policy_test.cpp scaler/state_test.cpp)
-mpx_add_suite(optim optim/bits_test.cpp optim/checkpoint_test.cpp optim/damage_test.cpp
-  optim/moments_test.cpp optim/saving_test.cpp optim/semantics_test.cpp optim/step_test.cpp)
+target_compile_definitions(comm_test PRIVATE MPX_HAS_CUDA=$<BOOL:${MPX_HAS_CUDA}>)
+
+mpx_add_shared_tests(scaler scaler/fp8_test.cpp scaler/gradients_test.cpp
+  scaler/loss_scaler_test.cpp scaler/policy_test.cpp scaler/state_test.cpp)
+mpx_add_suite(scaler $<TARGET_OBJECTS:scaler_tests>)
+
+mpx_add_shared_tests(optim optim/bits_test.cpp optim/checkpoint_test.cpp optim/damage_test.cpp
+  optim/moments_test.cpp optim/semantics_test.cpp optim/step_test.cpp)
+mpx_add_suite(optim $<TARGET_OBJECTS:optim_tests> optim/saving_test.cpp)
+target_include_directories(optim_tests PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
 target_include_directories(optim_test PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
 target_link_libraries(optim_test PRIVATE disk_hook)
+
+if(MPX_HAS_CUDA)
+  mpx_add_shared_tests(device device/kernels_test.cpp device/main.cpp device/peer_copy.cpp
+    device/streams_test.cpp device/unchecked_test.cpp)
+  target_link_libraries(device_tests PUBLIC mpx_cuda_headers)
+  set(device_suites comm_tests scaler_tests optim_tests device_tests disk_hook)
+  add_executable(device_test)
+  mpx_test_target(device_test)
+  target_link_libraries(device_test PRIVATE ${device_suites} ${library})
+  add_test(NAME Device.TheSuitesPassOnARealGpu COMMAND device_test)
+  set_tests_properties(Device.TheSuitesPassOnARealGpu PROPERTIES LABELS device SKIP_RETURN_CODE 77 RUN_SERIAL ON)
+  # The build of the kernels is the check for spills. This shows that it can fail.
+  if(MPX_WERROR)
+    add_test(NAME Device.ASpillFailsTheBuild COMMAND_EXPAND_LISTS COMMAND ${CMAKE_CUDA_COMPILER}
+      -std=c++20 -cubin -arch=sm_90 -o /dev/null ${PROJECT_SOURCE_DIR}/reduce/src/cuda/measure.cu
+      "$<TARGET_PROPERTY:mpx_reduce_kernels,COMPILE_OPTIONS>"
+      "-I$<JOIN:$<TARGET_PROPERTY:mpx_reduce_kernels,INCLUDE_DIRECTORIES>,;-I>"
+      -Xptxas=--maxrregcount=24,--override-directive-values)
+    set_tests_properties(Device.ASpillFailsTheBuild PROPERTIES LABELS device
+      PASS_REGULAR_EXPRESSION "ptxas error *: Registers are spilled")
+  endif()
+  if(TARGET mpx-kernel-bench AND NOT MPX_SANITIZE)
+    add_test(NAME Device.GpuCheckPacksItself COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/device/pack_test.sh ${PROJECT_BINARY_DIR})
+    set_tests_properties(Device.GpuCheckPacksItself PROPERTIES LABELS device)
+  endif()
+  add_subdirectory(sim)
+else()
+  add_test(NAME WithCuda COMMAND ${CMAKE_COMMAND} -E echo "skipped: this build has no CUDA")
+  set_tests_properties(WithCuda PROPERTIES LABELS "device;device-sim" SKIP_REGULAR_EXPRESSION skipped)
+endif()
+
 add_library(fuzz_readers STATIC fuzz/readers.cpp)
 mpx_test_target(fuzz_readers)
 target_include_directories(fuzz_readers PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
@@ -56,7 +103,7 @@ mpx_add_suite(fuzz fuzz/readers_test.cpp)
 target_link_libraries(fuzz_test PRIVATE fuzz_readers)
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp)
 mpx_test_target(fuzzer)
-target_link_libraries(fuzzer PRIVATE fuzz_readers ${layers} -fsanitize=fuzzer)
+target_link_libraries(fuzzer PRIVATE fuzz_readers ${library} -fsanitize=fuzzer)
 
 mpx_add_suite(example examples/model_test.cpp ${PROJECT_SOURCE_DIR}/examples/train/model.cpp)
 target_include_directories(example_test PRIVATE ${PROJECT_SOURCE_DIR}/examples/train)
@@ -80,9 +127,10 @@ list(APPEND environment TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/ts
   LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/lsan.supp:print_suppressions=0:fast_unwind_on_malloc=0)
 set(with_environment ${CMAKE_COMMAND} -E env ${environment})
 
-add_executable(mpi_test mpi/collectives_test.cpp mpi/main.cpp mpi/memory_test.cpp support/expectations.cpp)
+add_executable(mpi_test mpi/collectives_test.cpp mpi/main.cpp mpi/memory_test.cpp
+  support/elements.cpp support/expectations.cpp)
 mpx_test_target(mpi_test)
-target_link_libraries(mpi_test PRIVATE mpx_oracle mpx::mpx)
+target_link_libraries(mpi_test PRIVATE mpx_oracle mpx::mpx mpx_cuda_runtime)
 function(mpx_add_mpirun name ranks filter)
   add_test(NAME Mpirun.${name} COMMAND ${with_environment}
     ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:mpi_test> --gtest_filter=${filter})
@@ -100,26 +148,40 @@ target_link_libraries(mpi_scenarios PRIVATE mpx::mpx)
 
 add_executable(saver mpi/saver.cpp)
 mpx_test_target(saver)
-target_link_libraries(saver PRIVATE test_support disk_hook ${layers})
+target_link_libraries(saver PRIVATE test_support disk_hook ${library})
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/train train)
 mpx_configure(train)
 
 add_executable(faulty-bench bench/faulty_mpi.cpp)
 mpx_configure(faulty-bench)
-target_link_libraries(faulty-bench PRIVATE mpx_bench)
+target_link_libraries(faulty-bench PRIVATE mpx_bench mpx_bench_base mpx_bench_kernels mpx::mpx)
 
-add_executable(command_test bench/command_test.cpp bench/step_test.cpp examples/train_test.cpp
-  mpi/saver_test.cpp mpi/scenarios_test.cpp support/launch.cpp ${PROJECT_SOURCE_DIR}/bench/src/models.cpp)
-target_include_directories(command_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/src)
-mpx_test_target(command_test)
-target_link_libraries(command_test PRIVATE GTest::gtest_main nlohmann_json::nlohmann_json)
-target_compile_definitions(command_test PRIVATE
+# Tests that start the programs `NEEDS` as users do.
+add_library(launch STATIC support/launch.cpp)
+mpx_test_target(launch)
+target_compile_definitions(launch PUBLIC
   MPX_MPIEXEC="${MPIEXEC_EXECUTABLE}" MPX_BIN_DIR="${PROJECT_BINARY_DIR}/bin")
-add_dependencies(command_test mpx-bench faulty-bench mpi_scenarios saver train)
-set_target_properties(command_test PROPERTIES CROSSCOMPILING_EMULATOR "${with_environment}")
-gtest_discover_tests(command_test NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-  PROPERTIES LABELS command TIMEOUT 900 RUN_SERIAL ON)
+function(mpx_add_command_suite target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL;PREFIX" "SOURCES;NEEDS")
+  add_executable(${target} ${arg_SOURCES})
+  mpx_test_target(${target})
+  target_link_libraries(${target} PRIVATE launch GTest::gtest_main nlohmann_json::nlohmann_json)
+  add_dependencies(${target} ${arg_NEEDS})
+  set_target_properties(${target} PROPERTIES CROSSCOMPILING_EMULATOR "${with_environment}")
+  gtest_discover_tests(${target} TEST_PREFIX "${arg_PREFIX}" NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
+    DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${arg_LABEL} TIMEOUT 900 RUN_SERIAL ON)
+endfunction()
+
+mpx_add_command_suite(command_test LABEL command
+  SOURCES bench/command_test.cpp bench/step_test.cpp examples/train_test.cpp mpi/saver_test.cpp
+    mpi/scenarios_test.cpp ${PROJECT_SOURCE_DIR}/bench/src/models.cpp
+  NEEDS mpx-bench faulty-bench mpi_scenarios saver train)
+target_include_directories(command_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/src)
+if(MPX_HAS_CUDA)
+  mpx_add_command_suite(bench_sim_test LABEL device-sim PREFIX Sim.
+    SOURCES sim/bench_test.cpp NEEDS simulated-bench simulated-kernel-bench)
+endif()
 
 # The user's program also builds in the tree, as it would under add_subdirectory.
 add_executable(user package/user.cpp)

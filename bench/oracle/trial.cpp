@@ -8,6 +8,8 @@
 #include <iomanip>
 #include <sstream>
 
+#include "oracle/device_memory.hpp"
+
 namespace mpx::oracle {
 namespace {
 
@@ -63,6 +65,8 @@ void Findings::merge(const Findings& other) {
   expects_flag = expects_flag || other.expects_flag;
 }
 
+std::size_t Trial::Region::used() const { return data + bytes + kGuard - memory.get(); }
+
 Code Trial::Pair::code_at(std::size_t position) const {
   return load(output, position - kept.begin, size_of(data.spec().out));
 }
@@ -99,6 +103,7 @@ void Trial::add_pair(const BufferSpec& spec) {
     const std::size_t total = (region.bytes + shift + 3 * kGuard - 1) / kGuard * kGuard;
     region.memory.reset(static_cast<std::byte*>(std::aligned_alloc(kGuard, total)));
     if (!region.memory) throw std::bad_alloc();
+    if (problem_.memory == Memory::device) region.on_device = allocate_on_device(total);
     return region.data = region.memory.get() + kGuard + shift;
   };
   if (problem_.in_place && in_width == out_width) {
@@ -118,18 +123,24 @@ void Trial::add_pair(const BufferSpec& spec) {
 
   Multiplier multiplier = data.multiplier(rank_);
   if (spec.multipliers && rank_ % 2 == 1) {
-    pair.multiplier = std::make_unique<float>(data.multiplier(rank_));
-    multiplier = pair.multiplier.get();
+    const float value = data.multiplier(rank_);
+    pair.multiplier = std::make_shared<float>(value);
+    if (problem_.memory == Memory::device) {
+      pair.multiplier = allocate_on_device(sizeof value);
+      upload(pair.multiplier.get(), &value, sizeof value);
+    }
+    multiplier = static_cast<const float*>(pair.multiplier.get());
   }
   // Whatever a call must not touch is null.
   const auto or_null = [](std::byte* pointer, Span span) {
     return span.size() > 0 ? pointer : nullptr;
   };
   const bool broadcast = problem_.collective == Collective::broadcast;
-  inputs_.push_back({or_null(pair.input, pair.given), broadcast ? spec.count : pair.given.size(),
-                     spec.in, problem_.memory, multiplier});
-  outputs_.push_back(
-      {or_null(pair.output, pair.kept), pair.kept.size(), spec.out, problem_.memory});
+  inputs_.push_back({or_null(pair.regions.front().for_call(pair.input), pair.given),
+                     broadcast ? spec.count : pair.given.size(), spec.in, problem_.memory,
+                     multiplier});
+  outputs_.push_back({or_null(pair.regions.back().for_call(pair.output), pair.kept),
+                      pair.kept.size(), spec.out, problem_.memory});
 }
 
 void Trial::reset() {
@@ -145,20 +156,27 @@ void Trial::reset() {
     for_each_repeat(input_bytes, pair.pristine.size(), [&](std::size_t offset, std::size_t bytes) {
       std::memcpy(pair.input + offset, pair.pristine.data(), bytes);
     });
+    for (const Region& region : pair.regions) {
+      if (region.on_device) upload(region.on_device.get(), region.memory.get(), region.used());
+    }
   }
 }
 
-bool Trial::run(const Communicator& comm) const {
+void Trial::fetch() {
+  for (const Pair& pair : pairs_) {
+    for (const Region& region : pair.regions) {
+      if (region.on_device) download(region.memory.get(), region.on_device.get(), region.used());
+    }
+  }
+}
+
+Result Trial::call(const Communicator& comm, Stream stream) const {
+  reduce_options_.stream = gather_options_.stream = stream;
   switch (problem_.collective) {
-    case Collective::allreduce:
-      return comm.allreduce(inputs_, outputs_, reduce_options_).found_inf();
-    case Collective::reduce_scatter:
-      return comm.reduce_scatter(inputs_, outputs_, reduce_options_).found_inf();
-    case Collective::allgather:
-      return comm.allgather(inputs_, outputs_, gather_options_).found_inf();
-    default:
-      return comm.broadcast(inputs_, outputs_, problem_.root, {.check_inf = problem_.check_inf})
-          .found_inf();
+    case Collective::allreduce: return comm.allreduce(inputs_, outputs_, reduce_options_);
+    case Collective::reduce_scatter: return comm.reduce_scatter(inputs_, outputs_, reduce_options_);
+    case Collective::allgather: return comm.allgather(inputs_, outputs_, gather_options_);
+    default: return comm.broadcast(inputs_, outputs_, problem_.root, {problem_.check_inf, stream});
   }
 }
 
@@ -172,6 +190,7 @@ Span Trial::scope_of(const Pair& pair, Scope scope) const {
 }
 
 Findings Trial::verify(Scope scope) {
+  fetch();
   Findings all;
   for (std::size_t i = 0; i < pairs_.size(); ++i) {
     Findings findings;

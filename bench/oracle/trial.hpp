@@ -24,7 +24,8 @@ struct Findings {
   void merge(const Findings& other);
 };
 
-// One rank's buffers for a problem, between guard bytes.
+// One rank's buffers for a problem, between guard bytes. In device memory they have copies on the
+// host, where they are filled and verified.
 class Trial {
  public:
   Trial(const Problem& problem, int rank);
@@ -35,18 +36,20 @@ class Trial {
 
   // Fills the inputs, and poisons the rest.
   void reset();
-  // Collective. Returns the flag.
-  bool run(const Communicator& comm) const;
+  // Collective. The second returns the flag.
+  Result call(const Communicator& comm, Stream stream = {}) const;
+  bool run(const Communicator& comm) const { return call(comm).found_inf(); }
 
   // Where all ranks get the same output, each need only verify its share, and compare hashes.
   enum class Scope { share, all };
   Findings verify(Scope scope);
-  // 0 in a reduce_scatter, whose outputs differ.
+  // After verify(). 0 in a reduce_scatter, whose outputs differ.
   [[nodiscard]] std::uint64_t hash() const;
 
   // Calls visit(data, position, code) for each output element in this rank's share.
   template <class Visit>
   void visit_share(const Visit& visit) {
+    fetch();
     for (Pair& pair : pairs_) {
       const Span span = scope_of(pair, Scope::share);
       for (std::size_t i = span.begin; i < span.end; ++i) visit(pair.data, i, pair.code_at(i));
@@ -58,6 +61,13 @@ class Trial {
     std::unique_ptr<std::byte, void (*)(void*)> memory{nullptr, std::free};
     std::byte* data = nullptr;
     std::size_t bytes = 0;
+    std::shared_ptr<std::byte> on_device = {};  // Laid out as `memory` is.
+
+    [[nodiscard]] std::size_t used() const;
+    // Where the call finds what lies at `position` here.
+    [[nodiscard]] std::byte* for_call(std::byte* position) const {
+      return on_device ? on_device.get() + (position - memory.get()) : position;
+    }
   };
   struct Pair {
     Data data;
@@ -67,13 +77,14 @@ class Trial {
     std::vector<Region> regions = {};      // One if in place, and otherwise two.
     std::byte* input = nullptr;
     std::byte* output = nullptr;
-    std::unique_ptr<float> multiplier = {};
+    std::shared_ptr<void> multiplier = {};
     std::vector<Rounded> share = {};  // What is expected there, once it has been asked for.
 
     [[nodiscard]] Code code_at(std::size_t position) const;
   };
 
   void add_pair(const BufferSpec& spec);
+  void fetch();
   [[nodiscard]] Span scope_of(const Pair& pair, Scope scope) const;
   void verify_values(Pair& pair, Scope scope, Findings& findings) const;
   static void verify_surroundings(const Pair& pair, Findings& findings);
@@ -83,8 +94,8 @@ class Trial {
   std::vector<Pair> pairs_;
   std::vector<ConstBuffer> inputs_;
   std::vector<Buffer> outputs_;
-  ReduceOptions reduce_options_;
-  GatherOptions gather_options_;
+  mutable ReduceOptions reduce_options_;  // A call sets their stream.
+  mutable GatherOptions gather_options_;
 };
 
 }  // namespace mpx::oracle

@@ -94,11 +94,7 @@ void mpi_copy(const Trial& trial, int rank) {
   }
 }
 
-}  // namespace
-
-void mpi_sum(const Buffer& buffer) { mpi_reduce({}, buffer, buffer); }
-
-std::vector<Contender> baselines(const std::shared_ptr<Trials>& trials, int rank) {
+std::vector<Contender> mpi_baselines(const std::shared_ptr<Trials>& trials, int rank) {
   const Problem& problem = trials->front().problem();
   const oracle::BufferSpec& spec = problem.buffers[0];
   std::vector<Contender> all;
@@ -127,11 +123,26 @@ std::vector<Contender> baselines(const std::shared_ptr<Trials>& trials, int rank
                    trials, [rank](const Trial& trial) { mpi_copy(trial, rank); }});
   }
 
-  Problem copy{.ranks = problem.ranks, .buffers = {spec}};
+  return all;
+}
+
+}  // namespace
+
+void mpi_sum(const Buffer& buffer) { mpi_reduce({}, buffer, buffer); }
+
+std::vector<Contender> baselines(const std::shared_ptr<Trials>& trials, Job& job) {
+  Gpu* const gpu = job.gpu();
+  std::vector<Contender> all =
+      gpu != nullptr ? nccl_baselines(trials, job) : mpi_baselines(trials, job.rank());
+  const Problem& problem = trials->front().problem();
+  const oracle::BufferSpec& spec = problem.buffers[0];
+  Problem copy{.ranks = problem.ranks, .buffers = {spec}, .memory = problem.memory};
   copy.buffers[0].out = spec.in;
   const std::size_t bytes = spec.count * size_of(spec.in);
-  all.push_back({"memcpy", make_trials(copy, rank, trials->size()),
-                 [bytes](const Trial& trial) {
+  all.push_back({"memcpy", make_trials(copy, job.rank(), trials->size()),
+                 [gpu, bytes](const Trial& trial) {
+                   if (gpu != nullptr)
+                     return gpu->copy(trial.output(0).data, trial.input(0).data, bytes);
                    std::memcpy(trial.output(0).data, trial.input(0).data, bytes);
                  },
                  /*has_result=*/false});

@@ -6,9 +6,10 @@
 
 namespace mpx::bench {
 
-// What people do without mpx for the problem that `trials` hold, and memcpy as the floor. Those
-// whose counts MPI cannot express are left out.
-std::vector<Contender> baselines(const std::shared_ptr<Trials>& trials, int rank);
+// Collective. What people do without mpx for the problem that `trials` hold, and a copy as the
+// floor. Those that MPI or NCCL cannot do are left out.
+std::vector<Contender> baselines(const std::shared_ptr<Trials>& trials, Job& job);
+std::vector<Contender> nccl_baselines(const std::shared_ptr<Trials>& trials, Job& job);
 
 // Collective. MPI's allreduce in place, in the buffer's own type.
 void mpi_sum(const Buffer& buffer);

@@ -25,12 +25,12 @@ struct Tally {
   }
 };
 
-std::vector<Communicator> connect(const CheckSettings& settings) {
+std::vector<Communicator> connect(Job& job, const CheckSettings& settings) {
   std::vector<Communicator> comms;
   CommOptions options = settings.comm;
   for (const std::optional<Algorithm> algorithm : settings.algorithms) {
     options.algorithm = algorithm;
-    comms.push_back(connect_world(options));
+    comms.push_back(job.connect(options));
   }
   return comms;
 }
@@ -46,11 +46,9 @@ class Checker {
       : job_(job),
         settings_(settings),
         report_(job, "check", settings.json_path),
-        comms_(connect(settings)),
+        comms_(connect(job, settings)),
         progress_(job.is_first() && settings.progress.value_or(on_terminal())),
-        tallies_(settings.cases.size(), std::vector<Tally>(comms_.size())) {
-    job.set_timeout(comms_[0].timeout());
-  }
+        tallies_(settings.cases.size(), std::vector<Tally>(comms_.size())) {}
 
   bool run() {
     report_.introduce(comms_[0], settings_.left_out);
@@ -79,19 +77,20 @@ class Checker {
   void run_case(const Case& subject, std::uint64_t seed, std::vector<Tally>& tallies) {
     // Enough for several rounds of every algorithm. The arithmetic of a rarer accumulator has no
     // need of them all, since the default one covers the routes.
+    const std::size_t several_rounds = std::size_t{job_.gpu() != nullptr ? 36U : 2U} << 20;
     const std::size_t bytes =
-        subject.accum == DType::fp32 ? std::size_t{2} << 20 : std::size_t{256} << 10;
+        subject.accum == DType::fp32 ? several_rounds : std::size_t{256} << 10;
     std::vector<Tally> mine(comms_.size());
-    for (const oracle::Problem& problem : oracle::suite(subject, job_.size(), seed, bytes)) {
+    for (oracle::Problem& problem : oracle::suite(subject, job_.size(), seed, bytes)) {
+      problem.memory = job_.memory();
       oracle::Trial trial(problem, job_.rank());
       for (std::size_t i = 0; i < comms_.size(); ++i) {
         trial.reset();
         Findings findings = judge(job_, trial, trial.run(comms_[i]));
         if (findings.mismatches > 0) {
           findings.first = whereabouts(comms_[i]) + ", " + findings.first + " [" +
-                           describe(problem) + "; algorithm " +
-                           std::string(to_string(comms_[i].algorithm())) + "; --seed " +
-                           std::to_string(seed) + "]";
+                           describe(problem) + "; algorithm " + algorithm_of(comms_[i]) +
+                           "; --seed " + std::to_string(seed) + "]";
         }
         mine[i].findings.merge(findings);
         mine[i].add_outside(oracle::outside_mscclpp_tolerance(trial));
@@ -118,7 +117,7 @@ class Checker {
     std::size_t failed = 0;
     for (std::size_t c = 0; c < tallies_.size(); ++c) {
       for (std::size_t i = 0; i < comms_.size(); ++i) {
-        rows.push_back(print_row(settings_.cases[c], comms_[i].algorithm(), tallies_[c][i]));
+        rows.push_back(print_row(settings_.cases[c], algorithm_of(comms_[i]), tallies_[c][i]));
         if (tallies_[c][i].findings.mismatches > 0) ++failed;
       }
     }
@@ -135,13 +134,14 @@ class Checker {
     return failed == 0;
   }
 
-  [[nodiscard]] Json print_row(const Case& subject, Algorithm algorithm, const Tally& tally) const {
+  [[nodiscard]] Json print_row(const Case& subject, const std::string& route,
+                               const Tally& tally) const {
     const Findings& found = tally.findings;
     const double mean =
         found.total_difference / static_cast<double>(std::max<std::uint64_t>(found.compared, 1));
     const std::string collective(to_string(subject.collective));
     const std::string dtype(to_string(subject.dtype));
-    const std::string route(to_string(algorithm));
+
     const auto& outside = tally.outside_tolerance;
     report_.print("  %-14s %-9s %-9s %-9s %-6s %10.3g %10.3g %11" PRIu64 " %12" PRIu64 "  %s\n",
                   collective.c_str(), dtype.c_str(), accumulator_of(subject).c_str(), route.c_str(),

@@ -65,6 +65,8 @@ std::string refusal(const Series& series) {
 }
 
 void add_run_flags(CLI::App& app, CommOptions& comm, std::string& json_path) {
+  add(app, "--device", "NAME", "Where the buffers are: cpu, cuda, or such as cuda:1 [cpu]",
+      [&](Text text) { comm.device = parse_device(text); });
   add(app, "-T,--timeout", "SECONDS",
       "The longest wait for another rank; 0 is no limit [MPX_TIMEOUT, or 600]", [&](Text text) {
         comm.timeout = std::chrono::duration<double>(text == "0" ? INFINITY : parse_seconds(text));
@@ -126,7 +128,8 @@ class SweepFlags {
         "Report rank 0's time (0), or the mean (1), least (2) or most (3) [1]", [&](Text text) {
           settings_.schedule.average = static_cast<Average>(parse_whole(text, 0, 3));
         });
-    app.add_flag("--compare", settings_.compare, "Also time MPI and memcpy, interleaved with mpx");
+    app.add_flag("--compare", settings_.compare,
+                 "Also time MPI or NCCL, and a copy, interleaved with mpx");
     add_algorithm_flag(app, settings_.comm);
     add_run_flags(app, settings_.comm, settings_.json_path);
     add_whole(app, "-g,--ngpus", "For scripts written for nccl-tests; must be 1", ignored_, 1, 1);

@@ -27,9 +27,9 @@ double error_of(const Job& job, const Contender& contender) {
 
 }  // namespace
 
-Json Comparison::measure(const Job& job, const Contender& own, const SweepSettings& settings,
+Json Comparison::measure(Job& job, const Contender& own, const SweepSettings& settings,
                          const std::string& series, std::size_t bytes) {
-  std::vector<Contender> contenders = baselines(own.trials, job.rank());
+  std::vector<Contender> contenders = baselines(own.trials, job);
   contenders.insert(contenders.begin(), own);
   const std::vector<std::vector<double>> times = race(job, contenders, settings.schedule);
 

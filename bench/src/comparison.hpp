@@ -13,7 +13,7 @@ namespace mpx::bench {
 class Comparison {
  public:
   // Collective. Races `own`, which is mpx, against the baselines. Returns the results for JSON.
-  Json measure(const Job& job, const Contender& own, const SweepSettings& settings,
+  Json measure(Job& job, const Contender& own, const SweepSettings& settings,
                const std::string& series, std::size_t bytes);
 
   // Also adds the summary to the JSON.

@@ -10,17 +10,10 @@
 #include <cstdlib>
 #include <thread>
 
+#include "mpx/error.hpp"
 #include "mpx/mpi.hpp"
 
 namespace mpx::bench {
-
-Communicator connect_world(const CommOptions& options) {
-  const Communicator comm = from_mpi(MPI_COMM_WORLD, options);
-  if (options.algorithm == Algorithm::shm && comm.algorithm() != Algorithm::shm) {
-    throw UsageError("shared memory is not available; MPX_LOG=info says why");
-  }
-  return comm;
-}
 
 Job::Job() {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
@@ -33,9 +26,34 @@ Job::Job() {
   previous_host_ = host.data();
 }
 
+Communicator Job::connect(const CommOptions& options) {
+  if (options.device.memory() == Memory::device) {
+    std::string fault;
+    try {
+      cuda_device_count();
+    } catch (const Error& error) {
+      fault = "rank " + std::to_string(rank_) + ": " + error.what();
+    }
+    refuse_if(fault);
+  }
+  const Communicator comm = from_mpi(MPI_COMM_WORLD, options);
+  if (options.algorithm == Algorithm::shm && comm.algorithm() != Algorithm::shm) {
+    throw UsageError("shared memory is not available; MPX_LOG=info says why");
+  }
+  timeout_ = comm.timeout();
+  if (!gpu_ && comm.device().memory() == Memory::device) gpu_ = open_gpu(comm.device());
+  return comm;
+}
+
+NcclPeer& Job::nccl() {
+  if (!nccl_) nccl_ = connect_nccl_peer(*this);
+  return *nccl_;
+}
+
 Job::Watchdog::Watchdog(const Job& job) {
   std::signal(SIGALRM, [](int /*signal*/) {
-    constexpr std::string_view kMessage = "mpx-bench: timed out in one of MPI's own collectives\n";
+    constexpr std::string_view kMessage =
+        "mpx-bench: timed out in one of MPI's or NCCL's own collectives\n";
     [[maybe_unused]] const auto ignored = write(STDERR_FILENO, kMessage.data(), kMessage.size());
     _exit(failed);
   });

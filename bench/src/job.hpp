@@ -7,7 +7,10 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+
+#include "gpu.hpp"
 #include "mpx/communicator.hpp"
+#include "nccl_peer.hpp"
 
 namespace mpx::bench {
 
@@ -19,9 +22,6 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Collective. Where a forced algorithm cannot run, the library falls back, but a run refuses.
-Communicator connect_world(const CommOptions& options);
-
 // The ranks of this run, and what they tell each other. It goes through MPI and never through mpx,
 // so that the library does not judge itself. Every wait has a deadline.
 class Job {
@@ -31,7 +31,17 @@ class Job {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] bool is_first() const { return rank_ == 0; }
-  void set_timeout(std::chrono::duration<double> timeout) { timeout_ = timeout; }
+
+  // Collective. The job takes the communicator's deadline and device. Where a forced algorithm
+  // cannot run, the library falls back, but a run refuses.
+  Communicator connect(const CommOptions& options);
+
+  // Null on the host.
+  [[nodiscard]] Gpu* gpu() const { return gpu_.get(); }
+  [[nodiscard]] Stream stream() const { return gpu_ ? gpu_->stream() : Stream(); }
+  [[nodiscard]] Memory memory() const { return gpu_ ? Memory::device : Memory::host; }
+  // Collective the first time.
+  NcclPeer& nccl();
 
   // These are collective.
   void barrier() const;
@@ -49,7 +59,8 @@ class Job {
   // Throws a UsageError on every rank if any has a fault.
   void refuse_if(const std::string& fault) const;
 
-  // Ends the process if its scope outlasts the deadline. It is for MPI calls that block.
+  // Ends the process if its scope outlasts the deadline. It is for calls of MPI and NCCL that
+  // block.
   class Watchdog {
    public:
     explicit Watchdog(const Job& job);
@@ -68,6 +79,8 @@ class Job {
   int rank_ = 0;
   int size_ = 0;
   std::string previous_host_;
+  std::unique_ptr<Gpu> gpu_;
+  std::unique_ptr<NcclPeer> nccl_;
   std::chrono::duration<double> timeout_ = std::chrono::minutes(10);
 };
 

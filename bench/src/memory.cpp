@@ -36,11 +36,12 @@ std::optional<std::size_t> MemoryMeter::peak_bytes() const {
   return works_ ? std::optional<std::size_t>(peak_) : std::nullopt;
 }
 
-void require_memory(const Job& job, const Communicator& comm, const std::string& what,
-                    double bytes) {
+void require_memory(const Job& job, const Communicator& comm, const std::string& what, double bytes,
+                    double beside_gpu) {
   const std::string& host = comm.host(comm.rank());
   double needed = 0;
-  for (int rank = 0; rank < comm.size(); ++rank) needed += comm.host(rank) == host ? bytes : 0;
+  for (int rank = 0; rank < comm.size(); ++rank)
+    needed += comm.host(rank) != host ? 0 : job.gpu() != nullptr ? beside_gpu : bytes;
   const auto available = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   const auto mebibytes = [](double size) {
     return std::to_string(std::llround(size / 0x1p20)) + " MiB";
@@ -48,6 +49,12 @@ void require_memory(const Job& job, const Communicator& comm, const std::string&
   job.refuse_if(needed <= available ? ""
                                     : what + " needs " + mebibytes(needed) + " on " + host +
                                           ", which has " + mebibytes(available));
+  if (job.gpu() == nullptr) return;
+  const auto free = static_cast<double>(job.gpu()->free_bytes());
+  job.refuse_if(bytes <= free
+                    ? ""
+                    : what + " needs " + mebibytes(bytes) + " on " + to_string(comm.device()) +
+                          " of " + host + ", which has " + mebibytes(free) + " free");
 }
 
 }  // namespace mpx::bench

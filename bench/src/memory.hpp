@@ -26,8 +26,9 @@ class MemoryMeter {
 };
 
 // Collective. Throws a UsageError if a host lacks `bytes` for each of its ranks. The kernel would
-// grant them, and end a process once they were used.
-void require_memory(const Job& job, const Communicator& comm, const std::string& what,
-                    double bytes);
+// grant them, and end a process once they were used. With a GPU, that needs the bytes, and the host
+// needs `beside_gpu`.
+void require_memory(const Job& job, const Communicator& comm, const std::string& what, double bytes,
+                    double beside_gpu = 0);
 
 }  // namespace mpx::bench

@@ -59,6 +59,11 @@ void Report::introduce(const Communicator& comm, const std::set<std::string>& le
   print("# mpx-bench %s  ranks: %d  hosts: %zu  SIMD: %s  MPI: %s\n",
         std::string(version()).c_str(), comm.size(), std::set(hosts.begin(), hosts.end()).size(),
         std::string(simd_target()).c_str(), mpi_library().c_str());
+  json_["device"] = to_string(Device{comm.device().type});
+  if (job_.gpu() != nullptr) {
+    json_["gpu"] = job_.gpu()->name();
+    print("# GPU: %s  timed with CUDA events\n", job_.gpu()->name().c_str());
+  }
   for (const std::string& reason : left_out) print("# Left out: %s\n", reason.c_str());
 }
 
@@ -73,8 +78,14 @@ void Report::finish() {
   job_.refuse_if(fault);
 }
 
+std::string algorithm_of(const Communicator& comm) {
+  const bool unused = comm.algorithm() == Algorithm::shm && comm.device() != Device::cpu();
+  return std::string(to_string(unused ? Algorithm::automatic : comm.algorithm()));
+}
+
 std::string whereabouts(const Communicator& comm) {
-  return "rank " + std::to_string(comm.rank()) + " on " + comm.host(comm.rank());
+  return "rank " + std::to_string(comm.rank()) + " on " + comm.host(comm.rank()) +
+         (comm.device() == Device::cpu() ? "" : ", " + to_string(comm.device()));
 }
 
 }  // namespace mpx::bench

@@ -21,7 +21,7 @@ class Report {
 
   [[gnu::format(printf, 2, 3)]] void print(const char* format, ...) const;
 
-  // The version, processor, ranks and hosts, and why any combinations are left out.
+  // The version, processor, GPU, ranks and hosts, and why any combinations are left out.
   void introduce(const Communicator& comm, const std::set<std::string>& left_out);
 
   Json& json() { return json_; }
@@ -34,6 +34,9 @@ class Report {
   std::string path_;
   Json json_;
 };
+
+// The one that moves the job's buffers. Shared memory never moves a device's.
+std::string algorithm_of(const Communicator& comm);
 
 // "rank 1 on its-host"
 std::string whereabouts(const Communicator& comm);

@@ -30,9 +30,7 @@ class StepBench {
       : job_(job),
         settings_(settings),
         report_(job, "step", settings.json_path),
-        comm_(connect_world(settings.comm)) {
-    job.set_timeout(comm_.timeout());
-  }
+        comm_(job.connect(settings.comm)) {}
 
   bool run() {
     // Neighbours of one size race together, so that their times can be compared.
@@ -55,13 +53,14 @@ class StepBench {
     report_.print(
         "# Weights and gradients in %s, state in %s. Times are medians in milliseconds, and a "
         "ratio is the\n"
-        "# median of a time over mpx's. The baseline is one MPI allreduce and fp32 AdamW on every "
+        "# median of a time over mpx's. The baseline is one %s allreduce and fp32 AdamW on every "
         "rank.\n"
-        "# `bucketed` is the same with an allreduce for each MiB.\n#\n"
+        "# `bucketed` is the same with an allreduce for each %s.\n#\n"
         "# %-6s %7s %11s  %-9s %9s %9s %9s %9s %9s %7s\n",
         std::string(to_string(settings_.dtype)).c_str(),
-        std::string(to_string(settings_.state)).c_str(), "model", "tensors", "parameters",
-        "contender", "reduce", "agree", "update", "gather", "step", "ratio");
+        std::string(to_string(settings_.state)).c_str(), job_.gpu() != nullptr ? "NCCL" : "MPI",
+        job_.gpu() != nullptr ? "25 MiB" : "MiB", "model", "tensors", "parameters", "contender",
+        "reduce", "agree", "update", "gather", "step", "ratio");
     for (const std::span<const Model> heat : heats) run_heat(heat);
     print_memory();
     const bool right = print_summary();

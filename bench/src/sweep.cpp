@@ -27,9 +27,9 @@ struct Measurement {
   std::optional<std::uint64_t> wrong;
 };
 
-Communicator connect(const SweepSettings& settings, MemoryMeter& meter) {
+Communicator connect(Job& job, const SweepSettings& settings, MemoryMeter& meter) {
   meter.start();
-  const Communicator comm = connect_world(settings.comm);
+  const Communicator comm = job.connect(settings.comm);
   meter.stop();
   return comm;
 }
@@ -40,9 +40,7 @@ class Sweep {
       : job_(job),
         settings_(settings),
         report_(job, "sweep", settings.json_path),
-        comm_(connect(settings, meter_)) {
-    job.set_timeout(comm_.timeout());
-  }
+        comm_(connect(job, settings, meter_)) {}
 
   bool run() {
     refuse_more_than_memory();
@@ -69,7 +67,7 @@ class Sweep {
       needed = std::max(
           needed, static_cast<double>(size) / static_cast<double>(in) * static_cast<double>(each));
     }
-    require_memory(job_, comm_, "size " + std::to_string(size), needed);
+    require_memory(job_, comm_, "size " + std::to_string(size), needed, needed);
   }
 
   [[nodiscard]] std::string name_of(const Series& series) const {
@@ -97,7 +95,8 @@ class Sweep {
                                  .period = oracle::kPrimePeriod}},
                     .op = series.op,
                     .accum = series.accum,
-                    .root = settings_.root};
+                    .root = settings_.root,
+                    .memory = job_.memory()};
     const bool has_in_place = size_of(series.dtype) == size_of(series.out);
     const std::optional<Measurement> apart = measure(problem, bytes);
     problem.in_place = true;
@@ -128,7 +127,8 @@ class Sweep {
 
   Contender contender(const Problem& problem, std::size_t bytes) {
     return {"mpx", make_trials(problem, job_.rank(), calls_per_sample(bytes)),
-            [this](const oracle::Trial& trial) { flag_ = trial.run(comm_); }, /*has_result=*/true,
+            [this](const oracle::Trial& trial) { latest_ = trial.call(comm_, job_.stream()); },
+            /*has_result=*/true,
             /*has_deadline=*/true};
   }
 
@@ -137,6 +137,7 @@ class Sweep {
     meter_.start();
     const std::vector<double> times = race(job_, std::vector{own}, settings_.schedule).front();
     meter_.stop();
+    latest_.wait();
 
     Measurement result;
     result.seconds =
@@ -151,7 +152,7 @@ class Sweep {
     // The first sample to be checked is the last that was timed.
     for (int check = 0; check < settings_.checks; ++check) {
       if (check > 0) take_sample(job_, own);
-      oracle::Findings findings = judge(job_, own.trials->back(), flag_);
+      oracle::Findings findings = judge(job_, own.trials->back(), latest_.found_inf());
       if (findings.mismatches > 0) findings.first = whereabouts(comm_) + ", " + findings.first;
       findings = combine(job_, findings);
       if (findings.mismatches > 0 && wrong_ == 0)
@@ -178,7 +179,7 @@ class Sweep {
   void print_banner() {
     report_.introduce(comm_, settings_.left_out);
     const std::string collective(to_string(settings_.collective));
-    const std::string algorithm(to_string(comm_.algorithm()));
+    const std::string algorithm = algorithm_of(comm_);
     report_.json().update({{"collective", collective},
                            {"algorithm", algorithm},
                            {"iters", settings_.schedule.iterations},
@@ -221,13 +222,13 @@ class Sweep {
                            {"ok", wrong_ == 0}});
   }
 
-  const Job& job_;
+  Job& job_;
   const SweepSettings& settings_;
   Report report_;
   MemoryMeter meter_;
   Communicator comm_;
   Comparison comparison_;
-  bool flag_ = false;  // Of the latest call.
+  Result latest_;
   std::uint64_t wrong_ = 0;
   std::vector<double> busbw_;
 };

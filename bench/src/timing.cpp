@@ -4,6 +4,15 @@
 #include <chrono>
 
 namespace mpx::bench {
+namespace {
+
+double time_on_host(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
 
 std::shared_ptr<Trials> make_trials(oracle::Problem problem, int rank, std::size_t copies) {
   auto trials = std::make_shared<Trials>();
@@ -25,13 +34,11 @@ double time_between_barriers(const Job& job, bool has_deadline, const std::funct
   std::optional<Job::Watchdog> watchdog;
   if (!has_deadline) watchdog.emplace(job);
   job.barrier();
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  const double seconds = job.gpu() != nullptr ? job.gpu()->time(work) : time_on_host(work);
   watchdog.reset();
   // A rank that went on to refill would take memory bandwidth from one that is still being timed.
   job.barrier();
-  return taken.count();
+  return seconds;
 }
 
 double take_sample(const Job& job, const Contender& contender) {
@@ -72,16 +79,6 @@ std::vector<std::vector<double>> race(const Job& job,
                                                            : MPI_SUM);
   }
   return times;
-}
-
-double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
-double median_ratio(std::vector<double> numerators, const std::vector<double>& denominators) {
-  for (std::size_t i = 0; i < numerators.size(); ++i) numerators[i] /= denominators[i];
-  return median(std::move(numerators));
 }
 
 }  // namespace mpx::bench

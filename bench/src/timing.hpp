@@ -2,7 +2,8 @@
 //
 // A sum in place changes its input, and would soon reach inf. So every timed call gets a buffer of
 // its own, freshly filled with random, finite data, as a backward pass would leave it. A sample is
-// one call on each of several such buffers, between a barrier and a reading of the clock.
+// one call on each of several such buffers, between a barrier and a reading of the clock. On a
+// GPU it is between two CUDA events.
 #pragma once
 
 #include <functional>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "job.hpp"
+#include "median.hpp"
 #include "oracle/trial.hpp"
 #include "settings.hpp"
 
@@ -46,9 +48,5 @@ std::vector<std::vector<double>> race(const Job& job,
                                       const Schedule& schedule);
 std::vector<std::vector<double>> race(const Job& job, const std::vector<Contender>& contenders,
                                       const Schedule& schedule);
-
-double median(std::vector<double> values);
-// Sample by sample.
-double median_ratio(std::vector<double> numerators, const std::vector<double>& denominators);
 
 }  // namespace mpx::bench

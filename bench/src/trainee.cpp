@@ -17,29 +17,12 @@ namespace mpx::bench {
 namespace {
 
 constexpr std::size_t kBucketBytes = std::size_t{1} << 20;
+constexpr std::size_t kGpuBucketBytes = std::size_t{25} << 20;
 constexpr float kLossScale = 1024;
 constexpr float kWeightRange = 0.02F;
 constexpr float kGradientRange = 0.01F * kLossScale;
 constexpr std::uint64_t kWeightSeed = ~std::uint64_t{0};
 constexpr std::size_t kPeriod = oracle::kPrimePeriod;
-
-// Uniform within `range`, and repeating.
-void fill(const Array& array, std::uint64_t seed, float range) {
-  std::vector<float> values(kPeriod);
-  for (std::size_t i = 0; i < kPeriod; ++i)
-    values[i] =
-        static_cast<float>(static_cast<std::int32_t>(oracle::mix(seed, i))) * 0x1p-31F * range;
-  for (std::size_t first = 0; first < array.all().count; first += kPeriod) {
-    const std::size_t count = std::min(kPeriod, array.all().count - first);
-    convert({values.data(), count}, array.part(first, count));
-  }
-}
-
-std::vector<float> widened(const Buffer& elements) {
-  std::vector<float> values(elements.count);
-  convert(elements, {values.data(), values.size()});
-  return values;
-}
 
 // A folder with a new name, which rank 0 makes and removes.
 class Scratch {
@@ -68,16 +51,16 @@ class Scratch {
 
 }  // namespace
 
-Trainee::Trainee(const Job& job, const Communicator& comm, const Model& model,
+Trainee::Trainee(Job& job, const Communicator& comm, const Model& model,
                  const StepSettings& settings)
     : job_(job),
-      fresh_gradients_(model.parameters(), settings.dtype),
-      gradients_(model.parameters(), settings.dtype),
-      weights_(model.parameters(), settings.dtype),
-      baseline_weights_(model.parameters(), settings.dtype) {
-  fill(fresh_gradients_, job.rank(), kGradientRange);
-  fill(weights_, kWeightSeed, kWeightRange);
-  fill(baseline_weights_, kWeightSeed, kWeightRange);
+      fresh_gradients_(model.parameters(), settings.dtype, job.gpu()),
+      gradients_(model.parameters(), settings.dtype, job.gpu()),
+      weights_(model.parameters(), settings.dtype, job.gpu()),
+      baseline_weights_(model.parameters(), settings.dtype, job.gpu()) {
+  fresh_gradients_.fill(job.rank(), kGradientRange);
+  weights_.fill(kWeightSeed, kWeightRange);
+  baseline_weights_.fill(kWeightSeed, kWeightRange);
   refill();
   std::vector<Parameter> parameters;
   parameters.reserve(model.counts.size());
@@ -88,7 +71,7 @@ Trainee::Trainee(const Job& job, const Communicator& comm, const Model& model,
     first += count;
   }
   const AdamWOptions options{.max_grad_norm = 1, .state = settings.state};
-  baseline_.emplace(baseline_weights_, gradients_, options, job.size());
+  baseline_.emplace(baseline_weights_, gradients_, options, job);
   meter_.start();
   scaler_.emplace(comm,
                   LossScalerOptions{.mode = ScalerMode::static_scale, .init_scale = kLossScale});
@@ -97,22 +80,29 @@ Trainee::Trainee(const Job& job, const Communicator& comm, const Model& model,
 }
 
 void Trainee::refill() {
+  if (job_.gpu() != nullptr)
+    return job_.gpu()->copy(gradients_.all().data, fresh_gradients_.all().data, gradients_.bytes());
   std::memcpy(gradients_.all().data, fresh_gradients_.all().data, gradients_.bytes());
 }
 
 double Trainee::sample(Contender contender) {
   refill();
+  if (job_.gpu() != nullptr) job_.gpu()->wait();
   if (contender == copy)
     return time_between_barriers(job_, /*has_deadline=*/true, [&] { refill(); });
   StepTimes& phases = phases_[contender].emplace_back();
   if (contender != own) {
-    const std::size_t bucket_bytes = contender == bucketed ? kBucketBytes : gradients_.bytes();
-    return time_between_barriers(job_, /*has_deadline=*/false,
-                                 [&] { phases = baseline_->step(kLossScale, bucket_bytes); });
+    const std::size_t bucket = job_.gpu() != nullptr ? kGpuBucketBytes : kBucketBytes;
+    const double seconds = time_between_barriers(job_, /*has_deadline=*/false, [&] {
+      baseline_->step(kLossScale, contender == bucketed ? bucket : gradients_.bytes());
+    });
+    phases = baseline_->times();
+    return seconds;
   }
   meter_.start();
-  const double seconds = time_between_barriers(
-      job_, /*has_deadline=*/true, [&] { skipped_ |= !adam_->step(*scaler_).applied(); });
+  const double seconds = time_between_barriers(job_, /*has_deadline=*/true, [&] {
+    skipped_ |= !adam_->step(*scaler_, job_.stream()).applied();
+  });
   meter_.stop();
   phases = adam_->times();
   return seconds;
@@ -130,23 +120,27 @@ Trainee::RoundTrip Trainee::time_checkpoint(const std::string& directory) {
 
 double Trainee::distance() {
   refill();
-  while (scaler_->stats().steps < baseline_->steps()) skipped_ |= !adam_->step(*scaler_).applied();
+  while (scaler_->stats().steps < baseline_->steps())
+    skipped_ |= !adam_->step(*scaler_, job_.stream()).applied();
+  if (job_.gpu() != nullptr) job_.gpu()->wait();
   const std::size_t total = weights_.all().count;
   const Array start(std::min(kPeriod, total), weights_.all().dtype);
-  fill(start, kWeightSeed, kWeightRange);
-  const std::vector<float> initial = widened(start.all());
+  start.fill(kWeightSeed, kWeightRange);
+  const std::vector<float> initial = start.values(0, start.all().count);
   double apart = 0;
   double moved = 0;
+  std::uint64_t hash = 0;
   for (std::size_t first = 0; first < total; first += kPeriod) {
     const std::size_t count = std::min(kPeriod, total - first);
-    const std::vector<float> ours = widened(weights_.part(first, count));
-    const std::vector<float> theirs = widened(baseline_weights_.part(first, count));
+    const std::vector<float> ours = weights_.values(first, count);
+    const std::vector<float> theirs = baseline_weights_.values(first, count);
+    hash = XXH3_64bits_withSeed(ours.data(), count * sizeof(float), hash);
     for (std::size_t i = 0; i < count; ++i) {
       apart += std::pow(double{ours[i]} - theirs[i], 2);
       moved += std::pow(double{theirs[i]} - initial[i], 2);
     }
   }
-  const bool alike = job_.all_same(XXH3_64bits(weights_.all().data, weights_.bytes()));
+  const bool alike = job_.all_same(hash);
   const double ratio = std::sqrt(apart / moved);
   return job_.reduced(alike && !skipped_ && !std::isnan(ratio) ? ratio : double{INFINITY}, MPI_MAX);
 }

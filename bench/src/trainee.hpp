@@ -17,10 +17,10 @@ namespace mpx::bench {
 // Every call but the getters is collective.
 class Trainee {
  public:
-  Trainee(const Job& job, const Communicator& comm, const Model& model,
-          const StepSettings& settings);
+  Trainee(Job& job, const Communicator& comm, const Model& model, const StepSettings& settings);
 
-  // `bucketed` is the baseline with its allreduce cut into pieces that stay in cache.
+  // `bucketed` is the baseline with its allreduce cut into pieces: those that stay in cache, or on
+  // a GPU those of PyTorch's DDP.
   enum Contender : std::uint8_t { own, baseline, bucketed, copy };
   static constexpr std::array kNames = {"mpx", "baseline", "bucketed", "memcpy"};
 

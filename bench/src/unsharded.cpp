@@ -9,25 +9,13 @@
 
 #include "baselines.hpp"
 #include "mpx/local.hpp"
+#include "oracle/device_memory.hpp"
+#include "unsharded_pass.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "unsharded.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
-
-#if !defined(MPX_BENCH_UNSHARDED_PASS)
-#define MPX_BENCH_UNSHARDED_PASS
-namespace mpx::bench {
-
-struct Pass {
-  Buffer weights;
-  const void* gradients;
-  float *master, *first, *second;
-  float factor, decay, beta1, beta2, step_size, eps;
-};
-
-}  // namespace mpx::bench
-#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace mpx::bench::HWY_NAMESPACE {
@@ -133,37 +121,63 @@ HWY_EXPORT(sum_of_squares);
 HWY_EXPORT(run_pass);
 
 UnshardedAdamW::UnshardedAdamW(const Array& weights, const Array& gradients,
-                               const AdamWOptions& options, int ranks)
+                               const AdamWOptions& options, Job& job)
     : weights_(weights),
       gradients_(gradients),
       options_(options),
-      ranks_(ranks),
+      gpu_(job.gpu()),
+      nccl_(gpu_ != nullptr ? &job.nccl() : nullptr),
+      ranks_(job.size()),
       master_(weights.all().dtype == DType::fp32 ? weights
-                                                 : Array(weights.all().count, DType::fp32)),
-      first_(weights.all().count, DType::fp32),
-      second_(weights.all().count, DType::fp32) {
-  convert(weights.all(), master_.all());
+                                                 : Array(weights.all().count, DType::fp32, gpu_)),
+      first_(weights.all().count, DType::fp32, gpu_),
+      second_(weights.all().count, DType::fp32, gpu_),
+      total_(2, DType::fp32, gpu_) {
+  convert(weights.all(), master_.all()).wait();
 }
 
-StepTimes UnshardedAdamW::step(float loss_scale, std::size_t bucket_bytes) {
-  StepTimes times;
-  auto mark = std::chrono::steady_clock::now();
-  const auto lap = [&] {
-    const auto start = std::exchange(mark, std::chrono::steady_clock::now());
-    return mark - start;
-  };
+void UnshardedAdamW::mark(std::size_t edge) {
+  moments_[edge] = std::chrono::steady_clock::now();
+  if (gpu_ != nullptr) marks_[edge] = gpu_->mark();
+}
 
+StepTimes UnshardedAdamW::times() const {
+  const auto phase = [&](std::size_t edge) -> std::chrono::duration<double> {
+    if (gpu_ == nullptr) return moments_[edge + 1] - moments_[edge];
+    return std::chrono::duration<double>(gpu_->seconds_between(marks_[edge], marks_[edge + 1]));
+  };
+  return {phase(0), phase(1), phase(2)};
+}
+
+double UnshardedAdamW::squares_of_gradients() {
+  if (gpu_ == nullptr) return HWY_DYNAMIC_DISPATCH(sum_of_squares)(gradients_.all());
+  double total = 0;
+  gpu_->zero(total_.all().data, sizeof total);
+  add_squares_on_device(gradients_.all(), static_cast<double*>(total_.all().data), gpu_->stream());
+  gpu_->wait();
+  oracle::download(&total, total_.all().data, sizeof total);
+  return total;
+}
+
+void UnshardedAdamW::step(float loss_scale, std::size_t bucket_bytes) {
+  mark(0);
   const std::size_t bucket =
       std::min<std::size_t>(bucket_bytes / size_of(gradients_.all().dtype), INT_MAX);
   const std::size_t count = gradients_.all().count;
-  for (std::size_t first = 0; first < count; first += bucket)
-    mpi_sum(gradients_.part(first, std::min(bucket, count - first)));
-  times.reduce = lap();
+  for (std::size_t first = 0; first < count; first += bucket) {
+    const Buffer part = gradients_.part(first, std::min(bucket, count - first));
+    if (nccl_ == nullptr) {
+      mpi_sum(part);
+    } else {
+      nccl_->run(oracle::Collective::allreduce, part, part, Op::sum, 0, gpu_->stream());
+    }
+  }
+  mark(1);
 
   const double unscale = 1.0 / loss_scale / ranks_;
-  const double norm = std::sqrt(HWY_DYNAMIC_DISPATCH(sum_of_squares)(gradients_.all())) * unscale;
-  times.agree = lap();
-  if (!std::isfinite(norm)) return times;
+  const double norm = std::sqrt(squares_of_gradients()) * unscale;
+  mark(2);
+  if (!std::isfinite(norm)) return mark(3);
 
   const auto single = [](double value) { return static_cast<float>(value); };
   const auto floats = [](const Array& array) { return static_cast<float*>(array.all().data); };
@@ -181,9 +195,8 @@ StepTimes UnshardedAdamW::step(float loss_scale, std::size_t bucket_bytes) {
                      single(options_.beta2),
                      single(options_.lr * root / (1 - std::pow(options_.beta1, step))),
                      single(options_.eps * root)};
-  HWY_DYNAMIC_DISPATCH(run_pass)(pass);
-  times.update = lap();
-  return times;
+  gpu_ == nullptr ? HWY_DYNAMIC_DISPATCH(run_pass)(pass) : run_pass_on_device(pass, gpu_->stream());
+  mark(3);
 }
 
 AdamWMemory UnshardedAdamW::memory() const {

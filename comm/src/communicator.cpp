@@ -64,6 +64,8 @@ const std::string& Communicator::host(int rank) const {
   return engine_->roster().hosts[rank];
 }
 
+Device Communicator::device() const { return engine_->device(); }
+
 Algorithm Communicator::algorithm() const { return engine_->algorithm(); }
 
 std::chrono::duration<double> Communicator::timeout() const { return engine_->roster().timeout; }

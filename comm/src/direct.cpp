@@ -47,6 +47,17 @@ void Direct::run() {
   }
 }
 
+void Direct::share_status() {
+  mailbox_.begin(false, call_.stream);
+  payload_.send_status(mailbox_.take(Phase::gather, 0, call_.rank));
+  std::fill(outgoing_.begin(), outgoing_.end(), sizeof(StatusData));
+  mailbox_.publish(Phase::gather, 0, outgoing_, outgoing_);
+  for (int peer = 0; peer < call_.size; ++peer) {
+    if (peer != call_.rank) payload_.merge_status(mailbox_.view(Phase::gather, 0, peer));
+  }
+  mailbox_.release(Phase::gather, 0);
+}
+
 // Every rank plans for every owner, so all see the same rounds. Returns false after the last.
 bool Direct::plan(std::size_t round) {
   if (std::all_of(cursors_.begin(), cursors_.end(), [](const Cursor& c) { return c.done(); })) {

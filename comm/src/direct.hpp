@@ -18,6 +18,9 @@ class Direct {
 
   void run();
 
+  // Gives every rank the status of all, in one round.
+  void share_status();
+
  private:
   bool plan(std::size_t round);
   void contribute(std::size_t round);

@@ -30,7 +30,8 @@ bool Doubling::beats_direct() const {
     direct += s.count * width(call_.reduces() ? s.in : s.narrower);
     if (two_phases) direct += s.count * width(s.out);
   }
-  if (whole > capacity_) return false;  // Its rounds do not overlap.
+  if (whole > capacity_) return false;              // Its rounds do not overlap.
+  if (call_.memory == Memory::device) return true;  // At this size only launches count.
 
   // An allgather's levels add up to the whole. A direct reduce_scatter ends with the flag's levels.
   const std::size_t doubling =
@@ -40,10 +41,11 @@ bool Doubling::beats_direct() const {
   return doubling + levels * kMessageBytes < direct / n * (n - 1) + messages * kMessageBytes;
 }
 
-void Doubling::run() {
-  for (bool last = start(capacity_);; last = plan(capacity_)) {
+bool Doubling::run() {
+  const bool single = start(capacity_);
+  for (bool last = single;; last = plan(capacity_)) {
     run_round();
-    if (last) return;
+    if (last) return single;
   }
 }
 

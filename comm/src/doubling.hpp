@@ -23,7 +23,8 @@ class Doubling {
   // Whether the call is likely to take less time this way than by direct exchange.
   [[nodiscard]] bool beats_direct() const;
 
-  void run();
+  // Returns whether it took one round.
+  bool run();
 
   // Gives every rank the flag of all.
   void share_status();

@@ -1,15 +1,9 @@
 #include "engine.hpp"
 
-#include <algorithm>
 #include <new>
-#include <numeric>
 #include <utility>
 
 #include "reduce/arguments.hpp"
-#include "shm_mailbox.hpp"
-#include "shm_opening.hpp"
-#include "transport_mailbox.hpp"
-#include "transport_opening.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -22,17 +16,6 @@ Roster roster_of(const Transport* transport, const Settings& settings) {
     refuse("set-up: the transport is rank " + std::to_string(rank) + " of " + std::to_string(size));
   }
   return {rank, size, settings.timeout, {}};
-}
-
-std::unique_ptr<Mailbox> make_mailbox(Link& link, Arena* arena, const Tuning& tuning) {
-  if (arena != nullptr) return std::make_unique<ShmMailbox>(*arena, tuning.first_sequence);
-  std::vector<int> everyone(link.roster().size);
-  std::iota(everyone.begin(), everyone.end(), 0);
-  return std::make_unique<TransportMailbox>(link, std::move(everyone), tuning.transport_slot_bytes);
-}
-
-bool all_equal(const std::vector<std::string>& texts) {
-  return std::equal(texts.begin() + 1, texts.end(), texts.begin());
 }
 
 // The exception being handled, as an Error. Any other comes from a transport or from memory.
@@ -50,17 +33,6 @@ Error current_error() {
 
 }  // namespace
 
-Engine::Path::Path(const Call& call, Link& link, Arena* arena, const Tuning& tuning)
-    : status(reinterpret_cast<StatusData*>(link.allocate(sizeof(StatusData)))),
-      payload(call, link.kernels(), status, tuning.streaming_bytes),
-      mailbox(make_mailbox(link, arena, tuning)),
-      direct(payload, *mailbox, /*relay=*/arena == nullptr && call.size > 2) {
-  if (arena == nullptr) {
-    doubling.emplace(payload, link,
-                     parcel_capacity(tuning.doubling_bytes, 1, tuning.doubling_bytes));
-  }
-}
-
 template <class Name, class Action>
 void Engine::guarded(const Name& name, const Action& action) {
   std::optional<Error> refusal;
@@ -70,8 +42,8 @@ void Engine::guarded(const Name& name, const Action& action) {
     const Error error = current_error();
     if (arena_) arena_->give_up(error.code());
     host_link_.abort();
-    if (device_link_) device_link_->abort();
     failure_ = name() + ": " + error.what();
+    if (device_link_) device_link_->fail({error.code(), failure_});
     throw Error(error.code(), failure_);
   }
   if (refusal) throw Error(refusal->code(), name() + ": " + refusal->what());
@@ -84,62 +56,13 @@ Engine::Engine(const Parts& parts, const CommOptions& options)
       call_(roster_.rank, roster_.size),
       host_link_(parts.host, host_kernels(), roster_),
       control_(host_link_),
-      device_kernels_(parts.device_kernels),
+
       calls_(tuning_.first_sequence) {
   settings_.log = settings_.log && roster_.rank == 0;
   guarded([] { return std::string("set-up"); }, [&] { return connect(parts); });
 }
 
-std::optional<Error> Engine::connect(const Parts& parts) {
-  std::vector<std::string> protocols;
-  for (const std::uint64_t protocol : control_.gather(tuning_.protocol))
-    protocols.push_back(std::to_string(protocol));
-  if (!all_equal(protocols)) {
-    return Error(ErrorCode::mismatch,
-                 "the ranks run different versions of mpx; their protocol differs: " +
-                     values_by_rank(protocols));
-  }
-  roster_.hosts = control_.gather_text(parts.host->host());
-  const std::string faults = faults_by_rank(control_.gather_text(settings_.fault));
-  if (!faults.empty()) return Error(ErrorCode::invalid_argument, faults);
-  const auto algorithms = control_.gather_text(std::string(to_string(settings_.algorithm)));
-  if (!all_equal(algorithms)) {
-    return Error(ErrorCode::mismatch,
-                 "algorithm (MPX_ALGORITHM) differs: " + values_by_rank(algorithms));
-  }
-  if (settings_.algorithm == Algorithm::shm && !all_equal(roster_.hosts)) {
-    return Error(ErrorCode::invalid_argument,
-                 "algorithm shm needs all ranks on one host, but " + values_by_rank(roster_.hosts));
-  }
-  connect_host();
-  if (parts.device) {
-    device_link_.emplace(parts.device, *device_kernels_, roster_);
-    device_.emplace(call_, *device_link_, nullptr, tuning_);
-  }
-  return std::nullopt;
-}
-
-void Engine::connect_host() {
-  std::string why_not;
-  if (settings_.algorithm == Algorithm::doubling || settings_.algorithm == Algorithm::direct) {
-    why_not = "algorithm " + std::string(to_string(settings_.algorithm)) + " is forced";
-  } else if (!all_equal(roster_.hosts)) {
-    why_not = "the ranks are on several hosts";
-  } else {
-    arena_ = Arena::connect(control_, host_link_, tuning_, why_not);
-  }
-  host_.emplace(call_, host_link_, arena_.get(), tuning_);
-  const std::string ranks = std::to_string(roster_.size) + " ranks use ";
-  if (!arena_) {
-    settings_.explain(ranks + "the transport, not shared memory: " + why_not);
-    opening_ = std::make_unique<TransportOpening>(host_link_, *host_->doubling,
-                                                  tuning_.transport_rider_bytes);
-    return;
-  }
-  settings_.explain(ranks + "shared memory, " + std::to_string(arena_->region_bytes()) +
-                    " bytes each");
-  opening_ = std::make_unique<ShmOpening>(*arena_, host_->payload, tuning_.first_sequence);
-}
+Device Engine::device() const { return device_link_ ? device_link_->device() : Device::cpu(); }
 
 Algorithm Engine::algorithm() const {
   if (arena_) return Algorithm::shm;
@@ -147,7 +70,8 @@ Algorithm Engine::algorithm() const {
 }
 
 std::size_t Engine::scratch_bytes() const {
-  return host_link_.allocated_bytes() + (device_link_ ? device_link_->allocated_bytes() : 0) +
+  return host_link_.allocated_bytes() +
+         (device_link_ ? device_link_->link().allocated_bytes() : 0) +
          (arena_ ? arena_->region_bytes() : 0);
 }
 
@@ -166,25 +90,27 @@ Result Engine::run(const Request& request) {
   if (!failure_.empty()) {
     throw Error(ErrorCode::aborted, name() + ": the communicator failed earlier, in " + failure_);
   }
-  StatusData found;
-  guarded(name, [&] { return attempt(request, found); });
-  if (request.status != nullptr) {
-    StatusData& total = StatusAccess::data(*request.status);
-    total.found_inf |= found.found_inf;
-    total.sum_of_squares += found.sum_of_squares;
-  }
-  return Result(found.found_inf != 0);
+  Result result;
+  guarded(name, [&] { return attempt(request, result); });
+  return result;
 }
 
-std::optional<Error> Engine::attempt(const Request& request, StatusData& found) {
+std::optional<Error> Engine::attempt(const Request& request, Result& result) {
+  if (device_link_) device_link_->check_working();
   if (arena_) arena_->check_nobody_gave_up();
   const std::string fault = check(request);
+  if (device_link_ && !settings_.check_arguments && call_.memory == Memory::device) {
+    // The other ranks have queued this call, and would take the next one's messages for its own.
+    if (!fault.empty()) refuse(fault + "; with check_arguments off, that fails the communicator");
+    result = queue_on_device(request.status);
+    return std::nullopt;
+  }
   Header header{.refused = 1};
   bool riding = false;
   if (fault.empty()) {
     signature_.assign(call_);
     header = {.hash = signature_.hash()};
-    host_->payload.clear_status();
+    *host_->status = {};
     riding = call_.memory == Memory::host && settings_.algorithm != Algorithm::direct &&
              opening_->board();
   }
@@ -193,11 +119,11 @@ std::optional<Error> Engine::attempt(const Request& request, StatusData& found) 
     if (error.code() == ErrorCode::transport) throw Error(error);
     return error;
   }
-  Path& path = call_.memory == Memory::host ? *host_ : *device_;
-  const Route route = riding ? Route::rider : choose(path);
-  if (settings_.log) explain(route);
-  if (!riding) transfer(path, route);
-  found = path.payload.read_status();
+  if (device_link_ && (call_.memory == Memory::device || call_.collective == Collective::barrier)) {
+    result = queue_on_device(request.status);
+  } else {
+    result = finish_on_host(riding ? Route::rider : choose(*host_), request.status);
+  }
   return std::nullopt;
 }
 
@@ -205,51 +131,78 @@ std::optional<Error> Engine::attempt(const Request& request, StatusData& found) 
 std::string Engine::check(const Request& request) {
   try {
     call_.assign(request);
+    if (call_.memory == Memory::host) return {};
+    if (!device_link_) {
+      refuse(
+          "the buffers are in device memory, but this communicator has no device; make it with "
+          "Device::cuda() in its options");
+    }
+    device_link_->check_arguments(call_, request);
   } catch (const Error& error) {
+    if (error.code() != ErrorCode::invalid_argument) throw;
     return error.what();
-  }
-  if (call_.memory == Memory::device && !device_) {
-    return "the buffers are in device memory, but this communicator has no device";
   }
   return {};
 }
 
-Engine::Route Engine::choose(const Path& path) const {
+Engine::Route Engine::choose(const DataPath& path) const {
   if (!path.doubling || settings_.algorithm == Algorithm::direct) return Route::direct;
   if (settings_.algorithm == Algorithm::doubling) return Route::doubling;
   return path.doubling->beats_direct() ? Route::doubling : Route::direct;
 }
 
-// Afterwards the path's status holds the flag of all ranks.
-void Engine::transfer(Path& path, Route route) {
-  path.payload.clear_status();
-  if (route == Route::doubling) {
-    path.doubling->run();
-    return;
+Result Engine::finish_on_host(Route route, const Status* total) {
+  DataPath& path = *host_;
+  if (settings_.log) explain(route);
+  if (route == Route::doubling) path.doubling->run();
+  if (route == Route::direct) path.direct.run();
+  if (route == Route::direct && call_.collective == Collective::reduce_scatter) {
+    // Other ranks hold the rest of the result.
+    if (path.doubling) {
+      path.doubling->share_status();
+    } else {
+      const Header own{.found_inf = path.status->found_inf != 0 ? 1U : 0U};
+      path.status->found_inf = opening_->exchange(own, false).found_inf;
+    }
   }
-  path.direct.run();
-  if (call_.collective != Collective::reduce_scatter) return;
-  // Other ranks hold the rest of the result.
-  if (path.doubling) {
-    path.doubling->share_status();
-  } else {
-    const Header own{.found_inf = path.payload.read_status().found_inf != 0 ? 1U : 0U};
-    path.status->found_inf = opening_->exchange(own, false).found_inf;
+  if (total != nullptr) StatusAccess::add(*total, *path.status);
+  return Result(path.status->found_inf != 0);
+}
+
+Result Engine::queue_on_device(const Status* total) {
+  DataPath& path = *device_;
+  device_link_->watchdog().name_call(call_.collective, calls_);
+  device_link_->begin(path.status, call_.stream);
+  bool single_round = false;
+  if (call_.collective != Collective::barrier) {
+    const Route route = choose(path);
+    if (settings_.log) explain(route);
+    if (route == Route::doubling) single_round = path.doubling->run();
+    if (route == Route::direct) path.direct.run();
   }
+  // A rank that aborts may leave its peers with old bytes and no error. One small message shows
+  // that by its stamp. After more, each rank confirms under a new stamp that it saw the call
+  // through, which also gives a reduce_scatter its flag.
+  if (!single_round && call_.size > 1) {
+    device_link_->watchdog().restamp(call_.stream);
+    path.direct.share_status();
+  }
+  return device_link_->end(path.status, total, call_.stream);
 }
 
 void Engine::explain(Route route) {
   static constexpr std::array kRoutes = {"rides with the header", "goes by recursive doubling",
                                          "goes by direct exchange"};
   const auto index = static_cast<std::size_t>(route);
-  const std::uint32_t bit =
-      1U << (static_cast<std::size_t>(call_.collective) * kRoutes.size() + index);
+  const std::uint32_t bit = 1U << (static_cast<std::size_t>(call_.collective) * kRoutes.size() +
+                                   index + (call_.memory == Memory::device ? 16 : 0));
   if ((std::exchange(explained_, explained_ | bit) & bit) != 0) return;
   std::size_t elements = 0;
   for (const Segment& segment : call_.segments) elements += segment.count;
   settings_.explain(std::string(to_string(call_.collective)) + " #" + std::to_string(calls_) +
-                    " of " + std::to_string(elements) + " elements is the first that " +
-                    kRoutes.at(index));
+                    " of " + std::to_string(elements) + " elements" +
+                    (call_.memory == Memory::device ? " on the device" : "") +
+                    " is the first that " + kRoutes.at(index));
 }
 
 }  // namespace mpx::detail

@@ -9,8 +9,8 @@
 #include "call.hpp"
 #include "comm/assemble.hpp"
 #include "control.hpp"
-#include "direct.hpp"
-#include "doubling.hpp"
+#include "data_path.hpp"
+#include "device_link.hpp"
 #include "opening.hpp"
 #include "settings.hpp"
 #include "signature.hpp"
@@ -25,32 +25,25 @@ class Engine {
   Engine(const Parts& parts, const CommOptions& options);
 
   [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] Device device() const;
   [[nodiscard]] Algorithm algorithm() const;
   [[nodiscard]] std::size_t scratch_bytes() const;
 
   Result run(const Request& request);
 
  private:
-  // The algorithms for one kind of memory.
-  struct Path {
-    Path(const Call& call, Link& link, Arena* arena, const Tuning& tuning);
-
-    StatusData* status;
-    Payload payload;
-    std::unique_ptr<Mailbox> mailbox;
-    Direct direct;
-    std::optional<Doubling> doubling;  // Not in shared memory.
-  };
   enum class Route : std::uint8_t { rider, doubling, direct };
 
   // These return an error that all ranks have and that leaves the communicator usable.
   std::optional<Error> connect(const Parts& parts);
-  std::optional<Error> attempt(const Request& request, StatusData& found);
+  std::optional<Error> connect_device(const Parts& parts);
+  std::optional<Error> attempt(const Request& request, Result& result);
 
   void connect_host();
   std::string check(const Request& request);
-  [[nodiscard]] Route choose(const Path& path) const;
-  void transfer(Path& path, Route route);
+  [[nodiscard]] Route choose(const DataPath& path) const;
+  Result finish_on_host(Route route, const Status* total);
+  Result queue_on_device(const Status* total);
   void explain(Route route);
 
   // Runs `action`. If it throws, the communicator has failed.
@@ -64,15 +57,14 @@ class Engine {
   Signature signature_;
   Link host_link_;
   Control control_;
-  std::shared_ptr<Kernels> device_kernels_;
-  std::optional<Link> device_link_;
+  std::optional<DeviceLink> device_link_;
   std::unique_ptr<Arena> arena_;
-  std::optional<Path> host_;
-  std::optional<Path> device_;
+  std::optional<DataPath> host_;
+  std::optional<DataPath> device_;
   std::unique_ptr<Opening> opening_;
 
   std::uint64_t calls_;
-  std::uint32_t explained_ = 0;  // A bit for each collective and route.
+  std::uint32_t explained_ = 0;  // A bit for each memory, collective and route.
   std::string failure_;          // Empty while the communicator works.
   std::atomic<bool> busy_ = false;
 };

@@ -18,8 +18,6 @@ Source packed_source(const std::byte* elements, DType dtype) {
 
 }  // namespace
 
-void Payload::clear_status() { kernels_.clear(status_, call_.stream); }
-
 void Payload::send_status(std::byte* parcel) {
   kernels_.copy(parcel, status_, sizeof(StatusData), call_.stream);
 }
@@ -27,8 +25,6 @@ void Payload::send_status(std::byte* parcel) {
 void Payload::merge_status(const std::byte* parcel) {
   kernels_.merge(status_, reinterpret_cast<const StatusData*>(parcel), call_.stream);
 }
-
-StatusData Payload::read_status() { return kernels_.read(status_, call_.stream); }
 
 void Payload::copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   if (bytes != 0) kernels_.copy(to, from, bytes, call_.stream);
@@ -124,6 +120,7 @@ void Payload::begin_partial(const Chunk& chunk, std::byte* parcel) {
 
 void Payload::add_partials(const Chunk& chunk, const std::byte* left, const std::byte* right,
                            std::byte* sum) {
+  if (chunk.empty()) return;  // Nothing was traded.
   merge_status(left);
   merge_status(right);
   std::size_t at = kFirstPiece;

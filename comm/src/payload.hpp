@@ -17,11 +17,8 @@ class Payload {
 
   [[nodiscard]] const Call& call() const { return call_; }
 
-  void clear_status();
   void send_status(std::byte* parcel);
   void merge_status(const std::byte* parcel);
-  // Waits for the kernels.
-  StatusData read_status();
 
   void copy(std::byte* to, const std::byte* from, std::size_t bytes);
 

@@ -55,6 +55,16 @@ void apply(const CommOptions& options, Settings& settings) {
     with_variable("MPX_ALGORITHM",
                   [&](auto value) { settings.algorithm = parse_algorithm(value); });
   }
+  if (options.check_arguments) {
+    settings.check_arguments = *options.check_arguments;
+  } else {
+    with_variable("MPX_CHECK_ARGUMENTS", [&](auto value) {
+      constexpr std::array<Names, 2> kSwitch = {{{"off", "0 false no"}, {"on", "1 true yes"}}};
+      settings.check_arguments = parse_name(kSwitch, "value", value) == 1;
+    });
+  }
+  settings.device = parse_device(to_string(options.device));
+  with_variable("MPX_NCCL", [&](auto value) { settings.nccl = value; });
   with_variable("MPX_LOG", [&](auto value) {
     constexpr std::array<Names, 2> kLevels = {{{"off", "none 0"}, {"info", "1"}}};
     settings.log = parse_name(kLevels, "level", value) == 1;

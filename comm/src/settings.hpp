@@ -12,6 +12,9 @@ struct Settings {
   std::chrono::nanoseconds timeout = std::chrono::minutes(10);  // MPX_TIMEOUT
   Algorithm algorithm = Algorithm::automatic;                   // MPX_ALGORITHM
   bool log = false;                                             // MPX_LOG
+  bool check_arguments = true;                                  // MPX_CHECK_ARGUMENTS
+  std::string nccl;                                             // MPX_NCCL
+  Device device;
   // What is invalid, if anything. It is not thrown here, since every rank has to hear of it.
   std::string fault;
 

@@ -6,19 +6,15 @@
 #include "parcel.hpp"
 
 namespace mpx::detail {
-namespace {
 
-constexpr std::size_t kBudget = std::size_t{9} << 20;
-
-}  // namespace
-
-TransportMailbox::TransportMailbox(Link& link, std::vector<int> members, std::size_t most)
+TransportMailbox::TransportMailbox(Link& link, std::vector<int> members, std::size_t most,
+                                   std::size_t budget)
     : link_(link),
       members_(std::move(members)),
       rank_(static_cast<int>(std::find(members_.begin(), members_.end(), link.roster().rank) -
                              members_.begin())),
       size_(static_cast<int>(members_.size())),
-      slot_bytes_(parcel_capacity(kBudget, kDepth * rows * size_, most)),
+      slot_bytes_(parcel_capacity(budget, kDepth * rows * size_, most)),
       slots_(link.allocate(kDepth * rows * size_ * slot_bytes_)) {}
 
 void TransportMailbox::begin(bool /*overwrite*/, Stream stream) { stream_ = stream; }

@@ -12,8 +12,8 @@ namespace mpx::detail {
 class TransportMailbox final : public Mailbox {
  public:
   // It serves a group of the link's ranks, and numbers them by their places in `members`. Slots
-  // hold up to `most` bytes of elements, and fewer in a large group.
-  TransportMailbox(Link& link, std::vector<int> members, std::size_t most);
+  // hold up to `most` bytes of elements, and fewer if all together would pass `budget`.
+  TransportMailbox(Link& link, std::vector<int> members, std::size_t most, std::size_t budget);
 
   [[nodiscard]] std::size_t slot_bytes() const override { return slot_bytes_; }
   void begin(bool overwrite, Stream stream) override;

@@ -7,6 +7,7 @@
 #include "mpx/buffer.hpp"
 #include "mpx/checkpoint.hpp"
 #include "mpx/communicator.hpp"
+#include "mpx/device.hpp"
 #include "mpx/dtype.hpp"
 #include "mpx/error.hpp"
 #include "mpx/fp8_scaler.hpp"

@@ -11,44 +11,49 @@ namespace mpx {
 ShardedAdamW::ShardedAdamW(const Communicator& comm, std::vector<Parameter> parameters,
                            const AdamWOptions& options)
     : optimizer_(std::make_unique<detail::Optimizer>(comm, std::move(parameters), options)),
-      step_(std::make_unique<detail::Step>(*optimizer_)) {}
+      step_(std::make_unique<detail::Stepper>(*optimizer_)) {}
 
 ShardedAdamW::ShardedAdamW(ShardedAdamW&& other) noexcept = default;
 ShardedAdamW& ShardedAdamW::operator=(ShardedAdamW&& other) noexcept = default;
 ShardedAdamW::~ShardedAdamW() = default;
 
-StepResult ShardedAdamW::step(LossScaler& scaler) {
-  const GradientCheck check = step_->finish("ShardedAdamW::step", &scaler);
-  step_->apply_as_checked();
+StepResult ShardedAdamW::step(LossScaler& scaler, Stream stream) {
+  const GradientCheck check = step_->finish("ShardedAdamW::step", &scaler, stream);
+  step_->apply_as_checked(stream);
   scaler.update();
   return {check, scaler.stats().at_floor};
 }
 
-StepResult ShardedAdamW::step() {
-  const GradientCheck check = step_->finish("ShardedAdamW::step", nullptr);
-  step_->apply_as_checked();
+StepResult ShardedAdamW::step(Stream stream) {
+  const GradientCheck check = step_->finish("ShardedAdamW::step", nullptr, stream);
+  step_->apply_as_checked(stream);
   return {check, /*at_floor=*/false};
 }
 
-void ShardedAdamW::reduce(std::span<const std::size_t> parameters, const LossScaler& scaler) {
-  step_->reduce("ShardedAdamW::reduce", parameters, &scaler);
+void ShardedAdamW::reduce(std::span<const std::size_t> parameters, const LossScaler& scaler,
+                          Stream stream) {
+  step_->reduce("ShardedAdamW::reduce", parameters, &scaler, stream);
 }
 
-void ShardedAdamW::reduce(std::span<const std::size_t> parameters) {
-  step_->reduce("ShardedAdamW::reduce", parameters, nullptr);
+void ShardedAdamW::reduce(std::span<const std::size_t> parameters, Stream stream) {
+  step_->reduce("ShardedAdamW::reduce", parameters, nullptr, stream);
 }
 
-GradientCheck ShardedAdamW::finish(LossScaler& scaler) {
-  return step_->finish("ShardedAdamW::finish", &scaler);
+GradientCheck ShardedAdamW::finish(LossScaler& scaler, Stream stream) {
+  return step_->finish("ShardedAdamW::finish", &scaler, stream);
 }
 
-GradientCheck ShardedAdamW::finish() { return step_->finish("ShardedAdamW::finish", nullptr); }
-
-bool ShardedAdamW::apply(LossScaler& scaler) {
-  return step_->apply("ShardedAdamW::apply", &scaler);
+GradientCheck ShardedAdamW::finish(Stream stream) {
+  return step_->finish("ShardedAdamW::finish", nullptr, stream);
 }
 
-bool ShardedAdamW::apply() { return step_->apply("ShardedAdamW::apply", nullptr); }
+bool ShardedAdamW::apply(LossScaler& scaler, Stream stream) {
+  return step_->apply("ShardedAdamW::apply", &scaler, stream);
+}
+
+bool ShardedAdamW::apply(Stream stream) {
+  return step_->apply("ShardedAdamW::apply", nullptr, stream);
+}
 
 void ShardedAdamW::discard() { step_->discard(); }
 

@@ -2,12 +2,9 @@
 
 #include <utility>
 
-#include "mpx/local.hpp"
 #include "random_bits.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
-
-#include "update.hpp"
 
 namespace mpx::detail {
 
@@ -16,12 +13,22 @@ Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> li
     : comm(communicator), parameters(std::move(list)), options(initial), steps(parameters.size()) {
   const Fault fault = attempt([&] {
     check_options(options);
-    check_parameters(parameters, options);
-    shard = Shard(parameters, options, comm.rank(), comm.size());
+    Place place({});
+    check_parameters(parameters, options, place);
+    device = place.device();
+    if (device != Device::cpu() && device != comm.device()) {
+      refuse("the parameters are on " + to_string(device) + ", but the communicator's device is " +
+             to_string(comm.device()));
+    }
+    // Only an empty one can have said otherwise.
+    for (Parameter& parameter : parameters) parameter.value.memory = device.memory();
+    updater = device == Device::cpu() ? make_host_updater() : make_device_updater(device.index);
+    shard = Shard(parameters, options, comm.rank(), comm.size(), device);
   });
   const auto describe_all = [&](Terms& terms) {
     describe(terms, options);
     describe(terms, parameters, options);
+    terms.add("the parameters' device", to_string(Device{device.type}));
   };
   id = agree(comm, "ShardedAdamW", fault, describe_all,
              {static_cast<double>(random_bits() >> 11)})[0][0];
@@ -58,15 +65,23 @@ void Optimizer::set_options(const AdamWOptions& changed) {
   options = changed;
 }
 
+void Optimizer::convert(const ConstBuffer& from, const Buffer& to) const {
+  LocalCall local(Place({}, device));
+  convert_pair(local, from, to, {});
+  local.finish();
+}
+
 void Optimizer::take_first_ranks_weights() {
   std::vector<Buffer> weights;
   weights.reserve(parameters.size());
   for (const Parameter& parameter : parameters) weights.push_back(parameter.value);
-  comm.broadcast(weights, /*root=*/0);
-  for (const Holding& part : shard.holdings()) convert(part.weights, {part.master, part.count});
+  kernels().wait_for_all();
+  comm.broadcast(weights, /*root=*/0).wait();
+  for (const Holding& part : shard.holdings()) convert(part.weights, part.masters());
+  kernels().wait({});
 }
 
-void Optimizer::gather_weights(const std::function<bool(std::size_t)>& wanted) {
+Result Optimizer::gather_weights(const std::function<bool(std::size_t)>& wanted, Stream stream) {
   call.clear();
   const int rank = comm.rank();
   for (const Part& part : shard.parts()) {
@@ -74,11 +89,12 @@ void Optimizer::gather_weights(const std::function<bool(std::size_t)>& wanted) {
     call.add_in_place(slice(parameters[part.parameter].value, part.first, part.count), part.owner,
                       rank);
   }
-  call.submit(comm, {.collective = Collective::allgather});
+  return call.submit(comm, {.collective = Collective::allgather, .stream = stream});
 }
 
 void Optimizer::gather_state(std::size_t parameter, StateKind kind, const Buffer& output) {
   const StandardFloatMode mode;
+  kernels().wait_for_all();
   const Fault fault = attempt([&] {
     check_whole();
     check_index(parameter);
@@ -87,7 +103,8 @@ void Optimizer::gather_state(std::size_t parameter, StateKind kind, const Buffer
     if (kind == StateKind::max_second_moment && !hyperparameters(options, given.group).amsgrad) {
       refuse(title(given.name) + " has no amsgrad");
     }
-    check_host_floats(output, "the output");
+    Place place({}, device);
+    check_floats(output, "the output", place);
     if (output.dtype != DType::fp32 || output.count != given.value.count) {
       refuse("the output must be " + std::to_string(given.value.count) + " of fp32");
     }
@@ -105,14 +122,21 @@ void Optimizer::gather_state(std::size_t parameter, StateKind kind, const Buffer
     const Holding* held = shard.holding(part);
     if (held == nullptr) continue;
     if (kind == StateKind::master) {
-      refresh_master(*held);
-      convert({held->master, part.count}, elements);
+      updater->refresh_master(*held, {});
+      updater->flush();
+      convert(held->masters(), elements);
+      continue;
+    }
+    const Quantized& moment = held->moments[static_cast<std::size_t>(kind) - 1];
+    if (is_scaled(moment.format.dtype)) {
+      LocalCall local(Place({}, device));
+      kernels().decode({moment, DType::fp32, elements.data, part.count, local.status()}, {});
+      local.finish();
     } else {
-      decode_blocks(held->moments[static_cast<std::size_t>(kind) - 1], part.count,
-                    static_cast<float*>(elements.data));
+      convert({moment.codes, part.count, moment.format.dtype, device.memory()}, elements);
     }
   }
-  call.submit(comm, {.collective = Collective::allgather});
+  call.submit(comm, {.collective = Collective::allgather}).wait();
 }
 
 AdamWMemory Optimizer::memory() const {

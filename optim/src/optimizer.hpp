@@ -7,7 +7,9 @@
 
 #include "mpx/adamw.hpp"
 #include "part_call.hpp"
+#include "reduce/place.hpp"
 #include "shard.hpp"
+#include "update.hpp"
 
 namespace mpx::detail {
 
@@ -23,15 +25,22 @@ struct Optimizer {
 
   void set_options(const AdamWOptions& changed);
 
+  [[nodiscard]] Kernels& kernels() const { return kernels_on(device); }
+  // Rounds from one of the optimizer's buffers to another, on the default stream.
+  void convert(const ConstBuffer& from, const Buffer& to) const;
+
   // These are collective.
+  Result gather_weights(const std::function<bool(std::size_t parameter)>& wanted, Stream stream);
+  // These two also wait for the device, before and after.
   void take_first_ranks_weights();
-  void gather_weights(const std::function<bool(std::size_t parameter)>& wanted);
   void gather_state(std::size_t parameter, StateKind kind, const Buffer& output);
 
   [[nodiscard]] AdamWMemory memory() const;
 
   Communicator comm;
   double id = 0;  // Tells its ranks from those of another optimizer. It travels in a Share.
+  Device device;  // Of the parameters.
+  std::unique_ptr<Updater> updater;
   std::vector<Parameter> parameters;
   AdamWOptions options;
   std::vector<std::int64_t> steps;  // By parameter.

@@ -61,12 +61,12 @@ void check_group(const Hyperparameters& group) {
               group.weight_decay, "finite and not negative");
 }
 
-void check_parameter(const Parameter& parameter, const AdamWOptions& options) {
-  check_host_floats(parameter.value, "the value");
+void check_parameter(const Parameter& parameter, const AdamWOptions& options, Place& place) {
+  check_floats(parameter.value, "the value", place);
   if (width(parameter.value.dtype) == 1) {
     refuse("weights are fp32, bf16 or fp16, not " + std::string(to_string(parameter.value.dtype)));
   }
-  check_gradient(parameter);
+  check_gradient(parameter, place);
   hyperparameters(options, parameter.group);
   to_string(parameter.state.value_or(options.state));
 }
@@ -111,20 +111,22 @@ void check_options(const AdamWOptions& options) {
   check_block_size(options.block_size);
 }
 
-void check_gradient(const Parameter& parameter) {
+void check_gradient(const Parameter& parameter, Place& place) {
   if (parameter.gradient.data == nullptr) return;
-  check_host_floats(parameter.gradient, "the gradient");
+  check_floats(parameter.gradient, "the gradient", place);
   if (parameter.gradient.count == parameter.value.count) return;
   refuse("the gradient has " + std::to_string(parameter.gradient.count) +
          " elements, but the value has " + std::to_string(parameter.value.count));
 }
 
-void check_parameters(std::span<const Parameter> parameters, const AdamWOptions& options) {
+void check_parameters(std::span<const Parameter> parameters, const AdamWOptions& options,
+                      Place& place) {
   std::set<std::string_view> names;
   Extents extents;
   for (const Parameter& parameter : parameters) {
     check_name(parameter.name, "parameter");
-    about([&] { return title(parameter.name); }, [&] { check_parameter(parameter, options); });
+    about([&] { return title(parameter.name); },
+          [&] { check_parameter(parameter, options, place); });
     extents.add(parameter.value, names.size(), /*written=*/true);
     if (!names.insert(parameter.name).second)
       refuse("two parameters are named '" + parameter.name + "'");

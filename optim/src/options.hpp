@@ -10,6 +10,8 @@
 
 namespace mpx::detail {
 
+class Place;
+
 // A group's options, with those that it does not set filled in.
 struct Hyperparameters {
   double lr;
@@ -36,8 +38,9 @@ void for_each_hyperparameter(const Visit& visit, Objects&... objects) {
 // These throw an Error for what is invalid, such as a group that the options do not have.
 Hyperparameters hyperparameters(const AdamWOptions& options, std::string_view group);
 void check_options(const AdamWOptions& options);
-void check_parameters(std::span<const Parameter> parameters, const AdamWOptions& options);
-void check_gradient(const Parameter& parameter);
+void check_parameters(std::span<const Parameter> parameters, const AdamWOptions& options,
+                      Place& place);
+void check_gradient(const Parameter& parameter, Place& place);
 
 // "parameter 'its name'"
 std::string title(std::string_view parameter);

@@ -29,11 +29,12 @@ class PartCall {
         elements, owner);
   }
 
-  // Collective. `request` has all but the lists.
+  // Collective. `request` has all but the lists, whose buffers have been checked.
   Result submit(const Communicator& comm, Request request) const {
     request.inputs = inputs_;
     request.outputs = outputs_;
     request.owners = owners_;
+    request.placed = true;
     return detail::submit(comm, request);
   }
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "reduce/arguments.hpp"
-#include "reduce/kernels.hpp"
+#include "reduce/place.hpp"
 
 namespace mpx::detail {
 
@@ -23,13 +23,13 @@ std::byte* Shard::Region::take(std::size_t bytes, std::size_t alignment) {
   return memory ? memory.get() + start : nullptr;
 }
 
-void Shard::Region::allocate() {
-  if (used != 0) memory = host_kernels().allocate(used);
+void Shard::Region::allocate(const Device& device) {
+  if (used != 0) memory = kernels_on(device).allocate(used);
   used = 0;
 }
 
 Shard::Shard(std::span<const Parameter> parameters, const AdamWOptions& options, int rank,
-             int ranks)
+             int ranks, const Device& device)
     : rank_(rank), first_part_(parameters.size() + 1) {
   std::vector<std::size_t> counts(parameters.size());
   std::transform(parameters.begin(), parameters.end(), counts.begin(),
@@ -45,10 +45,10 @@ Shard::Shard(std::span<const Parameter> parameters, const AdamWOptions& options,
   holdings_.resize(held);
 
   lay_out(parameters, options);
-  gradients_.allocate();
-  masters_.allocate();
-  for (Region& region : codes_) region.allocate();
-  for (Region& region : scales_) region.allocate();
+  gradients_.allocate(device);
+  masters_.allocate(device);
+  for (Region& region : codes_) region.allocate(device);
+  for (Region& region : scales_) region.allocate(device);
   lay_out(parameters, options);
 }
 

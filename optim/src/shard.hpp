@@ -21,6 +21,8 @@ struct Holding {
   std::array<Quantized, 3> moments = {};
   std::size_t moment_count = 0;
 
+  [[nodiscard]] Buffer masters() const { return {master, count, DType::fp32, weights.memory}; }
+  [[nodiscard]] Buffer gradients() const { return {gradient, count, DType::fp32, weights.memory}; }
   // `length` elements from `first`, which starts a block.
   [[nodiscard]] Holding slice(std::size_t first, std::size_t length) const;
 };
@@ -34,7 +36,8 @@ std::size_t bytes_of(const std::vector<T>& table) {
 class Shard {
  public:
   Shard() = default;
-  Shard(std::span<const Parameter> parameters, const AdamWOptions& options, int rank, int ranks);
+  Shard(std::span<const Parameter> parameters, const AdamWOptions& options, int rank, int ranks,
+        const Device& device);
 
   [[nodiscard]] std::span<const Part> parts() const { return parts_; }
   [[nodiscard]] std::span<const Part> parts_of(std::size_t parameter) const {
@@ -53,7 +56,7 @@ class Shard {
   // One allocation. It is laid out twice: to learn its size, and then to hand out its pieces.
   struct Region {
     std::byte* take(std::size_t bytes, std::size_t alignment);
-    void allocate();
+    void allocate(const Device& device);
 
     std::shared_ptr<std::byte> memory;
     std::size_t used = 0;

@@ -6,12 +6,10 @@
 #include <cmath>
 #include <utility>
 
-#include "cohort.hpp"
 #include "reduce/arguments.hpp"
+#include "reduce/device_status.hpp"
 #include "reduce/float_mode.hpp"
-#include "reduce/kernels.hpp"
 #include "scaler/scaler_core.hpp"
-#include "update.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -20,19 +18,6 @@ constexpr std::size_t kZeros = std::size_t{1} << 18;
 constexpr double kLargestNorm = 0x1p63;
 // With this many bytes of reduced gradients, a step goes through five times as many.
 constexpr std::size_t kStreamingBytes = std::size_t{8} << 20;
-
-// Adds its lifetime to a total.
-class Stopwatch {
- public:
-  explicit Stopwatch(std::chrono::duration<double>& total) : total_(total) {}
-  Stopwatch(const Stopwatch&) = delete;
-  Stopwatch& operator=(const Stopwatch&) = delete;
-  ~Stopwatch() { total_ += std::chrono::steady_clock::now() - start_; }
-
- private:
-  std::chrono::duration<double>& total_;
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
 
 // For a parameter's element 0. Nothing here depends on the ranks or on the parameters' order.
 Coefficients coefficients_of(const Parameter& parameter, const AdamWOptions& options,
@@ -62,24 +47,23 @@ float scale_of(const LossScaler* scaler) { return scaler != nullptr ? scaler->sc
 
 }  // namespace
 
-Step::Step(Optimizer& optimizer) : optimizer_(optimizer), progress_(optimizer.parameters.size()) {}
+Stepper::Stepper(Optimizer& optimizer)
+    : optimizer_(optimizer), progress_(optimizer.parameters.size()), clock_(optimizer.device) {}
 
-void Step::discard() {
+void Stepper::discard() {
   std::fill(progress_.begin(), progress_.end(), Progress::waiting);
   loss_scale_.reset();
   check_.reset();
-  counted_.reset();
-  replicas_.reset();
 }
 
-std::size_t Step::bytes() const {
+std::size_t Stepper::bytes() const {
   return bytes_of(progress_) + bytes_of(presence_) + bytes_of(rest_) +
          (zeros_ ? kZeros * sizeof(float) : 0);
 }
 
 // Otherwise a second try would take some gradients from the first.
 template <class Action>
-auto Step::or_discard(const Action& action) {
+auto Stepper::or_discard(const Action& action) {
   try {
     return action();
   } catch (const Error&) {
@@ -88,15 +72,18 @@ auto Step::or_discard(const Action& action) {
   }
 }
 
-void Step::check_same_scale(const LossScaler* scaler) const {
+void Stepper::check_same_scale(const LossScaler* scaler) const {
   if (loss_scale_.value_or(scale_of(scaler)) == scale_of(scaler)) return;
   refuse("the loss scale is " + number_text(scale_of(scaler)) + ", but was " +
          number_text(*loss_scale_) +
          " when the step was opened; give every part of a step the same scaler");
 }
 
-void Step::check_reducible(std::span<const std::size_t> indices, const LossScaler* scaler) {
+void Stepper::check_reducible(std::span<const std::size_t> indices, const LossScaler* scaler,
+                              Stream stream) {
   optimizer_.check_whole();
+  Place place(stream, optimizer_.device);
+  place.refuse_capture();
   if (check_) refuse("the step was finished already; call apply() or discard() after finish()");
   check_same_scale(scaler);
   const OpenStep* const open = scaler != nullptr ? &ScalerAccess::core(*scaler).step : nullptr;
@@ -111,14 +98,14 @@ void Step::check_reducible(std::span<const std::size_t> indices, const LossScale
           [&] {
             if (std::exchange(progress[index], Progress::reduced) != Progress::waiting)
               refuse("it is reduced twice in one step");
-            check_gradient(parameter);
+            check_gradient(parameter, place);
             if (open != nullptr && parameter.gradient.data != nullptr)
               open->check_still_scaled(parameter.gradient);
           });
   }
 }
 
-void Step::share_presence(std::string_view what, std::span<const std::size_t> indices) {
+void Stepper::share_presence(std::string_view what, std::span<const std::size_t> indices) {
   presence_.clear();
   for (const std::size_t index : indices) {
     const ConstBuffer& gradient = optimizer_.parameters[index].gradient;
@@ -146,46 +133,61 @@ void Step::share_presence(std::string_view what, std::span<const std::size_t> in
   if (!needs_zeros || zeros_) return;
   std::shared_ptr<std::byte> zeros;
   agree(optimizer_.comm, what,
-        attempt([&] { zeros = host_kernels().allocate(kZeros * sizeof(float)); }));
+        attempt([&] { zeros = optimizer_.kernels().allocate(kZeros * sizeof(float)); }));
   zeros_ = std::move(zeros);
 }
 
-void Step::add_gradient(std::size_t parameter, const Presence& presence) {
+void Stepper::add_gradient(std::size_t parameter, const Presence& presence) {
   const ConstBuffer& gradient = optimizer_.parameters[parameter].gradient;
-  const ConstBuffer zeros{zeros_.get(), kZeros, static_cast<DType>(presence.highest - 1)};
+  const Memory memory = optimizer_.device.memory();
+  const ConstBuffer zeros{zeros_.get(), kZeros, static_cast<DType>(presence.highest - 1), memory};
   for (const Part& part : optimizer_.shard.parts_of(parameter)) {
     const Holding* held = optimizer_.shard.holding(part);
     // All ranks cut a part alike, so that those without a gradient need only so many zeros.
     const std::size_t piece = presence.lacking != 0 ? kZeros : part.count;
     for (std::size_t first = 0; first < part.count; first += piece) {
       const std::size_t count = std::min(piece, part.count - first);
-      optimizer_.call.add(gradient.data != nullptr ? slice(gradient, part.first + first, count)
-                                                   : slice(zeros, 0, count),
-                          held != nullptr ? Buffer{held->gradient + first, count} : Buffer(),
-                          part.owner);
+      optimizer_.call.add(
+          gradient.data != nullptr ? slice(gradient, part.first + first, count)
+                                   : slice(zeros, 0, count),
+          held != nullptr ? slice(held->gradients(), first, count) : Buffer{.memory = memory},
+          part.owner);
     }
   }
 }
 
-void Step::reduce(std::string_view what, std::span<const std::size_t> indices,
-                  const LossScaler* scaler) {
-  or_discard([&] { reduce_listed(what, indices, scaler); });
+void Stepper::reduce(std::string_view what, std::span<const std::size_t> indices,
+                     const LossScaler* scaler, Stream stream) {
+  or_discard([&] { reduce_listed(what, indices, scaler, stream); });
 }
 
-void Step::reduce_listed(std::string_view what, std::span<const std::size_t> indices,
-                         const LossScaler* scaler) {
-  if (!loss_scale_) times_ = {};
-  const Stopwatch stopwatch(times_.reduce);
-  agree(optimizer_.comm, what, attempt([&] { check_reducible(indices, scaler); }),
-        [&](Terms& terms) {
-          describe(terms, optimizer_.options);
-          terms.add("the loss scale", scale_of(scaler));
-          terms.add("the number of parameters to reduce", static_cast<double>(indices.size()));
-          for (const std::size_t index : indices)
-            terms.add("the next parameter to reduce", optimizer_.parameters[index].name);
-        });
-  share_presence(what, indices);
+void Stepper::reduce_listed(std::string_view what, std::span<const std::size_t> indices,
+                            const LossScaler* scaler, Stream stream) {
+  if (!loss_scale_) clock_.restart();
+  clock_.time(&StepTimes::reduce, [&] {
+    agree(optimizer_.comm, what, attempt([&] { check_reducible(indices, scaler, stream); }),
+          [&](Terms& terms) {
+            describe(terms, optimizer_.options);
+            terms.add("the loss scale", scale_of(scaler));
+            terms.add("the number of parameters to reduce", static_cast<double>(indices.size()));
+            for (const std::size_t index : indices)
+              terms.add("the next parameter to reduce", optimizer_.parameters[index].name);
+          });
+    share_presence(what, indices);
+  });
+  if (!loss_scale_) {
+    counted_.reset(stream);
+    replicas_.reset(stream);
+  }
+  clock_.time(&StepTimes::reduce, stream, [&] { submit_gradients(indices, scaler, stream); });
+  loss_scale_ = scale_of(scaler);
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    progress_[indices[i]] = presence_[i].highest != 0 ? Progress::reduced : Progress::absent;
+  }
+}
 
+void Stepper::submit_gradients(std::span<const std::size_t> indices, const LossScaler* scaler,
+                               Stream stream) {
   for (const bool in_norm : {true, false}) {
     optimizer_.call.clear();
     for (std::size_t i = 0; i < indices.size(); ++i) {
@@ -193,6 +195,7 @@ void Step::reduce_listed(std::string_view what, std::span<const std::size_t> ind
         add_gradient(indices[i], presence_[i]);
     }
     if (optimizer_.call.empty()) continue;
+    Status* const status = in_norm ? &counted_ : &replicas_;
     optimizer_.call.submit(optimizer_.comm,
                            {.collective = Collective::reduce_scatter,
                             .op = Op::mean,
@@ -200,53 +203,68 @@ void Step::reduce_listed(std::string_view what, std::span<const std::size_t> ind
                             .scale = inverse_of(scale_of(scaler)),
                             .sum_squares = true,
                             .streaming = optimizer_.shard.memory().gradients >= kStreamingBytes,
-                            .status = in_norm ? &counted_ : &replicas_});
-  }
-  loss_scale_ = scale_of(scaler);
-  for (std::size_t i = 0; i < indices.size(); ++i) {
-    progress_[indices[i]] = presence_[i].highest != 0 ? Progress::reduced : Progress::absent;
+                            .stream = stream,
+                            .status = status});
+    latest_ = status;
   }
 }
 
-PartialNorm Step::own_norm() const {
-  if (optimizer_.options.norm_type == 2) return {1, StatusAccess::data(counted_).sum_of_squares};
+// For any norm but the 2-norm, which the reduction gives.
+PartialNorm Stepper::measured_norm(Stream stream) const {
   std::vector<ConstBuffer> gradients;
   for (const Part& part : optimizer_.shard.parts()) {
     const Holding* held = optimizer_.shard.holding(part);
     if (held == nullptr || progress_[part.parameter] != Progress::reduced) continue;
-    if (optimizer_.parameters[part.parameter].in_norm)
-      gradients.push_back({held->gradient, held->count});
+    if (optimizer_.parameters[part.parameter].in_norm) gradients.push_back(held->gradients());
   }
-  return measure_norm(gradients, optimizer_.options.norm_type, {});
+  return measure_norm(gradients, optimizer_.options.norm_type, Place(stream, optimizer_.device));
 }
 
-GradientCheck Step::finish(std::string_view what, LossScaler* scaler) {
+GradientCheck Stepper::finish(std::string_view what, LossScaler* scaler, Stream stream) {
   const StandardFloatMode mode;
-  return *(check_ = or_discard([&] { return settle(what, scaler); }));
+  or_discard([&] {
+    rest_.clear();
+    for (std::size_t index = 0; index < progress_.size(); ++index) {
+      if (progress_[index] == Progress::waiting) rest_.push_back(index);
+    }
+    const Cohort cohort(what, optimizer_, scaler);
+    const Fault fault = cohort.in_group([&] {
+      reduce_listed(what, rest_, scaler, stream);
+      // Buckets may have been reduced on other streams.
+      if (optimizer_.options.norm_type != 2 && optimizer_.device != Device::cpu())
+        optimizer_.comm.barrier({stream});
+    });
+    check_ = agree_on_gradients(cohort, fault, scaler, stream);
+  });
+  return *check_;
 }
 
-GradientCheck Step::settle(std::string_view what, LossScaler* scaler) {
-  rest_.clear();
-  for (std::size_t index = 0; index < progress_.size(); ++index) {
-    if (progress_[index] == Progress::waiting) rest_.push_back(index);
-  }
-  const Cohort cohort(what, optimizer_, scaler);
-  const Fault fault = cohort.in_group([&] { reduce_listed(what, rest_, scaler); });
-
-  const Stopwatch stopwatch(times_.agree);
+GradientCheck Stepper::agree_on_gradients(const Cohort& cohort, const Fault& fault,
+                                          LossScaler* scaler, Stream stream) {
   const AdamWOptions& options = optimizer_.options;
   const double max_norm = options.max_grad_norm.value_or(INFINITY);
   ScalerCore* const core = scaler != nullptr ? &ScalerAccess::core(*scaler) : nullptr;
-  const bool flagged =
-      counted_.found_inf() || replicas_.found_inf() || (core != nullptr && core->step.found_inf);
-  const PartialNorm own = fault ? PartialNorm() : own_norm();
-  const std::vector<Share> shares = cohort.agree(
-      fault,
-      [&](Terms& terms) {
-        terms.add("max_grad_norm", max_norm);
-        terms.add("norm_type", options.norm_type);
-      },
-      {flagged ? 1.0 : 0.0, own.unit, own.sum, StatusAccess::data(replicas_).sum_of_squares});
+
+  // The first of these to read the device waits for it, and what the others read lies before that.
+  PartialNorm own;
+  if (!fault && options.norm_type != 2)
+    clock_.time(&StepTimes::agree, [&] { own = measured_norm(stream); });
+  const StatusData latest = StatusAccess::read(*latest_);
+  const StatusData counted = latest_ == &counted_ ? latest : StatusAccess::read(counted_);
+  const StatusData replicas = latest_ == &replicas_ ? latest : StatusAccess::read(replicas_);
+  if (options.norm_type == 2) own = {1, counted.sum_of_squares};
+  const bool flagged = counted.found_inf != 0 || replicas.found_inf != 0 ||
+                       (core != nullptr && core->step.found_inf());
+
+  std::vector<Share> shares;
+  clock_.time(&StepTimes::agree, [&] {
+    shares = cohort.agree(fault,
+                          [&](Terms& terms) {
+                            terms.add("max_grad_norm", max_norm);
+                            terms.add("norm_type", options.norm_type);
+                          },
+                          {flagged ? 1.0 : 0.0, own.unit, own.sum, replicas.sum_of_squares});
+  });
 
   bool found_inf = false;
   double replica_squares = 0;
@@ -270,8 +288,7 @@ GradientCheck Step::settle(std::string_view what, LossScaler* scaler) {
   return {found_inf, norm};
 }
 
-void Step::update_shard() {
-  const Stopwatch stopwatch(times_.update);
+void Stepper::update_shard(Stream stream) {
   const AdamWOptions& options = optimizer_.options;
   for (std::size_t index = 0; index < progress_.size(); ++index) {
     if (progress_[index] != Progress::reduced) continue;
@@ -280,18 +297,20 @@ void Step::update_shard() {
     for (const Part& part : optimizer_.shard.parts_of(index)) {
       const Holding* held = optimizer_.shard.holding(part);
       if (held == nullptr) continue;
-      update(*held, coefficients_of(parameter, options, step, clip_).from(part.first));
+      optimizer_.updater->update(
+          *held, coefficients_of(parameter, options, step, clip_).from(part.first), stream);
     }
   }
+  optimizer_.updater->flush();
 }
 
-bool Step::apply(std::string_view what, LossScaler* scaler) {
-  or_discard([&] {
-    const Stopwatch stopwatch(times_.agree);
+bool Stepper::apply(std::string_view what, LossScaler* scaler, Stream stream) {
+  const auto confirm = [&] {
     OpenStep* const open = scaler != nullptr ? &ScalerAccess::core(*scaler).step : nullptr;
     const auto check = [&] {
       if (!check_) refuse("there is no finished step; call finish() first");
       check_same_scale(scaler);
+      Place(stream, optimizer_.device).refuse_capture();
       if (open != nullptr && !open->optimizers.contains(optimizer_.id)) {
         refuse(
             "the scaler is not in this step; give it to finish() too, and update() it after "
@@ -305,21 +324,23 @@ bool Step::apply(std::string_view what, LossScaler* scaler) {
     });
     // The flag may have been raised since, by another optimizer or by the trainer.
     for (const Share& share :
-         cohort.agree(fault, {}, {open != nullptr && open->found_inf ? 1.0 : 0.0})) {
+         cohort.agree(fault, {}, {open != nullptr && open->found_inf() ? 1.0 : 0.0})) {
       if (share[0] != 0) check_ = {true, check_->grad_norm()};
     }
-  });
-  return apply_as_checked();
+  };
+  or_discard([&] { clock_.time(&StepTimes::agree, confirm); });
+  return apply_as_checked(stream);
 }
 
-bool Step::apply_as_checked() {
+bool Stepper::apply_as_checked(Stream stream) {
   const StandardFloatMode mode;
   const bool applied = !check_->found_inf();
   if (applied) {
-    update_shard();
-    const Stopwatch stopwatch(times_.gather);
-    optimizer_.gather_weights(
-        [&](std::size_t index) { return progress_[index] == Progress::reduced; });
+    clock_.time(&StepTimes::update, stream, [&] { update_shard(stream); });
+    clock_.time(&StepTimes::gather, stream, [&] {
+      optimizer_.gather_weights(
+          [&](std::size_t index) { return progress_[index] == Progress::reduced; }, stream);
+    });
   }
   discard();
   return applied;

@@ -5,28 +5,30 @@
 #include <span>
 #include <vector>
 
+#include "cohort.hpp"
 #include "optimizer.hpp"
 #include "scaler/norm.hpp"
+#include "step_clock.hpp"
 
 namespace mpx::detail {
 
 // Takes an optimizer through the parts of a step, and holds what is known between them.
 // `what` names the caller's call in errors, and `scaler` may be null.
-class Step {
+class Stepper {
  public:
-  explicit Step(Optimizer& optimizer);
+  explicit Stepper(Optimizer& optimizer);
 
   // These are collective. If one throws, the step is discarded.
-  void reduce(std::string_view what, std::span<const std::size_t> indices,
-              const LossScaler* scaler);
-  GradientCheck finish(std::string_view what, LossScaler* scaler);
-  bool apply(std::string_view what, LossScaler* scaler);
+  void reduce(std::string_view what, std::span<const std::size_t> indices, const LossScaler* scaler,
+              Stream stream);
+  GradientCheck finish(std::string_view what, LossScaler* scaler, Stream stream);
+  bool apply(std::string_view what, LossScaler* scaler, Stream stream);
   // Straight after finish(), when nothing can have changed.
-  bool apply_as_checked();
+  bool apply_as_checked(Stream stream);
 
   void discard();
 
-  [[nodiscard]] const StepTimes& times() const { return times_; }
+  [[nodiscard]] StepTimes times() const { return clock_.times(); }
   [[nodiscard]] std::size_t bytes() const;
 
  private:
@@ -42,23 +44,29 @@ class Step {
   template <class Action>
   auto or_discard(const Action& action);
   void check_same_scale(const LossScaler* scaler) const;
-  void check_reducible(std::span<const std::size_t> indices, const LossScaler* scaler);
+  void check_reducible(std::span<const std::size_t> indices, const LossScaler* scaler,
+                       Stream stream);
   void reduce_listed(std::string_view what, std::span<const std::size_t> indices,
-                     const LossScaler* scaler);
+                     const LossScaler* scaler, Stream stream);
   void share_presence(std::string_view what, std::span<const std::size_t> indices);
   void add_gradient(std::size_t parameter, const Presence& presence);
-  [[nodiscard]] PartialNorm own_norm() const;
-  GradientCheck settle(std::string_view what, LossScaler* scaler);
-  void update_shard();
+  void submit_gradients(std::span<const std::size_t> indices, const LossScaler* scaler,
+                        Stream stream);
+  [[nodiscard]] PartialNorm measured_norm(Stream stream) const;
+  GradientCheck agree_on_gradients(const Cohort& cohort, const Fault& fault, LossScaler* scaler,
+                                   Stream stream);
+
+  void update_shard(Stream stream);
 
   Optimizer& optimizer_;
   std::vector<Progress> progress_;      // By parameter.
   std::optional<float> loss_scale_;     // Set while a step is open.
   std::optional<GradientCheck> check_;  // Set once it is finished.
   float clip_ = 1;
-  Status counted_;   // Of the parameters in the norm,
-  Status replicas_;  // and of the others.
-  StepTimes times_;
+  Status counted_;                    // Of the parameters in the norm,
+  Status replicas_;                   // and of the others.
+  const Status* latest_ = &counted_;  // The one whose call was queued last.
+  StepClock clock_;
 
   std::vector<Presence> presence_;
   std::vector<std::size_t> rest_;

@@ -1,4 +1,4 @@
-// The loops of the optimizer's kernels, compiled for every Highway target.
+// The optimizer's kernels on host memory, compiled for every Highway target.
 #include "update.hpp"
 
 #include <algorithm>
@@ -96,13 +96,24 @@ namespace mpx::detail {
 HWY_EXPORT(update_part);
 HWY_EXPORT(refresh_part);
 
-void update(const Holding& part, const Coefficients& coefficients) {
-  HWY_DYNAMIC_DISPATCH(update_part)(part, coefficients);
-}
+namespace {
 
-void refresh_master(const Holding& part) {
-  if (part.weights.dtype != DType::fp32) HWY_DYNAMIC_DISPATCH(refresh_part)(part);
-}
+class HostUpdater final : public Updater {
+ public:
+  void update(const Holding& part, const Coefficients& coefficients, Stream /*stream*/) override {
+    HWY_DYNAMIC_DISPATCH(update_part)(part, coefficients);
+  }
+
+  void refresh_master(const Holding& part, Stream /*stream*/) override {
+    if (part.weights.dtype != DType::fp32) HWY_DYNAMIC_DISPATCH(refresh_part)(part);
+  }
+
+  void flush() override {}
+};
+
+}  // namespace
+
+std::unique_ptr<Updater> make_host_updater() { return std::make_unique<HostUpdater>(); }
 
 }  // namespace mpx::detail
 #endif

@@ -1,6 +1,11 @@
 #include "reduce/arguments.hpp"
 
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include <array>
+#include <atomic>
+#include <cerrno>
 #include <charconv>
 #include <cmath>
 #include <cstdint>
@@ -9,6 +14,7 @@
 #include "reduce/extents.hpp"
 #include "reduce/float_mode.hpp"
 #include "reduce/formats.hpp"
+#include "reduce/place.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -19,6 +25,10 @@ constexpr std::size_t kMaxCount = std::size_t{1} << 52;
 std::uintptr_t address(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
 std::string name(DType dtype) { return std::string(to_string(dtype)); }
+
+void check_float_type(DType dtype, std::string_view role) {
+  if (is_integer(dtype)) refuse(std::string(role) + " needs a float type, not " + name(dtype));
+}
 
 }  // namespace
 
@@ -45,6 +55,22 @@ void check_dtype(DType dtype) {
   if (index_of(dtype) >= kDTypes) refuse(std::to_string(index_of(dtype)) + " is not a valid dtype");
 }
 
+// Asking CUDA would start it in programs that never use it. But the addresses of device memory are
+// mapped without access, in ranges of 2 MiB, so the kernel can say: once for each range.
+bool host_can_read(const void* data) {
+  static std::array<std::atomic<std::uintptr_t>, 509> readable;
+  const std::uintptr_t range = (address(data) >> 21) + 1;
+  std::atomic<std::uintptr_t>& known = readable[range % readable.size()];
+  if (known.load(std::memory_order_relaxed) == range) return true;
+  char byte = 0;
+  const iovec to{&byte, 1};
+  const iovec from{const_cast<void*>(data), 1};
+  // Where the call itself is denied, the caller is believed.
+  if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT) return false;
+  known.store(range, std::memory_order_relaxed);
+  return true;
+}
+
 void check_buffer(const ConstBuffer& buffer, std::string_view role) {
   check_dtype(buffer.dtype);
   const auto fail = [&](const std::string& fault) { refuse(std::string(role) + " " + fault); };
@@ -60,6 +86,9 @@ void check_buffer(const ConstBuffer& buffer, std::string_view role) {
     fail("is not aligned to the " + std::to_string(width(buffer.dtype)) + " bytes of " +
          name(buffer.dtype));
   }
+  if (buffer.memory == Memory::host && !host_can_read(buffer.data)) {
+    fail("is passed as host memory, but the host cannot read it; on a GPU it needs Memory::device");
+  }
 }
 
 void check_conversion(const ConstBuffer& input, const Buffer& output) {
@@ -74,35 +103,36 @@ void check_conversion(const ConstBuffer& input, const Buffer& output) {
   }
 }
 
-void check_host_floats(const ConstBuffer& buffer, std::string_view role) {
+void check_floats(const ConstBuffer& buffer, std::string_view role, Place& place) {
   check_buffer(buffer, role);
-  check_buffer(multiplier_buffer(buffer.multiplier), "multiplier");
-  if (buffer.memory != Memory::host) refuse("this build of mpx works on host memory only");
-  if (is_integer(buffer.dtype))
-    refuse(std::string(role) + " needs a float type, not " + name(buffer.dtype));
+  check_buffer(multiplier_buffer(buffer.multiplier, buffer.memory), "multiplier");
+  check_float_type(buffer.dtype, role);
+  place.add(buffer, role);
 }
 
-void check_pair(const ConstBuffer& input, const Buffer& output) {
+void check_pair(const ConstBuffer& input, const Buffer& output, Place& place) {
   check_buffer(input, "input");
   check_buffer(output, "output");
   check_conversion(input, output);
   check_multiplier(input.multiplier, output);
-  if (input.memory != Memory::host) refuse("this build of mpx works on host memory only");
+
   if (input.count != output.count) {
     refuse("input has " + std::to_string(input.count) + " elements, but output has " +
            std::to_string(output.count));
   }
   const bool in_place = input.data == output.data && width(input.dtype) == width(output.dtype);
   if (!in_place && overlap(input, output)) refuse("input and output partly overlap");
+  place.add(input, "input");
+  place.add(output, "output");
 }
 
-void check_pairs(ConstBufferList inputs, BufferList outputs) {
+void check_pairs(ConstBufferList inputs, BufferList outputs, Place& place) {
   check_same_length(inputs, outputs);
   Extents extents;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     about_buffer(i, [&] {
-      check_pair(inputs[i], outputs[i]);
-      check_host_floats(inputs[i], "input");
+      check_pair(inputs[i], outputs[i], place);
+      check_float_type(inputs[i].dtype, "input");
     });
     extents.add_pair(inputs[i], outputs[i], i);
   }
@@ -131,14 +161,15 @@ ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t coun
           buffer.dtype, buffer.memory, buffer.multiplier};
 }
 
-ConstBuffer multiplier_buffer(const Multiplier& multiplier) {
-  return {multiplier.pointer(), multiplier.pointer() != nullptr ? 1U : 0U};
+ConstBuffer multiplier_buffer(const Multiplier& multiplier, Memory memory) {
+  return {multiplier.pointer(), multiplier.pointer() != nullptr ? 1U : 0U, DType::fp32, memory};
 }
 
 void check_multiplier(const Multiplier& multiplier, const Buffer& output) {
   if (multiplier.pointer() == nullptr) return;
-  check_buffer(multiplier_buffer(multiplier), "multiplier");
-  if (overlap(multiplier_buffer(multiplier), output)) {
+  const ConstBuffer factor = multiplier_buffer(multiplier, output.memory);
+  check_buffer(factor, "multiplier");
+  if (overlap(factor, output)) {
     refuse("the multiplier lies in the output, which the call overwrites; pass a copy of it");
   }
 }

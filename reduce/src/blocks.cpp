@@ -1,22 +1,14 @@
 #include "mpx/blocks.hpp"
 
-#include <algorithm>
-#include <array>
-#include <cmath>
 #include <string>
 
-#include "mpx/local.hpp"
 #include "reduce/arguments.hpp"
-#include "reduce/float_mode.hpp"
-#include "reduce/quantizer.hpp"
-#include "step.hpp"
+#include "reduce/place.hpp"
 
 namespace mpx {
 namespace {
 
-using detail::kLargestBlock;
 using detail::refuse;
-using Tile = std::array<float, kLargestBlock>;
 
 BlockFormat checked(const BlockFormat& format) {
   const std::string name(to_string(format.dtype));
@@ -41,7 +33,8 @@ BlockFormat checked(const BlockFormat& format) {
 }
 
 detail::Quantized checked(const ConstBuffer& values, const BlockFormat& format,
-                          const ConstBuffer& codes, const ConstBuffer& scales) {
+                          const ConstBuffer& codes, const ConstBuffer& scales,
+                          detail::Place& place) {
   const auto check = [&](const ConstBuffer& buffer, const std::string& role, DType dtype,
                          std::size_t count) {
     detail::check_buffer(buffer, role);
@@ -54,6 +47,7 @@ detail::Quantized checked(const ConstBuffer& values, const BlockFormat& format,
     if (buffer.multiplier.pointer() != nullptr || buffer.multiplier.value() != 1) {
       refuse(role + " take no multiplier");
     }
+    place.add(buffer, role);
     // Only quantize() writes through it, and that is given Buffers.
     return static_cast<std::byte*>(const_cast<void*>(buffer.data));
   };
@@ -68,17 +62,6 @@ detail::Quantized checked(const ConstBuffer& values, const BlockFormat& format,
   return blocks;
 }
 
-// Another program's codes may be inf or NaN, which no scale changes.
-void restore_non_finite(const ConstBuffer& codes, Tile& values) {
-  if (!detail::has_non_finite(static_cast<const std::byte*>(codes.data), codes.dtype, codes.count))
-    return;
-  Tile unscaled;
-  convert(codes, {unscaled.data(), codes.count});
-  for (std::size_t i = 0; i < codes.count; ++i) {
-    if (!std::isfinite(unscaled[i])) values[i] = unscaled[i];
-  }
-}
-
 }  // namespace
 
 std::size_t block_count(const BlockFormat& format, std::size_t count) {
@@ -86,36 +69,25 @@ std::size_t block_count(const BlockFormat& format, std::size_t count) {
 }
 
 Result quantize(const ConstBuffer& input, const BlockFormat& format, const Buffer& codes,
-                const Buffer& scales) {
-  detail::check_host_floats(input, "input");
-  const detail::Quantized blocks = checked(input, format, codes, scales);
+                const Buffer& scales, Stream stream) {
+  detail::Place place(stream);
+  detail::check_floats(input, "input", place);
+  const detail::Quantized blocks = checked(input, format, codes, scales, place);
   detail::check_multiplier(input.multiplier, codes);
   detail::check_multiplier(input.multiplier, scales);
-  const detail::StandardFloatMode mode;
-  Tile values;
-  bool flagged = false;
-  for (std::size_t first = 0; first < input.count; first += values.size()) {
-    const std::size_t count = std::min(values.size(), input.count - first);
-    convert(detail::slice(input, first, count), {values.data(), count});
-    flagged |= detail::encode_blocks(values.data(), count, blocks.from(first), false);
-  }
-  return Result(flagged);
+  detail::LocalCall call(place);
+  call.kernels().encode({detail::source_of(input), blocks, input.count, call.status()}, stream);
+  return call.finish();
 }
 
 Result dequantize(const ConstBuffer& codes, const ConstBuffer& scales, const BlockFormat& format,
-                  const Buffer& output) {
-  detail::check_host_floats(output, "output");
-  const detail::Quantized blocks = checked(output, format, codes, scales);
-  const detail::StandardFloatMode mode;
-  Tile values;
-  bool flagged = false;
-  for (std::size_t first = 0; first < output.count; first += values.size()) {
-    const std::size_t count = std::min(values.size(), output.count - first);
-    detail::decode_blocks(blocks.from(first), count, values.data());
-    restore_non_finite(detail::slice(codes, first, count), values);
-    flagged |= convert({values.data(), count}, detail::slice(output, first, count)).found_inf();
-  }
-  return Result(flagged);
+                  const Buffer& output, Stream stream) {
+  detail::Place place(stream);
+  detail::check_floats(output, "output", place);
+  const detail::Quantized blocks = checked(output, format, codes, scales, place);
+  detail::LocalCall call(place);
+  call.kernels().decode({blocks, output.dtype, output.data, output.count, call.status()}, stream);
+  return call.finish();
 }
 
 }  // namespace mpx

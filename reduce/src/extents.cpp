@@ -12,7 +12,7 @@ void Extents::add(const ConstBuffer& buffer, std::size_t item, bool written) {
   if (buffer.count == 0) return;
   const auto begin = reinterpret_cast<std::uintptr_t>(buffer.data);
   extents_.push_back({begin, begin + buffer.count * width(buffer.dtype), item, written});
-  add(multiplier_buffer(buffer.multiplier), item, false);
+  add(multiplier_buffer(buffer.multiplier, buffer.memory), item, false);
 }
 
 std::optional<std::pair<std::size_t, std::size_t>> Extents::find_clash() {

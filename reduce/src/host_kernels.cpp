@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "host_blocks.hpp"
 #include "measure.hpp"
 #include "mpx/error.hpp"
 #include "reduce/float_mode.hpp"
@@ -58,7 +59,7 @@ class HostKernels final : public Kernels {
   }
 
   void copy(void* to, const void* from, std::size_t bytes, Stream /*stream*/) override {
-    std::memcpy(to, from, bytes);
+    if (bytes != 0) std::memcpy(to, from, bytes);
   }
 
   void store(float* to, Multiplier multiplier, Stream /*stream*/) override {
@@ -66,6 +67,7 @@ class HostKernels final : public Kernels {
   }
 
   void reduce(const Reduction& reduction, Stream /*stream*/) override {
+    if (reduction.count == 0) return;
     const StandardFloatMode mode;
     if (reduce_tree(reduction)) reduction.status->found_inf = 1;
     if (reduction.streaming) hwy::FlushStream();
@@ -95,13 +97,30 @@ class HostKernels final : public Kernels {
     if (run_saturation(saturation)) saturation.status->found_inf = 1;
   }
 
+  void encode(const BlockEncoding& encoding, Stream /*stream*/) override {
+    const StandardFloatMode mode;
+    if (run_encoding(encoding)) encoding.status->found_inf = 1;
+  }
+
+  void decode(const BlockDecoding& decoding, Stream /*stream*/) override {
+    const StandardFloatMode mode;
+    if (run_decoding(decoding)) decoding.status->found_inf = 1;
+  }
+
   void clear(StatusData* status, Stream /*stream*/) override { *status = {}; }
 
   void merge(StatusData* into, const StatusData* from, Stream /*stream*/) override {
     into->found_inf |= from->found_inf;
   }
 
-  StatusData read(const StatusData* status, Stream /*stream*/) override { return *status; }
+  void flush() override {}
+  void wait(Stream /*stream*/) override {}
+  void wait_for_all() override {}
+
+  void upload(void* to, const void* from, std::size_t bytes) override { copy(to, from, bytes, {}); }
+  void download(void* to, const void* from, std::size_t bytes) override {
+    copy(to, from, bytes, {});
+  }
 };
 
 }  // namespace

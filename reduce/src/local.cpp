@@ -3,51 +3,45 @@
 #include <vector>
 
 #include "reduce/arguments.hpp"
-#include "reduce/formats.hpp"
-#include "reduce/kernels.hpp"
+#include "reduce/place.hpp"
 
 namespace mpx {
-namespace {
 
-using detail::refuse;
-
-detail::Source checked_source(const ConstBuffer& input, const Buffer& output) {
-  detail::check_pair(input, output);
-  return {input.data, input.dtype, input.multiplier};
+Result convert(const ConstBuffer& input, const Buffer& output, Stream stream) {
+  detail::Place place(stream);
+  detail::check_pair(input, output, place);
+  detail::LocalCall call(place);
+  detail::convert_pair(call, input, output, stream);
+  return call.finish();
 }
 
-}  // namespace
-
-Result convert(const ConstBuffer& input, const Buffer& output) {
-  detail::StatusData status;
-  detail::host_kernels().convert({.source = checked_source(input, output),
-                                  .out = output.dtype,
-                                  .sinks = {output.data},
-                                  .count = output.count,
-                                  .check_inf = true,
-                                  .status = &status},
-                                 {});
-  return Result(status.found_inf != 0);
-}
-
-Result reduce_local(ConstBufferList inputs, const Buffer& output, Op op, DType accum,
-                    double scale) {
-  if (inputs.size() == 0) refuse("reduce_local needs at least one input");
+Result reduce_local(ConstBufferList inputs, const Buffer& output, Op op, DType accum, double scale,
+                    Stream stream) {
+  if (inputs.size() == 0) detail::refuse("reduce_local needs at least one input");
+  if (output.memory == Memory::device && inputs.size() > detail::kMostScatteredSources) {
+    detail::refuse("on a device, reduce_local takes at most " +
+                   std::to_string(detail::kMostScatteredSources) + " inputs");
+  }
+  detail::Place place(stream);
   thread_local std::vector<detail::Source> sources;  // Kept, so that small calls do not allocate.
   sources.resize(inputs.size());
-  for (std::size_t i = 0; i < inputs.size(); ++i) sources[i] = checked_source(inputs[i], output);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    detail::check_pair(inputs[i], output, place);
+    sources[i] = detail::source_of(inputs[i]);
+  }
   const float factor = detail::reduction_factor(op, scale, inputs.size());
-  detail::StatusData status;
-  detail::host_kernels().reduce({.sources = sources,
-                                 .op = op,
-                                 .accum = detail::partial_type(inputs[0].dtype, op, accum, scale),
-                                 .factor = factor,
-                                 .out = output.dtype,
-                                 .sinks = {output.data},
-                                 .count = output.count,
-                                 .status = &status},
-                                {});
-  return Result(status.found_inf != 0);
+  const DType partial = detail::partial_type(inputs[0].dtype, op, accum, scale);
+  detail::LocalCall call(place);
+  call.kernels().reduce({.sources = sources,
+                         .op = op,
+                         .accum = partial,
+                         .factor = factor,
+                         .out = output.dtype,
+                         .sinks = {output.data},
+                         .count = output.count,
+                         .status = call.status()},
+                        stream);
+  return call.finish();
 }
 
 }  // namespace mpx

@@ -88,7 +88,7 @@ void measure_tiles(const Measurement& job) {
       raise<double>(job.total, largest_magnitude(values, count));
     } else {
       *job.total += std::accumulate(values, values + count, 0.0, [&](double sum, float x) {
-        return sum + std::pow(std::abs(x) / job.unit, job.power);
+        return sum + std::pow(std::abs(x) / *job.unit, job.power);
       });
     }
   }

@@ -3,9 +3,9 @@
 #include <bit>
 #include <cmath>
 
+#include "device_amaxes.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
-#include "reduce/kernels.hpp"
 #include "scaler/fp8_state.hpp"
 #include "scaler/json.hpp"
 
@@ -14,12 +14,6 @@ namespace {
 
 using detail::Fp8State;
 using detail::Fp8Tensor;
-
-// As integers, magnitudes are in order, and NaN is the largest.
-constexpr std::int32_t kUnseen = -1;
-std::int32_t rank_of(std::optional<float> amax) {
-  return amax ? std::bit_cast<std::int32_t>(std::abs(*amax)) : kUnseen;
-}
 
 Fp8Tensor& tensor_named(Fp8State& state, std::string_view name, TensorRole role) {
   const std::string_view role_name = to_string(role);
@@ -42,6 +36,15 @@ const Fp8Tensor& known_tensor(const Fp8State& state, std::string_view name) {
     detail::refuse("there is no fp8 tensor '" + std::string(name) +
                    "'; cast() or observe() it first");
   return found->second;
+}
+
+// Null for the host.
+detail::DeviceAmaxes* amaxes_on(const Device& device, Fp8State& state) {
+  if (device.memory() == Memory::host) return nullptr;
+  if (!state.on_device) state.on_device = std::make_shared<detail::DeviceAmaxes>(device);
+  if (state.on_device->device() == device) return state.on_device.get();
+  detail::refuse("the input is on " + to_string(device) + ", but this scaler's tensors are on " +
+                 to_string(state.on_device->device()));
 }
 
 // Collective. Afterwards all ranks know every tensor.
@@ -74,7 +77,7 @@ std::vector<std::int32_t> largest_amaxes(const Communicator& comm, const Fp8Stat
   std::vector<std::int32_t> amaxes;
   amaxes.reserve(state.tensors.size() + 1);
   for (const auto& [name, tensor] : state.tensors) {
-    if (tensor.shared) amaxes.push_back(rank_of(tensor.amax));
+    if (tensor.shared) amaxes.push_back(detail::rank_of(tensor.amax));
   }
   amaxes.push_back(amaxes.size() < state.tensors.size() ? 1 : 0);
   comm.allreduce(Buffer{amaxes.data(), amaxes.size(), DType::int32}, {.op = Op::max});
@@ -112,34 +115,40 @@ std::vector<float> Fp8Scaler::history(std::string_view name) const {
 
 Result Fp8Scaler::cast(std::string_view name, TensorRole role, const ConstBuffer& input,
                        const Buffer& output, Stream stream) {
-  detail::check_pair(input, output);
+  detail::Place place(stream);
+  detail::check_pair(input, output, place);
+  place.refuse_capture();
   if (output.dtype != dtype(role)) {
     detail::refuse("the output is " + std::string(to_string(output.dtype)) + ", but recipe " +
                    std::string(to_string(options().recipe)) + " makes a " +
                    std::string(to_string(role)) + " tensor " + std::string(to_string(dtype(role))));
   }
+  detail::DeviceAmaxes* const on_device = amaxes_on(place.device(), *state_);
   Fp8Tensor& tensor = tensor_named(*state_, name, role);
-  tensor.amax = tensor.amax.value_or(0);
-  detail::StatusData status;
-  detail::host_kernels().saturate({.source = {input.data, input.dtype, input.multiplier},
-                                   .scale = state_->scale(tensor),
-                                   .out = output.dtype,
-                                   .sink = output.data,
-                                   .count = output.count,
-                                   .amax = &*tensor.amax,
-                                   .status = &status},
-                                  stream);
-  return Result(status.found_inf != 0);
+  tensor.observe(0);
+  float* const amax = on_device != nullptr ? on_device->place_of(name) : &*tensor.amax;
+  detail::LocalCall call(place);
+  call.kernels().saturate({.source = detail::source_of(input),
+                           .scale = state_->scale(tensor),
+                           .out = output.dtype,
+                           .sink = output.data,
+                           .count = output.count,
+                           .amax = amax,
+                           .status = call.status()},
+                          stream);
+  const Result result = call.finish();
+  if (on_device != nullptr) on_device->note(result, stream);
+  return result;
 }
 
 void Fp8Scaler::observe(std::string_view name, TensorRole role, float amax) {
   detail::check_value(!(amax < 0), "amax", amax, "0 or more");
-  Fp8Tensor& tensor = tensor_named(*state_, name, role);
-  if (rank_of(amax) > rank_of(tensor.amax)) tensor.amax = std::abs(amax);
+  tensor_named(*state_, name, role).observe(amax);
 }
 
 void Fp8Scaler::update() {
   const detail::StandardFloatMode mode;
+  if (state_->on_device) state_->on_device->collect(*state_);
   std::vector<std::int32_t> amaxes = largest_amaxes(comm_, *state_);
   if (amaxes.back() != 0) {
     share_names(comm_, *state_);
@@ -147,7 +156,7 @@ void Fp8Scaler::update() {
   }
   auto amax = amaxes.begin();
   for (auto& [name, tensor] : state_->tensors) {
-    if (*amax != kUnseen) state_->add_to_history(tensor, std::bit_cast<float>(*amax));
+    if (*amax != detail::kUnseen) state_->add_to_history(tensor, std::bit_cast<float>(*amax));
     tensor.amax.reset();
     ++amax;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cfloat>
 #include <cmath>
 
@@ -50,6 +51,14 @@ void check_options(const Fp8Options& options) {
   to_string(options.amax_rule);
   check_range("history_length", options.history_length, 1, 65536);
   check_range("margin", options.margin, 0, 64);
+}
+
+std::int32_t rank_of(std::optional<float> amax) {
+  return amax ? std::bit_cast<std::int32_t>(std::abs(*amax)) : kUnseen;
+}
+
+void Fp8Tensor::observe(float seen) {
+  if (rank_of(seen) > rank_of(amax)) amax = std::abs(seen);
 }
 
 DType Fp8State::dtype(TensorRole role) const {

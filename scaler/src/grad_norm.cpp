@@ -4,7 +4,7 @@
 #include <string>
 
 #include "comm/agreement.hpp"
-#include "mpx/local.hpp"
+
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
 #include "scaler/norm.hpp"
@@ -18,10 +18,11 @@ PartialNorm own_part(ConstBufferList gradients, const NormOptions& options) {
   detail::check_norm_type(options.norm_type);
   detail::check_value(options.scale > 0 && std::isfinite(options.scale), "scale", options.scale,
                       "finite and above 0");
+  detail::Place place(options.stream);
   std::vector<ConstBuffer> counted(gradients.size());
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     counted[i] = gradients[i];
-    detail::about_buffer(i, [&] { detail::check_host_floats(counted[i], "the gradient"); });
+    detail::about_buffer(i, [&] { detail::check_floats(counted[i], "the gradient", place); });
   }
   for (const std::size_t index : options.replicas) {
     if (index >= counted.size()) {
@@ -30,7 +31,8 @@ PartialNorm own_part(ConstBufferList gradients, const NormOptions& options) {
     }
     counted[index] = {};
   }
-  return detail::measure_norm(counted, options.norm_type, options.stream);
+  place.refuse_capture();
+  return detail::measure_norm(counted, options.norm_type, place);
 }
 
 // `check` has the caller's own checks.
@@ -71,13 +73,17 @@ float grad_norm(const Communicator& comm, ConstBufferList gradients, const NormO
 float clip_grad_norm(const Communicator& comm, BufferList gradients, double max_norm,
                      const NormOptions& options) {
   const detail::StandardFloatMode mode;
+  detail::Place place(options.stream);
   const float norm = agreed_norm(comm, "clip_grad_norm", gradients, max_norm, options, [&] {
     detail::check_max_norm(max_norm, "max_norm");
-    detail::check_pairs(gradients, gradients);
+    detail::check_pairs(gradients, gradients, place);
   });
   const float factor = detail::clip_factor(norm, max_norm);
   if (factor == 1) return norm;
-  for (const Buffer& gradient : gradients) convert(gradient.times(factor), gradient);
+  detail::LocalCall call(place);
+  for (const Buffer& gradient : gradients)
+    detail::convert_pair(call, gradient.times(factor), gradient, options.stream);
+  call.finish();
   return norm;
 }
 

@@ -6,7 +6,7 @@
 
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
-#include "reduce/kernels.hpp"
+#include "reduce/place.hpp"
 #include "scaler/scaler_core.hpp"
 
 namespace mpx {
@@ -83,15 +83,14 @@ struct Findings {
 Findings share_step(ScalerCore& core, std::string_view what, const detail::Fault& fault = {},
                     bool flag = false) {
   const auto number = [](bool value) { return value ? 1.0 : 0.0; };
-  const detail::Share mine = {number(core.step.checked), number(core.step.found_inf || flag),
+  const detail::Share mine = {number(core.step.checked), number(core.step.found_inf() || flag),
                               number(detail::ScalerAccess::state(core.fp8).has_news())};
   const std::vector<detail::Share> shares = agree(core.comm, what, fault, {}, mine);
   const auto any = [&](std::size_t index) {
     return std::any_of(shares.begin(), shares.end(),
                        [&](const detail::Share& share) { return share[index] != 0; });
   };
-  core.step.checked = any(0);
-  core.step.found_inf = any(1);
+  if (any(0) || any(1)) core.step.record(any(1));
   return {any(0), any(1), any(2)};
 }
 
@@ -168,6 +167,8 @@ Result LossScaler::allreduce(ConstBufferList gradients, BufferList outputs,
   agree(comm, "LossScaler::allreduce", attempt([&] {
           if (options.op != Op::sum && options.op != Op::mean)
             refuse("gradients take the sum or the mean");
+          if (!outputs.empty() && outputs[0].memory == Memory::device)
+            detail::Place(options.stream, comm.device()).refuse_capture();
           if (!options.keep_scaled) check_unscaled_types(core_->state, outputs);
           if (!options.keep_scaled && !options.refilled) check_still_scaled(*core_, gradients);
         }));
@@ -178,38 +179,40 @@ Result LossScaler::allreduce(ConstBufferList gradients, BufferList outputs,
                       .scale = options.keep_scaled ? 1 : detail::inverse_of(scale()),
                       .wire = options.wire,
                       .stream = options.stream});
-  record(result.found_inf());
+  core_->step.record(result);
   if (!options.keep_scaled) note_unscaled(*core_, outputs);
   return result;
 }
 
 Result LossScaler::unscale(ConstBufferList gradients, BufferList outputs, Stream stream) {
   const float factor = inverse_scale();
-  detail::StatusData status;
+  detail::Place place(stream);
   const auto run = [&](bool write) {
+    detail::LocalCall call(place);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const detail::Source source{gradients[i].data, gradients[i].dtype, gradients[i].multiplier};
-      detail::host_kernels().reduce({.sources = {&source, 1},
-                                     .factor = factor,
-                                     .out = outputs[i].dtype,
-                                     .sinks = {write ? outputs[i].data : nullptr},
-                                     .count = outputs[i].count,
-                                     .status = &status},
-                                    stream);
+      const detail::Source source = detail::source_of(gradients[i]);
+      call.kernels().reduce({.sources = {&source, 1},
+                             .factor = factor,
+                             .out = outputs[i].dtype,
+                             .sinks = {write ? outputs[i].data : nullptr},
+                             .count = outputs[i].count,
+                             .status = call.status()},
+                            stream);
     }
+    return call.finish();
   };
+  bool own = false;
   const detail::Fault fault = attempt([&] {
-    detail::check_pairs(gradients, outputs);
+    detail::check_pairs(gradients, outputs, place);
+    place.refuse_capture();
     check_unscaled_types(core_->state, outputs);
     check_still_scaled(*core_, gradients);
-    run(/*write=*/false);
+    own = run(/*write=*/false).found_inf();
   });
-  const bool found_inf =
-      share_step(*core_, "LossScaler::unscale", fault, status.found_inf != 0).found_inf;
+  const bool found_inf = share_step(*core_, "LossScaler::unscale", fault, own).found_inf;
   record(found_inf);
   note_unscaled(*core_, outputs);
-  if (!found_inf) run(/*write=*/true);
-  return Result(found_inf);
+  return found_inf ? Result(true) : run(/*write=*/true);
 }
 
 float LossScaler::grad_norm(ConstBufferList gradients, const NormOptions& options) {

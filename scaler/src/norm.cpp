@@ -5,7 +5,6 @@
 #include <string>
 
 #include "reduce/arguments.hpp"
-#include "reduce/kernels.hpp"
 
 namespace mpx::detail {
 
@@ -17,20 +16,27 @@ void check_max_norm(double max_norm, std::string_view name) {
   check_value(max_norm > 0, name, max_norm, "above 0");
 }
 
-PartialNorm measure_norm(std::span<const ConstBuffer> buffers, double norm_type, Stream stream) {
-  const auto total = [&](double power, double unit) {
-    double result = 0;
+PartialNorm measure_norm(std::span<const ConstBuffer> buffers, double norm_type,
+                         const Place& place) {
+  // A call's status lends its sum as the total.
+  const auto total_of = [](const LocalCall& call) { return &call.status()->sum_of_squares; };
+  const auto measure = [&](const LocalCall& call, double power, const double* unit) {
     for (const ConstBuffer& buffer : buffers) {
-      host_kernels().measure(
-          {{buffer.data, buffer.dtype, buffer.multiplier}, buffer.count, power, unit, &result},
-          stream);
+      call.kernels().measure({source_of(buffer), buffer.count, power, unit, total_of(call)},
+                             place.stream());
     }
-    return result;
   };
-  if (norm_type == 1 || norm_type == 2) return {1, total(norm_type, 1)};
-  const double amax = total(INFINITY, 1);
-  if (std::isinf(norm_type) || amax == 0 || !std::isfinite(amax)) return {amax, 1};
-  return {amax, total(norm_type, amax)};
+  const bool plain = norm_type == 1 || norm_type == 2;
+  LocalCall first(place);
+  measure(first, plain ? norm_type : INFINITY, nullptr);
+  if (plain) return {1, first.read().sum_of_squares};
+  if (std::isinf(norm_type)) return {first.read().sum_of_squares, 1};
+
+  LocalCall second(place);
+  measure(second, norm_type, total_of(first));
+  const double sum = second.read().sum_of_squares;
+  const double amax = first.read().sum_of_squares;
+  return {amax, amax == 0 || !std::isfinite(amax) ? 1 : sum};
 }
 
 double combine_norms(std::span<const PartialNorm> parts, double norm_type) {

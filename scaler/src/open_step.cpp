@@ -7,6 +7,12 @@
 
 namespace mpx::detail {
 
+bool OpenStep::found_inf() {
+  // The last first, so that only it is waited for.
+  for (; !calls_.empty(); calls_.pop_back()) found_inf_ |= calls_.back().found_inf();
+  return found_inf_;
+}
+
 void OpenStep::note_unscaled(const ConstBuffer& gradient) {
   if (gradient.count == 0) return;
   auto begin = reinterpret_cast<std::uintptr_t>(gradient.data);

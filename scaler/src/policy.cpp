@@ -3,9 +3,9 @@
 #include <array>
 #include <utility>
 
-#include "mpx/local.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/names.hpp"
+#include "reduce/place.hpp"
 
 namespace mpx {
 namespace {
@@ -59,9 +59,10 @@ DType PrecisionPolicy::dtype_for(std::string_view operation) const {
   return family == wanted ? compute : dtype_for(family);
 }
 
-Result PrecisionPolicy::cast(std::string_view operation, ConstBufferList inputs,
-                             BufferList outputs) const {
-  detail::check_pairs(inputs, outputs);
+Result PrecisionPolicy::cast(std::string_view operation, ConstBufferList inputs, BufferList outputs,
+                             Stream stream) const {
+  detail::Place place(stream);
+  detail::check_pairs(inputs, outputs, place);
   const DType dtype = dtype_for(operation);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].dtype == dtype) continue;
@@ -69,10 +70,10 @@ Result PrecisionPolicy::cast(std::string_view operation, ConstBufferList inputs,
                    std::string(to_string(outputs[i].dtype)) + ", but policy " + name + " runs " +
                    std::string(operation) + " in " + std::string(to_string(dtype)));
   }
-  bool flagged = false;
+  detail::LocalCall call(place);
   for (std::size_t i = 0; i < outputs.size(); ++i)
-    flagged |= convert(inputs[i], outputs[i]).found_inf();
-  return Result(flagged);
+    detail::convert_pair(call, inputs[i], outputs[i], stream);
+  return call.finish();
 }
 
 PrecisionPolicy parse_policy(std::string_view name) {

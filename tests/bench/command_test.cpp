@@ -132,7 +132,7 @@ TEST(Sweep, BaselinesComputeTheSameCollective) {
 TEST(Sweep, ABaselineThatHangsIsEndedAtTheDeadline) {
   const Outcome run = launch(2, "faulty-bench --sizes 1K --compare -T 2", "MPX_TEST_STALL=1");
   EXPECT_EQ(run.status, 3);
-  EXPECT_THAT(run.err, HasSubstr("timed out in one of MPI's own collectives"));
+  EXPECT_THAT(run.err, HasSubstr("timed out in one of MPI's or NCCL's own collectives"));
 }
 
 TEST(Sweep, AWrongElementFailsTheRun) {
@@ -233,6 +233,16 @@ TEST(Usage, HelpIsPrintedOnce) {
   EXPECT_EQ(run.status, 0);
   EXPECT_EQ(lines_starting(run.out, "Usage:").size(), 1);
   EXPECT_THAT(run.out, HasSubstr("--duration"));
+}
+
+TEST(Usage, AskingForAGpuWhereThereIsNoneGetsOneMessage) {
+  for (const std::string command : {"", "check", "step"}) {
+    const Outcome run =
+        launch(2, "mpx-bench " + command + " --device cuda", "CUDA_VISIBLE_DEVICES=");
+    EXPECT_EQ(run.status, 2);
+    EXPECT_EQ(lines_starting(run.err, "mpx-bench: rank 0: no GPU can be used: ").size(), 1)
+        << run.err;
+  }
 }
 
 TEST(Usage, ABadFlagGetsOneMessageFromOneRank) {

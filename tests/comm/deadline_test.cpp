@@ -1,5 +1,6 @@
 // Late ranks and failing transports.
 #include <atomic>
+#include <cstring>
 #include <latch>
 #include <mutex>
 #include <thread>
@@ -16,7 +17,7 @@ using testing::ContainsRegex;
 using testing::HasSubstr;
 
 class Deadline : public testing::TestWithParam<Mode> {};
-INSTANTIATE_TEST_SUITE_P(By, Deadline, testing::ValuesIn(kHostModes),
+INSTANTIATE_TEST_SUITE_P(By, Deadline, testing::ValuesIn(all_modes()),
                          testing::PrintToStringParamName());
 
 // Long enough that set-up does not time out on a busy machine.

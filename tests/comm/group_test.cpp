@@ -21,7 +21,7 @@ void allreduce_among(detail::Link& link, const std::vector<int>& members,
   if (!levels.empty()) call.levels = levels;
   detail::StatusData status;
   detail::Payload payload(call, link.kernels(), &status, detail::Tuning().streaming_bytes);
-  detail::TransportMailbox mailbox(link, members, 1024);
+  detail::TransportMailbox mailbox(link, members, 1024, detail::Tuning().transport_budget);
   detail::Direct(payload, mailbox, false).run();
 }
 

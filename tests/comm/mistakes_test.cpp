@@ -15,7 +15,7 @@ struct Caller {
   const Communicator& comm;
   bool odd;
   Memory memory;
-  Elements data{DType::fp16, 1'000'100, kUntouched};
+  Elements data;
 
   Buffer part(std::size_t first, std::size_t count, DType dtype = DType::fp16) {
     return {data.part(first, 0).data, count, dtype, memory};
@@ -26,11 +26,11 @@ class Mistakes : public testing::TestWithParam<Mode> {
  protected:
   static void expect(ErrorCode code, const std::string& message,
                      const std::function<void(Caller&)>& call, int ranks = 2) {
-    static const Elements untouched(DType::fp16, 1'000'100, kUntouched);
+    static const Bytes untouched = Elements(DType::fp16, 1'000'100, kUntouched).bytes();
     World{ranks, GetParam()}.run([&](const Communicator& comm) {
-      Caller caller{comm, comm.rank() == ranks - 1, GetParam().memory, untouched};
+      Caller caller{comm, comm.rank() == ranks - 1, target().memory, {DType::fp16, untouched}};
       EXPECT_THAT(error_of(code, [&] { call(caller); }), testing::HasSubstr(message));
-      EXPECT_TRUE(caller.data == untouched) << "an output was written";
+      EXPECT_TRUE(caller.data.bytes() == untouched) << "an output was written";
       expect_usable(comm);
     });
   }
@@ -46,7 +46,7 @@ class Mistakes : public testing::TestWithParam<Mode> {
     });
   }
 };
-INSTANTIATE_TEST_SUITE_P(By, Mistakes, testing::ValuesIn(kAllModes),
+INSTANTIATE_TEST_SUITE_P(By, Mistakes, testing::ValuesIn(all_modes()),
                          testing::PrintToStringParamName());
 
 TEST_P(Mistakes, DifferentCountsAreNamed) {
@@ -168,7 +168,7 @@ TEST_P(Mistakes, BadListsOnOneRankAreNamedOnAll) {
     c.comm.allreduce(std::array{c.part(0, 8), c.part(8, 8)}, std::array{c.part(0, 8)});
   });
   invalid("buffer 1: input is null", [](Caller& c) {
-    c.comm.allreduce(std::array{c.part(0, 8), Buffer{nullptr, 1}});
+    c.comm.allreduce(std::array{c.part(0, 8), Buffer{nullptr, 1, DType::fp32, c.memory}});
   });
 }
 
@@ -186,10 +186,10 @@ TEST_P(Mistakes, AMultiplierInAnOutputIsRefused) {
 
 TEST_P(Mistakes, MaxIgnoresTheAccumulatorAltogether) {
   World{2, GetParam()}.run([](const Communicator& comm) {
-    int value = comm.rank();
-    comm.allreduce({&value, 1, DType::int32},
+    Elements value(DType::int32, 1, comm.rank());
+    comm.allreduce(value.buffer(),
                    {.op = Op::max, .accum = comm.rank() == 0 ? DType::bf16 : DType::fp16});
-    EXPECT_EQ(value, 1);
+    EXPECT_EQ(value[0], 1);
   });
 }
 
@@ -227,15 +227,24 @@ TEST_P(Mistakes, BadOptionsOnOneRankAreNamedOnAll) {
 }
 
 TEST_P(Mistakes, MemoryIsChecked) {
-  const auto call = [](Caller& c) {
-    c.memory = c.odd ? Memory::device : Memory::host;
+  const auto mislabelled = [](Caller& c) {
+    c.memory = on_device() ? Memory::host : Memory::device;
     c.comm.allreduce(c.part(0, 8));
   };
-  if (GetParam().memory == Memory::device) {
-    differs("memory differs: rank 0 has host, rank 1 has device", call);
-  } else {
-    invalid("the buffers are in device memory, but this communicator has no device", call);
-  }
+  if (!on_device())
+    return invalid("the buffers are in device memory, but this communicator has no device",
+                   mislabelled);
+
+  invalid("input is passed as host memory, but the host cannot read it", mislabelled);
+  static float on_host = 0;
+  invalid("output is passed as device memory, but it is host memory", [](Caller& c) {
+    c.comm.allreduce(c.part(0, 1), {&on_host, 1, DType::fp32, Memory::device});
+  });
+  invalid("the multiplier is passed as device memory, but it is host memory",
+          [](Caller& c) { c.comm.allreduce(c.part(0, 8).times(&on_host), c.part(0, 8)); });
+  differs("memory differs: rank 0 has device, rank 1 has host", [](Caller& c) {
+    c.comm.allreduce(c.odd ? Buffer{&on_host, 1} : c.part(0, 1, DType::fp32));
+  });
 }
 
 }  // namespace

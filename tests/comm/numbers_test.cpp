@@ -24,7 +24,6 @@ class Numbers : public testing::TestWithParam<Mode> {
  protected:
   // Expects `result` in every element on every rank, in tails, vector bodies and several chunks.
   static void expect(const Example& example, Code result, bool flag) {
-    const Memory memory = GetParam().memory;
     World{static_cast<int>(example.values.size()), GetParam(), tiny_chunks()}.run(
         [&](const Communicator& comm) {
           for (const std::size_t count : {1, 101, 3001}) {
@@ -33,8 +32,8 @@ class Numbers : public testing::TestWithParam<Mode> {
             Elements output(example.out.value_or(example.in), count);
             const float multiplier =
                 example.multipliers.empty() ? 1 : example.multipliers[comm.rank()];
-            const Result got = comm.allreduce(input.buffer(memory).times(multiplier),
-                                              output.buffer(memory), example.options);
+            const Result got =
+                comm.allreduce(input.buffer().times(multiplier), output.buffer(), example.options);
             EXPECT_EQ(got.found_inf(), flag) << "count " << count;
             EXPECT_EQ(output, Elements(output.buffer().dtype, count, result))
                 << "count " << count << " starts with " << output[0];
@@ -42,7 +41,7 @@ class Numbers : public testing::TestWithParam<Mode> {
         });
   }
 };
-INSTANTIATE_TEST_SUITE_P(By, Numbers, testing::ValuesIn(kAllModes),
+INSTANTIATE_TEST_SUITE_P(By, Numbers, testing::ValuesIn(all_modes()),
                          testing::PrintToStringParamName());
 
 Code fp32(float value) { return std::bit_cast<Code>(value); }
@@ -105,12 +104,15 @@ TEST_P(Numbers, AllPairsOfBytesFollowTheContract) {
   World{2, GetParam()}.run([](const Communicator& comm) {
     for (const DType dtype : std::span(kFloatTypes).subspan(3)) {
       for (const DType accum : {DType::fp32, DType::fp16, dtype}) {
-        Elements data(dtype, 65536);
-        for (Code i = 0; i < 65536; ++i) data.set(i, comm.rank() == 0 ? i / 256 : i % 256);
-        EXPECT_TRUE(comm.allreduce(data.buffer(GetParam().memory), {.accum = accum}).found_inf());
+        Bytes codes(65536);
+        for (Code i = 0; i < 65536; ++i)
+          codes[i] = static_cast<unsigned char>(comm.rank() == 0 ? i / 256 : i % 256);
+        Elements data(dtype, codes);
+        EXPECT_TRUE(comm.allreduce(data.buffer(), {.accum = accum}).found_inf());
+        codes = data.bytes();
         for (Code i = 0; i < 65536; ++i) {
           const std::array terms = {oracle::Term{i / 256}, oracle::Term{i % 256}};
-          ASSERT_EQ(data[i], oracle::reduced({dtype, dtype, Op::sum, accum}, terms).code)
+          ASSERT_EQ(codes[i], oracle::reduced({dtype, dtype, Op::sum, accum}, terms).code)
               << to_string(dtype) << ' ' << i;
         }
       }
@@ -119,52 +121,48 @@ TEST_P(Numbers, AllPairsOfBytesFollowTheContract) {
 }
 
 TEST_P(Numbers, AnInfInTheLastElementOfTheLastRankReachesEveryRank) {
-  const Memory memory = GetParam().memory;
   World{5, GetParam(), tiny_chunks()}.run([&](const Communicator& comm) {
     for (const std::size_t share : {1, 2000}) {
       Elements input(DType::bf16, 5 * share);
       Elements shard(DType::fp32, share);
-      EXPECT_FALSE(comm.reduce_scatter(input.buffer(memory), shard.buffer(memory)).found_inf());
+      EXPECT_FALSE(comm.reduce_scatter(input.buffer(), shard.buffer()).found_inf());
       if (comm.rank() == 4) input.set(input.size() - 1, 0x7F80);
-      EXPECT_TRUE(comm.reduce_scatter(input.buffer(memory), shard.buffer(memory)).found_inf());
+      EXPECT_TRUE(comm.reduce_scatter(input.buffer(), shard.buffer()).found_inf());
     }
   });
 }
 
 TEST_P(Numbers, ACopyKeepsItsBitsAndFlagsOnlyWhenAsked) {
-  const Memory memory = GetParam().memory;
   World{3, GetParam(), tiny_chunks()}.run([&](const Communicator& comm) {
     constexpr Code kOddNan = 0xFF81;
     for (const std::size_t share : {1, 2000}) {
       Elements own(DType::bf16, share, comm.rank() == 1 ? kOddNan : 0);
       Elements all(DType::bf16, 3 * share);
-      EXPECT_FALSE(comm.allgather(own.buffer(memory), all.buffer(memory)).found_inf());
+      EXPECT_FALSE(comm.allgather(own.buffer(), all.buffer()).found_inf());
       EXPECT_EQ(all[share], kOddNan);
-      EXPECT_TRUE(
-          comm.allgather(own.buffer(memory), all.buffer(memory), {.check_inf = true}).found_inf());
+      EXPECT_TRUE(comm.allgather(own.buffer(), all.buffer(), {.check_inf = true}).found_inf());
       EXPECT_EQ(all[share], kOddNan);
 
       Elements wide(DType::fp32, 3 * share);
-      EXPECT_TRUE(comm.allgather(own.buffer(memory), wide.buffer(memory)).found_inf());
+      EXPECT_TRUE(comm.allgather(own.buffer(), wide.buffer()).found_inf());
       EXPECT_EQ(wide[share], 0x7FC00000);
 
-      EXPECT_FALSE(comm.broadcast(own.buffer(memory), 1).found_inf());
+      EXPECT_FALSE(comm.broadcast(own.buffer(), 1).found_inf());
       EXPECT_EQ(own[share - 1], kOddNan);
-      EXPECT_TRUE(comm.broadcast(own.buffer(memory), 2, {.check_inf = true}).found_inf());
+      EXPECT_TRUE(comm.broadcast(own.buffer(), 2, {.check_inf = true}).found_inf());
     }
   });
 }
 
 TEST_P(Numbers, AStatusAccumulatesAndAResultNeverChanges) {
-  const Memory memory = GetParam().memory;
   World{2, GetParam()}.run([&](const Communicator& comm) {
     Status status;
     Elements clean(DType::fp16, 4);
     Elements bad(DType::fp16, 4, comm.rank() == 1 ? 0x7C00 : 0);
-    const Result first = comm.allreduce(clean.buffer(memory), {.status = &status});
+    const Result first = comm.allreduce(clean.buffer(), {.status = &status});
     EXPECT_FALSE(status.found_inf());
-    const Result second = comm.allreduce(bad.buffer(memory), {.status = &status});
-    const Result third = comm.allreduce(clean.buffer(memory), {.status = &status});
+    const Result second = comm.allreduce(bad.buffer(), {.status = &status});
+    const Result third = comm.allreduce(clean.buffer(), {.status = &status});
     first.wait();
     EXPECT_TRUE(first.ready());
     EXPECT_FALSE(first.found_inf());
@@ -177,17 +175,16 @@ TEST_P(Numbers, AStatusAccumulatesAndAResultNeverChanges) {
 }
 
 TEST_P(Numbers, FlushToZeroChangesNothingAndIsRestored) {
-  const Memory memory = GetParam().memory;
   World{2, GetParam()}.run([&](const Communicator& comm) {
     const std::uint64_t flushing = float_control() | kFlushToZero;
     set_float_control(flushing);
     for (const std::size_t count : {3, 30'000}) {
       Elements subnormals(DType::fp32, count, 3);
-      comm.allreduce(subnormals.buffer(memory));
+      comm.allreduce(subnormals.buffer());
       EXPECT_EQ(subnormals, Elements(DType::fp32, count, 6));
       // The factor is a subnormal.
       Elements large(DType::fp32, count, fp32(0x1p100F));
-      comm.allreduce(large.buffer(memory), {.op = Op::mean, .scale = 0x1p-140});
+      comm.allreduce(large.buffer(), {.op = Op::mean, .scale = 0x1p-140});
       EXPECT_EQ(large, Elements(DType::fp32, count, fp32(0x1p-40F)));
     }
     EXPECT_EQ(float_control(), flushing);

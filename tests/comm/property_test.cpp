@@ -9,10 +9,16 @@
 namespace mpx::test {
 namespace {
 
+std::vector<int> rank_counts() {
+  // Beyond 8, a device has another kernel.
+  if (on_device()) return {1, 2, 3, 4, 5, 8, 11};
+  return {1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 64};
+}
+
 class Property : public testing::TestWithParam<std::tuple<Mode, int>> {};
 INSTANTIATE_TEST_SUITE_P(By, Property,
-                         testing::Combine(testing::ValuesIn(kAllModes),
-                                          testing::Values(1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 64)),
+                         testing::Combine(testing::ValuesIn(all_modes()),
+                                          testing::ValuesIn(rank_counts())),
                          [](const auto& instance) {
                            return std::get<0>(instance.param).name +
                                   ("_" + std::to_string(std::get<1>(instance.param)));
@@ -37,7 +43,7 @@ TEST_P(Property, RandomProblemsGetTheContractsBits) {
                                narrow ? kFloatTypes[random / 10 % 8] : DType::fp32};
     for (oracle::Problem& problem :
          oracle::suite(subject, ranks, random, std::size_t{4096} * std::min(ranks, 32))) {
-      problem.memory = mode.memory;
+      problem.memory = target().memory;
       problems.push_back(problem);
     }
   }

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "nccl_transport.hpp"
 #include "support/expectations.hpp"
 #include "support/world.hpp"
 
@@ -176,6 +177,35 @@ TEST(Settings, TheLogExplainsTheAutomaticChoices) {
             "mpx: allreduce #1 of 8 elements is the first that rides with the header\n"
             "mpx: allreduce #3 of 1000 elements is the first that goes by recursive doubling\n"
             "mpx: allreduce #4 of 500000 elements is the first that goes by direct exchange\n");
+}
+
+TEST(Settings, AskingForAGpuWhereThereIsNoneNamesTheCauseOnEveryRank) {
+  if (std::filesystem::exists("/dev/nvidiactl") && MPX_HAS_CUDA)
+    GTEST_SKIP() << "this machine has a driver";
+  World{2}.run_unconnected([](int /*rank*/, const detail::Parts& parts) {
+    EXPECT_THAT(
+        error_of(ErrorCode::device, [&] { Communicator(parts.host, {.device = Device::cuda()}); }),
+        testing::HasSubstr(MPX_HAS_CUDA ? "ranks 0-1: no GPU can be used: there is no NVIDIA driver"
+                                        : "has no CUDA"));
+    expect_usable(Communicator(parts.host));
+  });
+}
+
+TEST(Settings, TheInstalledNcclHasAllThatIsCalled) {
+  if (!MPX_HAS_CUDA) GTEST_SKIP() << "this build has no CUDA";
+  EXPECT_THAT(error_of(ErrorCode::device, [] { detail::load_nccl("libnowhere.so"); }),
+              testing::HasSubstr("cannot load NCCL: libnowhere.so"));
+  EXPECT_THAT(error_of(ErrorCode::device, [] { detail::load_nccl("libm.so.6"); }),
+              testing::HasSubstr("has no ncclGetVersion"));
+  EXPECT_THAT(detail::load_nccl(""), testing::StartsWith("2."));
+}
+
+TEST(Settings, DevicesHavePyTorchsNames) {
+  EXPECT_EQ(parse_device("CUDA:12"), Device::cuda(12));
+  EXPECT_EQ(parse_device("gpu"), Device::cuda());
+  EXPECT_EQ(to_string(Device::cuda(0)) + " " + to_string(Device()), "cuda:0 cpu");
+  for (const char* bad : {"", "tpu", "cuda:", "cuda:-1", "cuda:1x", "cpu:0", "cuda:99999999999"})
+    error_of(ErrorCode::invalid_argument, [&] { parse_device(bad); });
 }
 
 TEST(Resources, NothingIsLeftOpenOrMapped) {

@@ -29,10 +29,10 @@ class Shapes : public testing::TestWithParam<Mode> {
             .root = static_cast<int>(count % ranks),
             .in_place = count / 2 % 2 == 0,
             .misaligned = true,
-            .memory = GetParam().memory};
+            .memory = target().memory};
   }
 };
-INSTANTIATE_TEST_SUITE_P(By, Shapes, testing::ValuesIn(kAllModes),
+INSTANTIATE_TEST_SUITE_P(By, Shapes, testing::ValuesIn(all_modes()),
                          testing::PrintToStringParamName());
 
 TEST_P(Shapes, EveryCountTo260IsRightAtAnyOffset) {
@@ -66,7 +66,6 @@ TEST_P(Shapes, FewerElementsThanRanksAreRight) {
 }
 
 TEST_P(Shapes, ABuffersBitsDoNotDependOnWhatIsJoinedToIt) {
-  const Memory memory = GetParam().memory;
   World{5, GetParam()}.run([&](const Communicator& comm) {
     constexpr std::size_t kAlone = 100;
     const BufferSpec spec{.count = kAlone, .pattern = Pattern::ordered};
@@ -74,7 +73,7 @@ TEST_P(Shapes, ABuffersBitsDoNotDependOnWhatIsJoinedToIt) {
     const auto sum_with = [&](std::size_t before, std::size_t after) {
       Elements joined(DType::fp32, before + kAlone + after);
       for (std::size_t i = 0; i < kAlone; ++i) joined.set(before + i, data.input(comm.rank(), i));
-      comm.allreduce(joined.buffer(memory));
+      comm.allreduce(joined.buffer());
       std::vector<oracle::Code> bits;
       bits.reserve(kAlone);
       for (std::size_t i = 0; i < kAlone; ++i) bits.push_back(joined[before + i]);
@@ -112,13 +111,12 @@ TEST_P(Shapes, AnEmptyListIsACall) {
 }
 
 TEST_P(Shapes, OneInputMayFeedTwoOutputs) {
-  const Memory memory = GetParam().memory;
   World{2, GetParam()}.run([&](const Communicator& comm) {
     Elements input(DType::bf16, 5000, 0x3F80);
     Elements narrow(DType::bf16, 5000);
     Elements wide(DType::fp32, 5000);
-    comm.allreduce(std::array{input.buffer(memory), input.buffer(memory)},
-                   std::array{narrow.buffer(memory), wide.buffer(memory)});
+    comm.allreduce(std::array{input.buffer(), input.buffer()},
+                   std::array{narrow.buffer(), wide.buffer()});
     EXPECT_EQ(narrow, Elements(DType::bf16, 5000, 0x4000));
     EXPECT_EQ(wide, Elements(DType::fp32, 5000, 0x40000000));
   });

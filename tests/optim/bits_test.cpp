@@ -1,6 +1,6 @@
 // The same mean gradients give the same bits, however and wherever the step runs.
 #include <cfenv>
-#include <cmath>
+
 #include <numeric>
 
 #include "sharding.hpp"
@@ -15,11 +15,11 @@ namespace {
 
 using Counts = std::vector<std::size_t>;
 
-// Each rank has gradients of its own. One rank alone is then given their mean.
+// Each rank has gradients of its own. One rank alone, on the host, is then given their mean.
 void expect_bits_of_one_rank(const World& world, const Counts& counts, const AdamWOptions& options,
                              int steps = 3) {
   std::vector<std::uint64_t> expected;
-  World{1}.run([&](const Communicator& comm) {
+  const auto alone = [&](const Communicator& comm) {
     Net net(counts, DType::bf16);
     net.randomize_weights();
     ShardedAdamW adam(comm, net.parameters(), options);
@@ -36,7 +36,8 @@ void expect_bits_of_one_rank(const World& world, const Counts& counts, const Ada
       adam.step();
     }
     expected = fingerprint(adam);
-  });
+  };
+  on_host([&] { World{1}.run(alone); });
   world.run([&](const Communicator& comm) {
     Net net(counts, DType::bf16, DType::bf16);
     net.randomize_weights();
@@ -62,49 +63,12 @@ TEST(Bits, DoNotDependOnTheNumberOfRanks) {
 }
 
 TEST(Bits, DoNotDependOnTheAlgorithm) {
-  for (const Mode& mode : kHostModes)
+  for (const Mode& mode : all_modes())
     expect_bits_of_one_rank({5, mode, tiny_chunks()}, {3000, 7, 0, 1111}, {});
 }
 
 TEST(Bits, AreTheSameInAModelLargeEnoughForSeveralLapsAndForStreaming) {
   expect_bits_of_one_rank({2}, {1'500'001, 77, 2'800'003}, {}, /*steps=*/2);
-}
-
-// Every format and type of weights, with blocks near both ends of the range beside ordinary ones.
-std::vector<std::uint64_t> varied_run(
-    const std::function<void()>& before_step = [] {},
-    const std::function<void()>& after_step = [] {}) {
-  std::vector<std::uint64_t> all;
-  World{1}.run([&](const Communicator& comm) {
-    for (const StateFormat state : all_state_formats()) {
-      for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
-        Net net({2500, 37}, dtype);
-        net.randomize_weights();
-        ShardedAdamW adam(comm, net.parameters(),
-                          {.amsgrad = dtype == DType::fp16,
-                           .state = state,
-                           .block_size = dtype == DType::bf16 ? 128U : 32U});
-        for (int step = 0; step < 20; ++step) {
-          Values gradient = gaussian(2500, step);
-          for (int i = 0; i < 2500; ++i)
-            gradient[i] = i % 5 == 0 ? 0
-                                     : std::ldexp(gradient[i], (i < 256   ? -125
-                                                                : i < 512 ? -66
-                                                                : i < 640 ? 50
-                                                                          : 0) -
-                                                                   i % 3 * (i % 17));
-          net.set_gradient(0, gradient);
-          net.set_gradient(1, gaussian(37, step));
-          net.weights[0].set(step * 101, 0);
-          before_step();
-          EXPECT_TRUE(adam.step().applied());
-          after_step();
-        }
-        for (const std::uint64_t hash : fingerprint(adam)) all.push_back(hash);
-      }
-    }
-  });
-  return all;
 }
 
 class BitsOnEachTarget : public SimdTest {};

@@ -190,13 +190,14 @@ TEST_P(Moments, OfZeroStayZeroAndTheirWeightsNeverMove) {
 TEST_P(Moments, OfAShortBlockIgnoreWhatFollowsItInMemory) {
   run([](const Communicator& comm, AdamWOptions options) {
     options.beta1 = options.beta2 = 0;
-    Values weights(260);
-    Values gradients(260, 1e30F);
-    const Values large(130, 1e17F);
-    std::fill_n(gradients.begin(), 130, 1);
+    Elements weights(DType::fp32, 260);
+    Values values(260, 1e30F);
+    std::fill_n(values.begin(), 130, 1);
+    Elements gradients = floats(values);
+    Elements large = floats(Values(130, 1e17F));
     ShardedAdamW adam(comm,
-                      {{"short", {weights.data(), 130}, {gradients.data(), 130}},
-                       {"next", {&weights[130], 130}, {large.data(), 130}}},
+                      {{"short", weights.part(0, 130), gradients.part(0, 130)},
+                       {"next", weights.part(130, 130), large.buffer()}},
                       options);
     take_steps(adam, 2);
     EXPECT_THAT(state_of(adam, 0, StateKind::first_moment), Each(1));

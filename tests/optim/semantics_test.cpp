@@ -68,7 +68,7 @@ struct Reference {
 };
 
 class EveryMode : public testing::TestWithParam<Mode> {};
-INSTANTIATE_TEST_SUITE_P(In, EveryMode, testing::ValuesIn(kHostModes),
+INSTANTIATE_TEST_SUITE_P(In, EveryMode, testing::ValuesIn(all_modes()),
                          testing::PrintToStringParamName());
 
 TEST_P(EveryMode, AdamWFollowsAnFp64ReferenceThroughGroupsSchedulesAndAbsentGradients) {

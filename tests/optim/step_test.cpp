@@ -308,8 +308,8 @@ TEST(Mistakes, InAStepAreAnErrorOnAllAndTheNextStepWorks) {
     EXPECT_EQ(mismatch([&] { adam.step(scaler); }),
               "ShardedAdamW::step: lr differs: rank 0 has 0.1, rank 1 has 0.2");
     adam.set_lr(0.1);
-    adam.set_gradient(1,
-                      {net.gradients[1].buffer().data, 300, rank == 0 ? DType::fp32 : DType::bf16});
+    adam.set_gradient(1, {net.gradients[1].buffer().data, 300,
+                          rank == 0 ? DType::fp32 : DType::bf16, target().memory});
     EXPECT_THAT(
         mismatch([&] { adam.step(); }),
         HasSubstr(

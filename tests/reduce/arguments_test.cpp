@@ -58,8 +58,10 @@ TEST(LocalCalls, RefuseWhatTheyCannotDo) {
   EXPECT_THAT(refusal([&] { convert({nullptr, 8}, a.buffer()); }), HasSubstr("input is null"));
   EXPECT_THAT(refusal([&] { convert(integers.buffer(), a.buffer()); }),
               HasSubstr("cannot convert"));
-  EXPECT_THAT(refusal([&] { convert(a.buffer(Memory::device), a.buffer(Memory::device)); }),
-              HasSubstr("host memory"));
+  EXPECT_THAT(refusal([&] {
+                convert({nullptr, 0, DType::fp32, Memory::device}, a.part(0, 0));
+              }),
+              HasSubstr("different kinds of memory"));
   EXPECT_THAT(refusal([&] { reduce_local(BufferList(), a.buffer()); }), HasSubstr("at least one"));
   const auto* inside = static_cast<const float*>(a.part(7, 1).data);
   EXPECT_THAT(refusal([&] { convert(a.buffer().times(inside), a.buffer()); }),

@@ -29,8 +29,9 @@ TEST_P(Sizes, AreSummedInFp64ForEveryTypeAndPower) {
               std::isinf(power) ? std::max(expected, size) : expected + std::pow(size, power);
         }
         double total = 0;
+        const double unit = 1;
         detail::host_kernels().measure(
-            {{elements.buffer().data, dtype, 0x1p70F}, count, power, 1, &total}, {});
+            {{elements.buffer().data, dtype, 0x1p70F}, count, power, &unit, &total}, {});
         EXPECT_NEAR(total, expected, expected * 1e-13)
             << to_string(dtype) << " " << count << " " << power;
       }

@@ -88,18 +88,18 @@ TEST(Fp8Scaler, CastsWithTheEarlierScaleAndSaturates) {
     LossScaler scaler(comm);
     Fp8Scaler& fp8 = scaler.fp8();
     scales_after(fp8, {7});
-    std::array<float, 3> values = {1, -14, 0.1F};
+    Elements values = floats({1, -14, 0.1F});
     Elements codes(DType::e4m3fn, 3);
-    EXPECT_FALSE(fp8.cast("x", forward, {values.data(), 3}, codes.buffer()).found_inf());
-    convert(codes.buffer().times(fp8.inverse_scale("x")), {values.data(), 3});
-    EXPECT_THAT(values, ElementsAre(1, -7, 6.5F / 64));
+    EXPECT_FALSE(fp8.cast("x", forward, values.buffer(), codes.buffer()).found_inf());
+    convert(codes.buffer().times(fp8.inverse_scale("x")), values.buffer());
+    EXPECT_THAT(values.values(), ElementsAre(1, -7, 6.5F / 64));
 
     scaler.record(false);
     scaler.update();
     EXPECT_EQ(fp8.scale("x"), 32) << "the loss scaler's update includes it";
     for (const float bad : {INFINITY, NAN}) {
-      values[2] = bad;
-      EXPECT_TRUE(fp8.cast("x", forward, {values.data(), 3}, codes.buffer()).found_inf());
+      values.assign({1, 1, bad});
+      EXPECT_TRUE(fp8.cast("x", forward, values.buffer(), codes.buffer()).found_inf());
       EXPECT_EQ(codes[2], 0x7F);
     }
   });
@@ -126,7 +126,7 @@ TEST(Fp8Scaler, RefusesWrongTypesNamesAndRoles) {
       return error_of(ErrorCode::invalid_argument, call);
     };
     Elements codes(DType::e4m3fn, 0);
-    EXPECT_THAT(refusal([&] { fp8.cast("x", gradient, {}, codes.buffer()); }),
+    EXPECT_THAT(refusal([&] { fp8.cast("x", gradient, codes.buffer(), codes.buffer()); }),
                 HasSubstr("makes a gradient tensor e5m2"));
     EXPECT_THAT(refusal([&] { (void)fp8.inverse_scale("typo"); }),
                 HasSubstr("no fp8 tensor 'typo'"));

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <thread>
 
+#include "support/elements.hpp"
 #include "support/expectations.hpp"
 #include "support/world.hpp"
 
@@ -57,12 +58,12 @@ TEST(LossScaler, WithHysteresisBacksOffFromThatOverflowSinceItLastGrew) {
 }
 
 TEST(LossScaler, SkipsAndHalvesEverywhereForInfOnOneLateRank) {
-  for (const Mode& mode : kHostModes) {
+  for (const Mode& mode : all_modes()) {
     World{3, mode}.run([](const Communicator& comm) {
       LossScaler scaler(comm);
-      float gradient = comm.rank() == 2 ? INFINITY : 1;
+      Elements gradient = floats({comm.rank() == 2 ? INFINITY : 1});
       if (comm.rank() == 2) std::this_thread::sleep_for(std::chrono::milliseconds(50));
-      scaler.allreduce(std::array{Buffer{&gradient, 1}});
+      scaler.allreduce(std::array{gradient.buffer()});
       EXPECT_FALSE(scaler.step([] { ADD_FAILURE() << "the step ran"; }));
       EXPECT_EQ(scaler.scale(), 32768);
     });
@@ -117,8 +118,8 @@ TEST(LossScaler, KeepsStatisticsUntilItIsReset) {
     LossScaler scaler(comm, {.init_scale = 1024, .growth_interval = 120});
     scales_after(comm, scaler, "xx");
     for (int step = 1; step <= 195; ++step) {
-      auto gradient = static_cast<float>(step);
-      scaler.grad_norm(std::array{Buffer{&gradient, 1}});
+      Elements gradient = floats({static_cast<float>(step)});
+      scaler.grad_norm(std::array{gradient.buffer()});
       scaler.update();
     }
     scales_after(comm, scaler, "xxx");

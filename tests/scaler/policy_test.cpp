@@ -58,8 +58,8 @@ TEST(Policy, IsCurrentForAScopeOnItsThread) {
 
 TEST(Policy, CastsAWholeListOrNoneOfIt) {
   const PrecisionPolicy policy = parse_policy("fp16");
-  std::array<float, 2> values = {1.5F, 1e5F};
-  const std::array inputs = {Buffer{values.data(), 1}, Buffer{&values[1], 1}};
+  Elements values = floats({1.5F, 1e5F});
+  const std::array inputs = {values.part(0, 1), values.part(1, 1)};
   Elements halves(DType::fp16, 2);
   Elements wrong(DType::bf16, 1);
   EXPECT_THAT(

@@ -1,5 +1,7 @@
 #include "support/expectations.hpp"
 
+#include "support/target.hpp"
+
 namespace mpx::test {
 
 std::string error_of(ErrorCode code, const std::function<void()>& call) {
@@ -32,8 +34,9 @@ void expect_right(const Communicator& comm, const oracle::Problem& problem) {
 
 void expect_usable(const Communicator& comm) {
   for (const std::size_t count : {3, 20'000}) {
-    expect_right(
-        comm, {.ranks = comm.size(), .buffers = {{.count = count, .seed = count, .period = 211}}});
+    expect_right(comm, {.ranks = comm.size(),
+                        .buffers = {{.count = count, .seed = count, .period = 211}},
+                        .memory = target().memory});
   }
 }
 

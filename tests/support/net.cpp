@@ -1,9 +1,11 @@
 #include "support/net.hpp"
 
+#include <cmath>
 #include <functional>
 #include <string_view>
 
 #include "oracle/problem.hpp"
+#include "support/world.hpp"
 
 namespace mpx::test {
 
@@ -16,18 +18,6 @@ Values gaussian(std::size_t count, std::uint64_t seed) {
     for (; bits != 0; bits >>= 8) sum += static_cast<float>(bits & 0xFF);
     values[i] = sum / 209;
   }
-  return values;
-}
-
-Elements elements_of(DType dtype, const Values& values) {
-  Elements elements(dtype, values.size());
-  convert({values.data(), values.size()}, elements.buffer());
-  return elements;
-}
-
-Values values_of(Elements& elements) {
-  Values values(elements.size());
-  convert(elements.buffer(), {values.data(), values.size()});
   return values;
 }
 
@@ -47,14 +37,6 @@ std::vector<Parameter> Net::parameters() {
   return list;
 }
 
-void Net::set_weights(std::size_t parameter, const Values& values) {
-  convert({values.data(), values.size()}, weights[parameter].buffer());
-}
-
-void Net::set_gradient(std::size_t parameter, const Values& values) {
-  convert({values.data(), values.size()}, gradients[parameter].buffer());
-}
-
 void Net::randomize_weights() {
   for (std::size_t i = 0; i < weights.size(); ++i) set_weights(i, gaussian(weights[i].size(), ~i));
 }
@@ -65,16 +47,17 @@ void Net::randomize_gradients(std::uint64_t seed) {
 }
 
 Values state_of(const ShardedAdamW& adam, std::size_t parameter, StateKind kind) {
-  Values values(adam.parameters()[parameter].value.count);
-  adam.gather_state(parameter, kind, {values.data(), values.size()});
-  return values;
+  Elements state(DType::fp32, adam.parameters()[parameter].value.count);
+  adam.gather_state(parameter, kind, state.buffer());
+  return state.values();
 }
 
 std::vector<std::uint64_t> fingerprint(const ShardedAdamW& adam) {
   std::vector<std::uint64_t> hashes;
   const auto add = [&](const ConstBuffer& buffer) {
-    hashes.push_back(std::hash<std::string_view>()(
-        {static_cast<const char*>(buffer.data), buffer.count * size_of(buffer.dtype)}));
+    const Bytes bytes = bytes_of(buffer);
+    hashes.push_back(
+        std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
   };
   for (std::size_t i = 0; i < adam.parameters().size(); ++i) {
     const Parameter& parameter = adam.parameters()[i];
@@ -101,6 +84,41 @@ void train(const Communicator& comm, Net& net, ShardedAdamW& adam, int first, in
       adam.set_gradient(i, net.gradients[i].buffer().times(factor));
     scaler != nullptr ? adam.step(*scaler) : adam.step();
   }
+}
+
+std::vector<std::uint64_t> varied_run(const std::function<void()>& before_step,
+                                      const std::function<void()>& after_step) {
+  std::vector<std::uint64_t> all;
+  World{1}.run([&](const Communicator& comm) {
+    for (const StateFormat state : all_state_formats()) {
+      for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
+        Net net({2500, 37}, dtype);
+        net.randomize_weights();
+        ShardedAdamW adam(comm, net.parameters(),
+                          {.amsgrad = dtype == DType::fp16,
+                           .state = state,
+                           .block_size = dtype == DType::bf16 ? 128U : 32U});
+        for (int step = 0; step < 20; ++step) {
+          Values gradient = gaussian(2500, step);
+          for (int i = 0; i < 2500; ++i)
+            gradient[i] = i % 5 == 0 ? 0
+                                     : std::ldexp(gradient[i], (i < 256   ? -125
+                                                                : i < 512 ? -66
+                                                                : i < 640 ? 50
+                                                                          : 0) -
+                                                                   i % 3 * (i % 17));
+          net.set_gradient(0, gradient);
+          net.set_gradient(1, gaussian(37, step));
+          net.weights[0].set(step * 101, 0);
+          before_step();
+          EXPECT_TRUE(adam.step().applied());
+          after_step();
+        }
+        for (const std::uint64_t hash : fingerprint(adam)) all.push_back(hash);
+      }
+    }
+  });
+  return all;
 }
 
 }  // namespace mpx::test

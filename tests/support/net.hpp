@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "mpx/mpx.hpp"
@@ -9,13 +10,8 @@
 
 namespace mpx::test {
 
-using Values = std::vector<float>;
-
 // Roughly Gaussian, and a function of the seed alone.
 Values gaussian(std::size_t count, std::uint64_t seed);
-
-Elements elements_of(DType dtype, const Values& values);
-Values values_of(Elements& elements);
 
 // Parameter i is named `p<i>`. All start at zero.
 struct Net {
@@ -23,9 +19,15 @@ struct Net {
                DType gradient_type = DType::fp32);
 
   std::vector<Parameter> parameters();
-  void set_weights(std::size_t parameter, const Values& values);
-  void set_gradient(std::size_t parameter, const Values& values);
-  Values weights_of(std::size_t parameter) { return values_of(weights[parameter]); }
+  void set_weights(std::size_t parameter, const Values& values) {
+    weights[parameter].assign(values);
+  }
+  void set_gradient(std::size_t parameter, const Values& values) {
+    gradients[parameter].assign(values);
+  }
+  [[nodiscard]] Values weights_of(std::size_t parameter) const {
+    return weights[parameter].values();
+  }
   void randomize_weights();
   void randomize_gradients(std::uint64_t seed);
 
@@ -43,5 +45,11 @@ std::vector<std::uint64_t> fingerprint(const ShardedAdamW& adam);
 // mean is exactly the same.
 void train(const Communicator& comm, Net& net, ShardedAdamW& adam, int first, int end,
            LossScaler* scaler = nullptr);
+
+// The fingerprints of training in every format and type of weights, with blocks near both ends of
+// the range beside ordinary ones.
+std::vector<std::uint64_t> varied_run(
+    const std::function<void()>& before_step = [] {},
+    const std::function<void()>& after_step = [] {});
 
 }  // namespace mpx::test

@@ -3,22 +3,58 @@
 #include <deque>
 #include <thread>
 
-#include "support/deferred_device.hpp"
+#include "oracle/device_memory.hpp"
 #include "support/thread_network.hpp"
 
 namespace mpx::test {
+namespace {
+
+// What one communicator's ranks are connected by.
+struct Networks {
+  explicit Networks(int size) : host(size), device(size) {}
+
+  detail::Parts parts(int rank, const std::string& host_name, const World& world) {
+    const bool shared = on_device() && !world.uses_nccl();
+    return {.host = host.transport(rank, host_name),
+            .device = shared ? target().transport_without_nccl(device.transport(rank)) : nullptr,
+            .tuning = world.tuning};
+  }
+
+  ThreadNetwork host;
+  ThreadNetwork device;
+};
+
+thread_local int device_here = Device::kAutomatic;
+
+}  // namespace
+
+std::vector<Mode> all_modes() {
+  // On a device, the algorithm shm is the automatic choice.
+  if (on_device()) return {kDoubling, kDirect, kSeveralHosts};
+  return {kShm, kDoubling, kDirect, kSeveralHosts};
+}
 
 detail::Tuning tiny_chunks() {
   return {.shm_slot_bytes = 512,
           .transport_slot_bytes = 1024,
           .doubling_bytes = 2048,
+          .device_slot_bytes = 1024,
+          .device_doubling_bytes = 2048,
           .shm_rider_budget = 512,
           .transport_rider_bytes = 512,
           .streaming_bytes = 4096};
 }
 
+bool World::uses_nccl() const {
+  return target().nccl == Target::with_enough_gpus ? size <= cuda_device_count()
+                                                   : target().nccl == Target::always;
+}
+
 CommOptions World::options() const {
-  return {.timeout = std::chrono::duration<double>(timeout), .algorithm = mode.algorithm};
+  return {.timeout = std::chrono::duration<double>(timeout),
+          .algorithm = mode.algorithm,
+          .device = on_device() ? Device::cuda(device_here) : Device::cpu(),
+          .check_arguments = check_arguments};
 }
 
 void World::run(const std::function<void(const Communicator&)>& body) const {
@@ -29,29 +65,25 @@ void World::run(const std::function<void(const Communicator&)>& body) const {
 void World::run_in_groups(
     int group_size,
     const std::function<void(const Communicator&, const Communicator&)>& body) const {
-  std::deque<ThreadNetwork> networks;
-  for (int first = 0; first < size; first += group_size) networks.emplace_back(group_size);
+  std::deque<Networks> groups;
+  for (int first = 0; first < size; first += group_size) groups.emplace_back(group_size);
   run([&](const Communicator& all) {
-    body(all, Communicator(networks[all.rank() / group_size].transport(all.rank() % group_size),
-                           options()));
+    Networks& own = groups[all.rank() / group_size];
+    body(all, detail::assemble(own.parts(all.rank() % group_size, "one-host", *this), options()));
   });
 }
 
 void World::run_unconnected(const std::function<void(int, const detail::Parts&)>& body) const {
-  ThreadNetwork host(size);
-  ThreadNetwork device(size);
+  Networks networks(size);
   std::vector<std::jthread> ranks;
   ranks.reserve(size);
   for (int rank = 0; rank < size; ++rank) {
     ranks.emplace_back([&, rank] {
       SCOPED_TRACE(std::string(mode.name) + ", rank " + std::to_string(rank) + " of " +
                    std::to_string(size));
-      detail::Parts parts{
-          .host = host.transport(rank, "node" + std::to_string(mode.one_host ? 0 : rank)),
-          .tuning = tuning};
-      if (mode.memory == Memory::device) add_deferred_device(parts, device.transport(rank));
       try {
-        body(rank, parts);
+        if (on_device()) oracle::use_device(device_here = rank % cuda_device_count());
+        body(rank, networks.parts(rank, "node" + std::to_string(mode.one_host ? 0 : rank), *this));
       } catch (const std::exception& error) {
         ADD_FAILURE() << error.what();
       }

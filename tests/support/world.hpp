@@ -10,6 +10,7 @@
 
 #include "comm/assemble.hpp"
 #include "mpx/mpx.hpp"
+#include "support/target.hpp"
 
 namespace mpx::test {
 
@@ -18,20 +19,15 @@ struct Mode {
   const char* name;
   Algorithm algorithm;
   bool one_host;
-  Memory memory;  // Device memory is that of the deferred device.
 };
 
-inline constexpr Mode kShm{"shm", Algorithm::shm, true, Memory::host};
-inline constexpr Mode kDoubling{"doubling", Algorithm::doubling, true, Memory::host};
-inline constexpr Mode kDirect{"direct", Algorithm::direct, true, Memory::host};
-inline constexpr Mode kSeveralHosts{"several_hosts", Algorithm::automatic, false, Memory::host};
-inline constexpr Mode kDeferredDoubling{"deferred_doubling", Algorithm::doubling, true,
-                                        Memory::device};
-inline constexpr Mode kDeferredDirect{"deferred_direct", Algorithm::direct, true, Memory::device};
+inline constexpr Mode kShm{"shm", Algorithm::shm, true};
+inline constexpr Mode kDoubling{"doubling", Algorithm::doubling, true};
+inline constexpr Mode kDirect{"direct", Algorithm::direct, true};
+inline constexpr Mode kSeveralHosts{"several_hosts", Algorithm::automatic, false};
 
-inline constexpr std::array kHostModes = {kShm, kDoubling, kDirect, kSeveralHosts};
-inline constexpr std::array kAllModes = {kShm,          kDoubling,         kDirect,
-                                         kSeveralHosts, kDeferredDoubling, kDeferredDirect};
+// Those that differ on the target.
+std::vector<Mode> all_modes();
 
 inline std::ostream& operator<<(std::ostream& stream, const Mode& mode) {
   return stream << mode.name;
@@ -45,6 +41,7 @@ struct World {
   Mode mode = kShm;
   detail::Tuning tuning = {};
   double timeout = 120;
+  std::optional<bool> check_arguments = {};
 
   // Runs `body` on each rank. An exception that leaves it fails the test.
   void run(const std::function<void(const Communicator&)>& body) const;
@@ -56,7 +53,9 @@ struct World {
       int group_size,
       const std::function<void(const Communicator& all, const Communicator& group)>& body) const;
 
+  // For a rank's thread. With a device as the target, each rank has one, and shares it if it must.
   [[nodiscard]] CommOptions options() const;
+  [[nodiscard]] bool uses_nccl() const;
 };
 
 }  // namespace mpx::test

@@ -19,18 +19,23 @@ struct EngineAccess;
 }  // namespace detail
 
 /// A group of ranks, and the collectives over it. It is a shared handle: copies are the same
-/// communicator, which lives until the last is destroyed. Destruction is not collective, and never
-/// waits. One thread at a time may call a communicator.
+/// communicator, which lives until the last is destroyed. Destruction is not collective, and
+/// waits only for a device. One thread at a time may call a communicator.
 ///
 /// All ranks call each collective, in the same order. Where a call takes lists, input i goes with
 /// output i, and the pairs may differ in length and dtype. No output may overlap another buffer of
 /// the call, except for the in-place form that each call states, between types of one width.
 ///
+/// A call's buffers are all in host memory or all in device memory. A call on device memory is
+/// queued on its options' stream, after this communicator's earlier calls on any stream. It neither
+/// waits for the device nor allocates, and a CUDA graph can capture it.
+///
 /// Every failure throws Error:
 /// - `invalid_argument` or `mismatch`: some rank's arguments are wrong, or the ranks disagree.
 ///   Every rank throws, no output was written, and the communicator stays usable.
-/// - `timeout` or `transport`: outputs are unspecified, nothing writes them any more, and later
-///   calls throw `aborted` at once.
+/// - `timeout`, `transport` or `device`: outputs are unspecified, nothing writes them any more, and
+///   later calls throw `aborted` at once. A call that fails on the device frees its stream, and the
+///   error comes from its Result or Status, or from the next call.
 class MPX_EXPORT Communicator {
  public:
   /// Collective. Builds a communicator on any transport; `mpx/mpi.hpp` has the one for MPI.
@@ -46,7 +51,10 @@ class MPX_EXPORT Communicator {
   [[nodiscard]] int size() const;
   /// The name of a rank's host.
   [[nodiscard]] const std::string& host(int rank) const;
-  /// `shm` if shared memory is in use. Otherwise the forced algorithm, or `automatic`.
+  /// The device of CommOptions, with its index.
+  [[nodiscard]] Device device() const;
+  /// `shm` if host buffers go through shared memory. Otherwise the forced algorithm, or
+  /// `automatic`.
   [[nodiscard]] Algorithm algorithm() const;
   [[nodiscard]] std::chrono::duration<double> timeout() const;
   /// The bytes of scratch and shared memory that this rank has set aside, for messages of any size.
@@ -92,7 +100,8 @@ class MPX_EXPORT Communicator {
     return broadcast(buffers, buffers, root, options);
   }
 
-  /// Returns once every rank has called it.
+  /// Returns once every rank has called it. With a device, later work on the stream also starts
+  /// only once every rank's stream has come this far.
   Result barrier(const BarrierOptions& options = {}) const;
 
  private:

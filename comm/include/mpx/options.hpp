@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "mpx/buffer.hpp"
+#include "mpx/device.hpp"
 #include "mpx/export.hpp"
 #include "mpx/op.hpp"
 #include "mpx/result.hpp"
@@ -34,12 +35,19 @@ MPX_EXPORT std::string_view to_string(Wire wire);
 MPX_EXPORT Algorithm parse_algorithm(std::string_view name);
 MPX_EXPORT Wire parse_wire(std::string_view name);
 
-/// A field that is not set comes from its environment variable, or else has its default.
+/// An optional field that is not set comes from its environment variable, or else has its default.
 struct CommOptions {
   /// The longest that any one wait may take. `MPX_TIMEOUT`, in seconds; 10 minutes by default.
   std::optional<std::chrono::duration<double>> timeout = {};
   /// `MPX_ALGORITHM`; automatic by default. It must be the same on all ranks.
   std::optional<Algorithm> algorithm = {};
+  /// With `Device::cuda()` the communicator takes device buffers too, and moves them over NCCL. The
+  /// device becomes the calling thread's current one. All ranks have a GPU, or none has.
+  Device device = {};
+  /// `MPX_CHECK_ARGUMENTS`; on by default. Off, calls on device memory do not compare their
+  /// arguments, and so do not wait for the other ranks' hosts. A mistake may then give wrong
+  /// results, and an invalid argument fails the communicator. It must be the same on all ranks.
+  std::optional<bool> check_arguments = {};
 };
 
 // In the options of a collective, `stream` and `status` are each rank's own. All ranks must agree

@@ -31,6 +31,8 @@ struct Request {
   bool sum_squares = false;
   // For reduce_scatter, a hint: the outputs will have left the cache before they are read.
   bool streaming = false;
+  // The caller has checked that device buffers are on the communicator's device.
+  bool placed = false;
   Stream stream = {};
   Status* status = nullptr;
 };

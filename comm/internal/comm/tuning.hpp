@@ -8,11 +8,17 @@ namespace mpx::detail {
 // Sizes that decide a call's route and its chunks, and never its bits. All ranks use the same.
 struct Tuning {
   // Ranks compare this first of all. Raise it with any change to what they send each other.
-  std::uint64_t protocol = 2;
+  std::uint64_t protocol = 3;
   // The most bytes of elements in a parcel.
   std::size_t shm_slot_bytes = std::size_t{64} << 10;
   std::size_t transport_slot_bytes = std::size_t{256} << 10;
   std::size_t doubling_bytes = std::size_t{64} << 10;
+  // On a device each round costs launches, which only megabytes outweigh.
+  std::size_t device_slot_bytes = std::size_t{8} << 20;
+  std::size_t device_doubling_bytes = std::size_t{256} << 10;
+  // The most bytes of elements in all of a transport's slots.
+  std::size_t transport_budget = std::size_t{9} << 20;
+  std::size_t device_budget = std::size_t{144} << 20;
   // What rides with the header: in shared memory from all ranks together, otherwise in a message.
   std::size_t shm_rider_budget = std::size_t{16} << 10;
   std::size_t transport_rider_bytes = 1024;

@@ -16,7 +16,7 @@
 namespace mpx {
 
 namespace detail {
-class Step;
+class Stepper;
 struct Optimizer;
 struct OptimizerAccess;
 }  // namespace detail
@@ -61,7 +61,8 @@ struct AdamWMemory {
   [[nodiscard]] std::size_t total() const { return moments + master + gradients + bookkeeping; }
 };
 
-/// Where a step's time went on this rank. Waiting for other ranks is included.
+/// Where a step's time went on this rank. Waiting for other ranks is included. On a device, the
+/// work on streams is timed there.
 struct StepTimes {
   std::chrono::duration<double> reduce{};  ///< The mean, unscaling, the flag and the 2-norm.
   std::chrono::duration<double> agree{};   ///< Any other norm, and agreeing on it and the flag.
@@ -86,6 +87,11 @@ enum class StateKind : std::uint8_t {
 /// The trainer may change weights between steps, alike on all ranks. Where a bf16 or fp16 weight is
 /// no longer its master's rounded value, the master is read from it again.
 ///
+/// Parameters and gradients are all on the host, or all on the communicator's device. There the
+/// state is too, and a step's work is queued on the streams given. Only finish() waits for the
+/// device, once, so no graph can capture a step. The calls that take no stream wait for all of the
+/// device.
+///
 /// Collective calls throw as a Communicator's do: every rank gets the error, no weight or state
 /// changes, and an open step is discarded. Where they take a scaler, its communicator may be wider
 /// than the optimizer's, and the flag and the norm are then agreed over all its ranks. One thread
@@ -100,23 +106,24 @@ class MPX_EXPORT ShardedAdamW {
   ~ShardedAdamW();
 
   /// Collective. finish() and apply(), and then the scaler's update().
-  StepResult step(LossScaler& scaler);
-  StepResult step();
+  StepResult step(LossScaler& scaler, Stream stream = {});
+  StepResult step(Stream stream = {});
 
   /// Collective. Opens a step or goes on with it: reduces these parameters' gradients, whose memory
   /// is then free for other use. All ranks list the same indices in the same order, each once a
   /// step.
-  void reduce(std::span<const std::size_t> parameters, const LossScaler& scaler);
-  void reduce(std::span<const std::size_t> parameters);
+  void reduce(std::span<const std::size_t> parameters, const LossScaler& scaler,
+              Stream stream = {});
+  void reduce(std::span<const std::size_t> parameters, Stream stream = {});
   /// Collective. Reduces the other parameters, and agrees on the flag and the norm. They go to the
   /// scaler too, whose own flag so far is included. Its update() must follow the step.
-  GradientCheck finish(LossScaler& scaler);
-  GradientCheck finish();
+  GradientCheck finish(LossScaler& scaler, Stream stream = {});
+  GradientCheck finish(Stream stream = {});
   /// Collective, after finish(). Clips, updates and gathers, unless the step must be skipped, and
   /// closes the step. The scaler's flag is read again, so optimizers that all finish before any
   /// applies skip together. Returns whether it was applied.
-  bool apply(LossScaler& scaler);
-  bool apply();
+  bool apply(LossScaler& scaler, Stream stream = {});
+  bool apply(Stream stream = {});
   /// Closes the step, if one is open, with no change. All ranks must do the same.
   void discard();
 
@@ -138,7 +145,8 @@ class MPX_EXPORT ShardedAdamW {
   /// Collective. Every rank's weights, and their masters, become rank 0's weights.
   void reload_weights();
 
-  /// Collective. Every rank gets all of one parameter's state, decoded to fp32.
+  /// Collective. Every rank gets all of one parameter's state, decoded to fp32, in the memory
+  /// that the parameters are in.
   void gather_state(std::size_t parameter, StateKind kind, const Buffer& output) const;
 
   [[nodiscard]] AdamWMemory memory() const;
@@ -148,7 +156,7 @@ class MPX_EXPORT ShardedAdamW {
  private:
   friend struct detail::OptimizerAccess;
   std::unique_ptr<detail::Optimizer> optimizer_;
-  std::unique_ptr<detail::Step> step_;
+  std::unique_ptr<detail::Stepper> step_;
 };
 
 }  // namespace mpx

@@ -1,5 +1,6 @@
 // Saving and loading an optimizer, its weights, a scaler and the trainer's own state as one whole.
-// A checkpoint is a directory, which all ranks must see.
+// A checkpoint is a directory, which all ranks must see. It is the same from the host and from a
+// device, for all of which a save or a load waits.
 //
 // The calls are collective, over the scaler's ranks if there is a scaler. Under a wider one, each
 // optimizer has a directory of its own. Every rank gets the same Error: `file` if a file cannot be
@@ -19,7 +20,8 @@
 
 namespace mpx {
 
-/// State of the trainer's own, such as its position in the data.
+/// State of the trainer's own, such as its position in the data. It is on the host or on the
+/// communicator's device.
 struct NamedBuffer {
   std::string name;
   Buffer buffer;

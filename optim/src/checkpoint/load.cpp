@@ -44,6 +44,8 @@ CheckpointInfo load(const Path& directory, ShardedAdamW& adam, LossScaler* scale
   Optimizer& optimizer = OptimizerAccess::optimizer(adam);
   const Cohort cohort(kLoad, optimizer, scaler);
 
+  kernels_on(optimizer.comm.device()).wait_for_all();
+
   std::optional<Manifest> manifest;
   std::optional<Restorer> restorer;
   const auto verify = [&] {
@@ -54,7 +56,7 @@ CheckpointInfo load(const Path& directory, ShardedAdamW& adam, LossScaler* scale
       throw Error(ErrorCode::mismatch,
                   directory.string() + ": the checkpoint has no scaler; load it without one");
     }
-    check_buffers(buffers);
+    check_buffers(buffers, optimizer.comm.device());
     restorer.emplace(directory, *manifest, optimizer, buffers).verify();
   };
   const Fault fault = cohort.in_group([&] {
@@ -70,7 +72,7 @@ CheckpointInfo load(const Path& directory, ShardedAdamW& adam, LossScaler* scale
   adam.discard();
   try {
     cohort.agree(attempt([&] { restorer->restore(); }));
-    optimizer.gather_weights([](std::size_t /*parameter*/) { return true; });
+    optimizer.gather_weights([](std::size_t /*parameter*/) { return true; }, {}).wait();
   } catch (const Error& error) {
     optimizer.damage = error.what();
     throw;

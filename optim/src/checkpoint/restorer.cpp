@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "mpx/local.hpp"
 #include "reduce/arguments.hpp"
 
 namespace mpx::detail {
@@ -87,7 +86,7 @@ void Restorer::match_parameters() {
              ", which the optimizer lacks");
   if (other_state)
     new_shard_.emplace(optimizer_.parameters, options_, optimizer_.comm.rank(),
-                       optimizer_.comm.size());
+                       optimizer_.comm.size(), optimizer_.device);
 }
 
 void Restorer::match_buffers() {
@@ -139,9 +138,10 @@ void Restorer::read_all(const Shard& shard, bool keep) {
                      [&](const Part& stored, std::size_t first, std::size_t count) {
                        reader_.read(stored.owner, master_tensor(source.name, stored),
                                     first - stored.first, count,
-                                    keep ? held->master + (first - part.first) : nullptr);
+                                    keep ? held->master + (first - part.first) : nullptr,
+                                    optimizer_.kernels());
                      });
-    if (keep) convert({held->master, held->count}, held->weights);
+    if (keep) optimizer_.convert(held->masters(), held->weights);
     for (std::size_t i = 0; i < held->moment_count; ++i) {
       if (same_encoding(stored_format(source, i), held->moments[i].format)) {
         copy_moment(part, i, held->moments[i], keep);
@@ -155,7 +155,7 @@ void Restorer::read_all(const Shard& shard, bool keep) {
     for (const auto& [name, buffer, per_rank] : buffers_) {
       if (name != stored.name || !source) continue;
       reader_.read(*source, buffer_tensor(name, buffer.dtype, buffer.count), 0, buffer.count,
-                   keep ? buffer.data : nullptr);
+                   keep ? buffer.data : nullptr, kernels_of(buffer, optimizer_.comm.device()));
     }
   }
 }
@@ -169,20 +169,22 @@ BlockFormat Restorer::stored_format(const StoredParameter& parameter, std::size_
 
 // `first` is an element of the parameter, and starts a block. Null codes and scales only verify.
 void Restorer::read_blocks(const Part& stored, std::size_t moment, std::size_t first,
-                           std::size_t count, const Quantized& to) {
+                           std::size_t count, const Quantized& to, Kernels& kernels) {
   const std::string& name = manifest_.parameters[stored.parameter].name;
   first -= stored.first;
-  reader_.read(stored.owner, codes_tensor(name, stored, moment, to.format), first, count, to.codes);
+  reader_.read(stored.owner, codes_tensor(name, stored, moment, to.format), first, count, to.codes,
+               kernels);
   if (!is_scaled(to.format.dtype)) return;
   reader_.read(stored.owner, scales_tensor(name, stored, moment, to.format),
-               blocks_in(to.format, first), blocks_in(to.format, count), to.scales);
+               blocks_in(to.format, first), blocks_in(to.format, count), to.scales, kernels);
 }
 
 void Restorer::copy_moment(const Part& part, std::size_t moment, const Quantized& to, bool keep) {
   for_each_overlap(*sources_[part.parameter], part.first, part.first + part.count,
                    [&](const Part& stored, std::size_t first, std::size_t count) {
                      read_blocks(stored, moment, first, count,
-                                 keep ? to.from(first - part.first) : Quantized{to.format});
+                                 keep ? to.from(first - part.first) : Quantized{to.format},
+                                 optimizer_.kernels());
                    });
 }
 
@@ -200,11 +202,18 @@ void Restorer::convert_moment(const Part& part, std::size_t moment, const Quanti
                               room(scales_, scale_bytes(format, lead + count))};
     for_each_overlap(source, begin, begin + lead + count,
                      [&](const Part& stored, std::size_t first, std::size_t length) {
-                       read_blocks(stored, moment, first, length, staged.from(first - begin));
+                       read_blocks(stored, moment, first, length, staged.from(first - begin),
+                                   host_kernels());
                      });
     if (!keep) continue;
     decode_blocks(staged, lead + count, values_.data());
-    encode_blocks(values_.data() + lead, count, to.from(done), /*keep_nonzero=*/moment != kFirst);
+    const std::size_t code_bytes = count * width(to.format.dtype);
+    const Quantized converted = {to.format, room(codes_, code_bytes),
+                                 room(scales_, scale_bytes(to.format, count))};
+    encode_blocks(values_.data() + lead, count, converted, /*keep_nonzero=*/moment != kFirst);
+    optimizer_.kernels().upload(to.from(done).codes, converted.codes, code_bytes);
+    optimizer_.kernels().upload(to.from(done).scales, converted.scales,
+                                scale_bytes(to.format, count));
   }
 }
 

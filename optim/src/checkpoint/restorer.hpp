@@ -29,7 +29,7 @@ class Restorer {
   void copy_moment(const Part& part, std::size_t moment, const Quantized& to, bool keep);
   void convert_moment(const Part& part, std::size_t moment, const Quantized& to, bool keep);
   void read_blocks(const Part& stored, std::size_t moment, std::size_t first, std::size_t count,
-                   const Quantized& to);
+                   const Quantized& to, Kernels& kernels);
   [[nodiscard]] BlockFormat stored_format(const StoredParameter& parameter,
                                           std::size_t moment) const;
 

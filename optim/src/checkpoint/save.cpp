@@ -5,7 +5,6 @@
 #include "cohort.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
-#include "update.hpp"
 
 namespace mpx {
 namespace detail {
@@ -13,39 +12,51 @@ namespace {
 
 constexpr std::string_view kWhat = "save_checkpoint";
 
-void describe(Terms& terms, std::span<const NamedBuffer> buffers) {
+std::string checksums_of(const Buffer& buffer, const Device& device) {
+  std::string text;
+  for_each_piece(kernels_of(buffer, device), buffer.data, buffer.count * width(buffer.dtype),
+                 [&](std::span<const std::byte> piece) { text += hex(checksum(piece)); });
+  return hex(checksum(std::as_bytes(std::span(text))));
+}
+
+void describe(Terms& terms, std::span<const NamedBuffer> buffers, const Device& device) {
   terms.add("the number of buffers", static_cast<double>(buffers.size()));
   for (const auto& [name, buffer, per_rank] : buffers) {
     terms.add("the name of a buffer", name);
     terms.about("buffer", name);
     terms.add("the dtype", to_string(buffer.dtype));
     terms.add_flag("per_rank", per_rank);
-    const std::span bytes(static_cast<const std::byte*>(buffer.data),
-                          buffer.count * width(buffer.dtype));
-    if (!per_rank) terms.add("without per_rank, the checksum", hex(checksum(bytes)));
+    if (!per_rank) terms.add("without per_rank, the checksum", checksums_of(buffer, device));
     terms.about({});
   }
 }
 
 std::vector<TensorData> own_tensors(const Optimizer& optimizer,
                                     std::span<const NamedBuffer> buffers) {
+  for (const Holding& part : optimizer.shard.holdings())
+    optimizer.updater->refresh_master(part, {});
+  optimizer.updater->flush();
+  Kernels* const kernels = &optimizer.kernels();
+  kernels->wait({});
+
   std::vector<TensorData> tensors;
   for (const Part& part : optimizer.shard.parts()) {
     const Holding* held = optimizer.shard.holding(part);
     if (held == nullptr) continue;
     const std::string& name = optimizer.parameters[part.parameter].name;
-    refresh_master(*held);
-    tensors.push_back({master_tensor(name, part), held->master});
+
+    tensors.push_back({master_tensor(name, part), held->master, kernels});
     for (std::size_t i = 0; i < held->moment_count; ++i) {
       const auto& [format, codes, scales] = held->moments[i];
-      tensors.push_back({codes_tensor(name, part, i, format), codes});
+      tensors.push_back({codes_tensor(name, part, i, format), codes, kernels});
       if (is_scaled(format.dtype))
-        tensors.push_back({scales_tensor(name, part, i, format), scales});
+        tensors.push_back({scales_tensor(name, part, i, format), scales, kernels});
     }
   }
   for (const auto& [name, buffer, per_rank] : buffers) {
     if (per_rank || optimizer.comm.rank() == 0)
-      tensors.push_back({buffer_tensor(name, buffer.dtype, buffer.count), buffer.data});
+      tensors.push_back({buffer_tensor(name, buffer.dtype, buffer.count), buffer.data,
+                         &kernels_of(buffer, optimizer.comm.device())});
   }
   return tensors;
 }
@@ -101,6 +112,8 @@ class Save {
 
   void run() {
     const StandardFloatMode mode;
+    // Should the last step fail on the device, the next agreement throws.
+    kernels_on(comm_.device()).wait_for_all();
     cohort_.agree(cohort_.in_group([&] { begin(); }));
     const std::vector<std::string> ids = gather_texts(cohort_.comm(), transaction_ ? id_ : "");
 
@@ -131,11 +144,11 @@ class Save {
     const Fault fault = attempt([&] {
       if (directory_.empty()) refuse("the directory's name is empty");
       optimizer_.check_whole();
-      check_buffers(buffers_);
+      check_buffers(buffers_, comm_.device());
     });
     agree(comm_, kWhat, fault, [&](Terms& terms) {
       describe(terms, optimizer_.options);
-      describe(terms, buffers_);
+      describe(terms, buffers_, comm_.device());
       terms.add_flag("whether there is a scaler", manifest_.scaler.has_value());
       if (manifest_.scaler) manifest_.scaler->describe(terms);
     });

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
+
 #include <set>
 #include <utility>
 
@@ -22,13 +22,12 @@ std::string part_name(std::string kind, std::string_view parameter, const Part& 
 
 // Calls visit(piece) for each, and returns their checksums.
 template <class Visit>
-Checksums by_pieces(std::span<const std::byte> bytes, Visit&& visit) {
+Checksums by_pieces(Kernels& kernels, const void* data, std::size_t bytes, Visit&& visit) {
   Checksums checksums;
-  for (std::size_t at = 0; at < bytes.size(); at += kPieceBytes) {
-    const std::span piece = bytes.subspan(at, std::min(kPieceBytes, bytes.size() - at));
+  for_each_piece(kernels, data, bytes, [&](std::span<const std::byte> piece) {
     checksums.push_back(checksum(piece));
     visit(piece);
-  }
+  });
   return checksums;
 }
 
@@ -57,7 +56,8 @@ TensorTable read_table(const File& file, const StoredShard& shard) {
       read_header_length(file.read_text(0, std::min(kLengthBytes, shard.bytes)), shard.bytes);
   const bool fits = kLengthBytes + length == shard.header_bytes;
   const std::string header = fits ? file.read_text(0, shard.header_bytes) : "";
-  if (!fits || by_pieces(std::as_bytes(std::span(header)), [](auto /*piece*/) {}) != shard.header) {
+  if (!fits || by_pieces(host_kernels(), header.data(), header.size(), [](auto /*piece*/) {}) !=
+                   shard.header) {
     bad_format(
         "its header is not the one that the manifest knows: the file was altered, or is from "
         "another save");
@@ -100,13 +100,24 @@ Tensor buffer_tensor(std::string_view name, DType dtype, std::size_t count) {
   return {"buffer/" + std::string(name), tensor_type(dtype), count};
 }
 
-void check_buffers(std::span<const NamedBuffer> buffers) {
+void for_each_piece(Kernels& kernels, const void* data, std::size_t bytes,
+                    const std::function<void(std::span<const std::byte>)>& visit) {
+  std::vector<std::byte> copy(&kernels == &host_kernels() ? 0 : std::min(kPieceBytes, bytes));
+  for (std::size_t at = 0; at < bytes; at += kPieceBytes) {
+    const std::byte* const piece = static_cast<const std::byte*>(data) + at;
+    const std::size_t size = std::min(kPieceBytes, bytes - at);
+    if (!copy.empty()) kernels.download(copy.data(), piece, size);
+    visit({copy.empty() ? piece : copy.data(), size});
+  }
+}
+
+void check_buffers(std::span<const NamedBuffer> buffers, const Device& device) {
   std::set<std::string_view> names;
   for (const NamedBuffer& named : buffers) {
     check_name(named.name, "buffer");
     check_buffer(named.buffer, "buffer '" + named.name + "'");
-    if (named.buffer.memory != Memory::host)
-      refuse("buffer '" + named.name + "' is not in host memory");
+    if (named.buffer.memory == Memory::device)
+      Place({}, device).add(named.buffer, "buffer '" + named.name + "'");
     if (!names.insert(named.name).second) refuse("two buffers are named '" + named.name + "'");
   }
 }
@@ -120,7 +131,7 @@ StoredShard write_shard(const Path& path, std::vector<TensorData> tensors, int r
   });
   StoredShard shard{path.filename()};
   TensorTable table;
-  for (const auto& [tensor, data] : tensors) {
+  for (const auto& [tensor, data, kernels] : tensors) {
     table[tensor.name] = {std::string(tensor.type), tensor.count, shard.bytes};
     shard.bytes += tensor.bytes();
   }
@@ -133,10 +144,9 @@ StoredShard write_shard(const Path& path, std::vector<TensorData> tensors, int r
 
   File file = File::create(path);
   Appender append(file);
-  shard.header = by_pieces(std::as_bytes(std::span(header)), append);
-  for (const auto& [tensor, data] : tensors) {
-    shard.tensors[tensor.name] =
-        by_pieces({static_cast<const std::byte*>(data), tensor.bytes()}, append);
+  shard.header = by_pieces(host_kernels(), header.data(), header.size(), append);
+  for (const auto& [tensor, data, kernels] : tensors) {
+    shard.tensors[tensor.name] = by_pieces(*kernels, data, tensor.bytes(), append);
   }
   append.flush();
   file.sync_and_close();
@@ -162,7 +172,7 @@ void ShardReader::open(std::size_t shard) {
 }
 
 void ShardReader::read(std::size_t shard, const Tensor& tensor, std::size_t first,
-                       std::size_t count, void* to) {
+                       std::size_t count, void* to, Kernels& kernels) {
   open(shard);
   const StoredShard& stored = shards_[shard];
   within(*file_, [&] {
@@ -186,8 +196,8 @@ void ShardReader::read(std::size_t shard, const Tensor& tensor, std::size_t firs
       }
       const std::size_t from = std::max(at, begin);
       if (to != nullptr)
-        std::memcpy(static_cast<std::byte*>(to) + (from - begin), &piece[from - at],
-                    std::min(end, at + bytes) - from);
+        kernels.upload(static_cast<std::byte*>(to) + (from - begin), &piece[from - at],
+                       std::min(end, at + bytes) - from);
     }
   });
 }

@@ -1,6 +1,7 @@
 // One rank's file of a checkpoint: which tensors it has, and writing and reading them.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +11,7 @@
 #include "checkpoint/manifest.hpp"
 #include "checkpoint/safetensors.hpp"
 #include "mpx/blocks.hpp"
+#include "reduce/place.hpp"
 
 namespace mpx::detail {
 
@@ -29,12 +31,23 @@ Tensor scales_tensor(std::string_view parameter, const Part& part, std::size_t m
                      const BlockFormat& format);
 Tensor buffer_tensor(std::string_view name, DType dtype, std::size_t count);
 
-// Throws an Error unless the trainer's list is valid.
-void check_buffers(std::span<const NamedBuffer> buffers);
+// Throws an Error unless the trainer's list is valid. Each buffer is on the host or on `device`.
+void check_buffers(std::span<const NamedBuffer> buffers, const Device& device);
+
+// The kernels that reach a checked buffer.
+inline Kernels& kernels_of(const Buffer& buffer, const Device& device) {
+  return kernels_on(buffer.memory == Memory::host ? Device::cpu() : device);
+}
+
+// Calls visit(piece) for each piece of the bytes that has a checksum, with the piece in host
+// memory.
+void for_each_piece(Kernels& kernels, const void* data, std::size_t bytes,
+                    const std::function<void(std::span<const std::byte>)>& visit);
 
 struct TensorData {
   Tensor tensor;
   const void* data;
+  Kernels* kernels;
 };
 
 // The file is durable when this returns.
@@ -50,8 +63,8 @@ class ShardReader {
   void open(std::size_t shard);
 
   // `count` elements of a tensor from `first` on. If `to` is null, they are only verified.
-  void read(std::size_t shard, const Tensor& tensor, std::size_t first, std::size_t count,
-            void* to);
+  void read(std::size_t shard, const Tensor& tensor, std::size_t first, std::size_t count, void* to,
+            Kernels& kernels = host_kernels());
 
  private:
   Path directory_;

@@ -7,13 +7,20 @@
 
 #include "mpx/dtype.hpp"
 
+struct CUstream_st;  // NOLINT(readability-identifier-naming): what a cudaStream_t points to.
+
 namespace mpx {
 
-/// Where a buffer's bytes are.
+/// Where a buffer's bytes are. Device memory is a GPU's, as from `cudaMalloc`. Pinned memory is the
+/// host's, and managed memory may be passed as either.
 enum class Memory : std::uint8_t { host = 0, device = 1 };
 
-/// A queue of work on a device, such as a `cudaStream_t`. Calls on host memory ignore it.
+/// A queue of work on a device. A `cudaStream_t` converts to it, and the default is CUDA's legacy
+/// default stream. Calls on host memory ignore it.
 struct Stream {
+  constexpr Stream() = default;
+  constexpr Stream(CUstream_st* stream) : handle(stream) {}
+
   void* handle = nullptr;
 };
 

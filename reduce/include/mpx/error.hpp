@@ -17,6 +17,8 @@ enum class ErrorCode {
   diverged = 7,          ///< As many steps in a row were skipped as the loss scaler allows.
   file = 8,              ///< A file is missing, or cannot be read or written.
   format = 9,            ///< Stored data is damaged, is not mpx's, or is from a newer version.
+  device =
+      10,  ///< There is no usable GPU, or CUDA reported a fault. A communicator has then failed.
 };
 
 /// What mpx throws. Overflow is not an error: see Result::found_inf().

@@ -1,27 +1,37 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
+#include "mpx/buffer.hpp"
+#include "mpx/device.hpp"
 #include "mpx/export.hpp"
 
 namespace mpx {
 
 namespace detail {
-struct StatusData;
+class DeviceStatus;
 struct StatusAccess;
+struct StatusState;
 }  // namespace detail
 
 /// The outcome of one call. Later calls never change it. A call on host memory has finished when
-/// it returns, so its Result is ready at once.
+/// it returns, so its Result is ready at once. A call on device memory has only been queued, and
+/// its flag stays on the device until it is asked for.
+///
+/// The Result of a call that a CUDA graph captured is of no one run, and asking it throws an Error.
+/// Give such a call a Status.
 class MPX_EXPORT Result {
  public:
   Result() = default;
   explicit Result(bool found_inf) : found_inf_(found_inf) {}
+  /// For the library's own use.
+  explicit Result(std::shared_ptr<detail::DeviceStatus> queued) : queued_(std::move(queued)) {}
 
-  /// Whether the call has finished.
+  /// Whether wait() would return or throw at once.
   [[nodiscard]] bool ready() const;
 
-  /// Returns once the call has finished.
+  /// Returns once the call has finished. Throws an Error if it failed on the device.
   void wait() const;
 
   /// Waits, then says whether an input was inf or NaN or an operation overflowed. After a
@@ -30,24 +40,31 @@ class MPX_EXPORT Result {
 
  private:
   bool found_inf_ = false;
+  std::shared_ptr<detail::DeviceStatus> queued_;
 };
 
 /// A found-inf flag that the caller owns. Each call whose options name it adds its own flag, so
-/// one Status covers all the buckets of a step. Copies share the flag.
+/// one Status covers all the buckets of a step. Copies share the flag. It serves host memory and
+/// one device, on any streams. One thread at a time may use it.
 class MPX_EXPORT Status {
  public:
   Status();
+  /// With its place on `device` set aside now, as graph capture needs. Each replay of a call then
+  /// adds to it. The device has an index, as a communicator's has.
+  explicit Status(const Device& device);
   Status(const Status&) = default;  // There is no move, so a Status is never empty.
   Status& operator=(const Status&) = default;
 
-  /// Whether any call since the last reset() raised the flag.
+  /// Waits for the calls since the last reset(), and says whether any raised the flag. Throws an
+  /// Error if one failed on the device.
   [[nodiscard]] bool found_inf() const;
 
-  void reset();
+  /// It does not wait. On a device it is queued on `stream`, after the calls so far.
+  void reset(Stream stream = {});
 
  private:
   friend struct detail::StatusAccess;
-  std::shared_ptr<detail::StatusData> data_;
+  std::shared_ptr<detail::StatusState> state_;
 };
 
 }  // namespace mpx

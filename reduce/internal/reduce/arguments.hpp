@@ -13,6 +13,8 @@
 
 namespace mpx::detail {
 
+class Place;
+
 [[noreturn]] void refuse(const std::string& message);
 
 // The shortest text that reads back as `value`.
@@ -42,19 +44,25 @@ void about_buffer(std::size_t index, const Check& check) {
 
 void check_dtype(DType dtype);
 
+// False for device memory.
+bool host_can_read(const void* data);
+
 // `role` names the buffer in messages: "input" or "output".
 void check_buffer(const ConstBuffer& buffer, std::string_view role);
 
 // Whether elements of `input` can become elements of `output`.
 void check_conversion(const ConstBuffer& input, const Buffer& output);
 
-// check_buffer(), for a buffer that must hold floats in host memory.
-void check_host_floats(const ConstBuffer& buffer, std::string_view role);
+// The next three also add the buffers to `place`.
+
+// check_buffer(), for a buffer that must hold floats.
+void check_floats(const ConstBuffer& buffer, std::string_view role, Place& place);
 
 // All that a conversion within one process needs of its input and output.
-void check_pair(const ConstBuffer& input, const Buffer& output);
+void check_pair(const ConstBuffer& input, const Buffer& output, Place& place);
 // The same for lists of floats, where no output overlaps a buffer of another pair.
-void check_pairs(ConstBufferList inputs, BufferList outputs);
+void check_pairs(ConstBufferList inputs, BufferList outputs, Place& place);
+
 void check_same_length(ConstBufferList inputs, BufferList outputs);
 
 // Whether two checked buffers share a byte.
@@ -65,7 +73,7 @@ Buffer slice(const Buffer& buffer, std::size_t first, std::size_t count);
 ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t count);
 
 // The memory that a multiplier is read from. Empty if it is a value.
-ConstBuffer multiplier_buffer(const Multiplier& multiplier);
+ConstBuffer multiplier_buffer(const Multiplier& multiplier, Memory memory);
 
 // A multiplier is read again for each chunk, so it must not lie in the output.
 void check_multiplier(const Multiplier& multiplier, const Buffer& output);

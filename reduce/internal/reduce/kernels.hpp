@@ -9,7 +9,7 @@
 
 #include "mpx/buffer.hpp"
 #include "mpx/op.hpp"
-#include "mpx/result.hpp"
+#include "reduce/quantizer.hpp"
 
 namespace mpx::detail {
 
@@ -17,10 +17,16 @@ namespace mpx::detail {
 struct StatusData {
   std::uint64_t found_inf = 0;
   double sum_of_squares = 0;  // Of this rank's own results, so merge() leaves it alone.
-};
+  // The rest is for devices, and clear() keeps it. A transfer that was aborted may seem to succeed
+  // and deliver old bytes, so merge() marks a failure unless the stamps are equal.
+  std::uint32_t failed = 0;
+  std::uint32_t stamp = 0;
 
-struct StatusAccess {
-  static StatusData& data(const Status& status) { return *status.data_; }
+  constexpr void add(const StatusData& other) {
+    found_inf |= other.found_inf;
+    sum_of_squares += other.sum_of_squares;
+    failed |= other.failed;
+  }
 };
 
 struct Source {
@@ -29,6 +35,14 @@ struct Source {
   Multiplier multiplier = {};
   int level = 0;  // It stands for a subtree of up to 2^level ranks.
 };
+
+inline Source source_of(const ConstBuffer& input) {
+  return {input.data, input.dtype, input.multiplier};
+}
+
+// On a device, a reduction has at most this many sources. A run of them that lie evenly apart, as
+// parcels do, counts as one.
+inline constexpr std::size_t kMostScatteredSources = 64;
 
 // Where a result is written. Either may be null, and with neither only the status changes. A sink
 // is the same bytes as a source or overlaps none.
@@ -65,7 +79,8 @@ struct Measurement {
   Source source;
   std::size_t count = 0;
   double power = 2;
-  double unit = 1;  // Ignored for the powers 1, 2 and infinity, whose sums cannot overflow.
+  // In the kernels' memory. Ignored for the powers 1, 2 and infinity, whose sums cannot overflow.
+  const double* unit = nullptr;
   double* total = nullptr;
 };
 
@@ -81,8 +96,28 @@ struct Saturation {
   StatusData* status = nullptr;
 };
 
-// Allocates, copies and computes in one kind of memory, and knows no ranks. All but allocate() and
-// read() only enqueue work on the stream. They copy their arguments first, the list of sources too.
+// Rounds to the nearest codes, and flags a block with inf or NaN.
+struct BlockEncoding {
+  Source source;
+  Quantized to;
+  std::size_t count = 0;
+  StatusData* status = nullptr;
+};
+
+// The way back, from a format with scales. It flags inf, NaN and overflow.
+struct BlockDecoding {
+  Quantized from;
+  DType out = DType::fp32;
+  void* sink = nullptr;
+  std::size_t count = 0;
+  StatusData* status = nullptr;
+};
+
+// Allocates, copies and computes in one kind of memory, and knows no ranks.
+//
+// What takes a stream only queues work, which takes effect in the order given. It copies its
+// arguments first, the list of sources too. Work may be held back, to be launched together with
+// more, so it is sure to be on its stream only after flush().
 class Kernels {
  public:
   virtual ~Kernels() = default;
@@ -96,11 +131,20 @@ class Kernels {
   virtual void convert(const Conversion& conversion, Stream stream) = 0;
   virtual void measure(const Measurement& measurement, Stream stream) = 0;
   virtual void saturate(const Saturation& saturation, Stream stream) = 0;
+  virtual void encode(const BlockEncoding& encoding, Stream stream) = 0;
+  virtual void decode(const BlockDecoding& decoding, Stream stream) = 0;
 
   virtual void clear(StatusData* status, Stream stream) = 0;
   virtual void merge(StatusData* into, const StatusData* from, Stream stream) = 0;
-  // Waits for the stream.
-  virtual StatusData read(const StatusData* status, Stream stream) = 0;
+
+  virtual void flush() = 0;
+  // These flush, and wait for one stream or for all of the device.
+  virtual void wait(Stream stream) = 0;
+  virtual void wait_for_all() = 0;
+
+  // Copies from and to the host. They have finished when they return, and wait for no stream.
+  virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void download(void* to, const void* from, std::size_t bytes) = 0;
 };
 
 // The kernels of host memory. They have finished when they return, and any thread may call them.

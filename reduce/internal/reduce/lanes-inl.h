@@ -1,7 +1,7 @@
 // The lane types and operations that the arithmetic is written in, for one Highway target.
-// Another processor can run the same arithmetic by defining these names for its own lanes.
+// A GPU runs the same arithmetic with cuda/lane.cuh, which defines these names for one lane.
 
-#if defined(MPX_REDUCE_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#if !defined(MPX_ONE_LANE) && defined(MPX_REDUCE_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef MPX_REDUCE_LANES_INL_H
 #undef MPX_REDUCE_LANES_INL_H
 #else

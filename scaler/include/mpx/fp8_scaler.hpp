@@ -72,7 +72,8 @@ class MPX_EXPORT Fp8Scaler {
   [[nodiscard]] std::vector<float> history(std::string_view name) const;
 
   /// Writes `input` times the tensor's scale to `output`, whose type is dtype(role), and records
-  /// the amax in the same pass. Finite values saturate. Only inf and NaN raise the flag.
+  /// the amax in the same pass. Finite values saturate. Only inf and NaN raise the flag. On a
+  /// device the amax stays there until update(), which waits for the casts.
   Result cast(std::string_view name, TensorRole role, const ConstBuffer& input,
               const Buffer& output, Stream stream = {});
 

@@ -1,4 +1,5 @@
-// The norm of all gradients together, and clipping by it.
+// The norm of all gradients together, and clipping by it. The gradients are all on the host or all
+// on one device, for which a call waits once.
 #pragma once
 
 #include <cstddef>

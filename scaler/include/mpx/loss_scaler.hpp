@@ -85,6 +85,10 @@ struct UnscaleOptions {
 ///
 /// Collective calls throw as a Communicator's do: every rank gets the error, and nothing changes.
 /// One thread at a time may call it.
+///
+/// On a device, allreduce() only queues its work. unscale(), the norms, and the first call that
+/// needs the step's flag each wait for the device once. No graph can capture them, since the scale
+/// changes.
 class MPX_EXPORT LossScaler {
  public:
   /// Collective. The ranks must agree on the options.

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,8 +13,14 @@
 
 namespace mpx::detail {
 
+class DeviceAmaxes;
+
 // Throws an Error unless all are valid.
 void check_options(const Fp8Options& options);
+
+// As integers, magnitudes are in order, and NaN is the largest.
+inline constexpr std::int32_t kUnseen = -1;
+std::int32_t rank_of(std::optional<float> amax);
 
 struct Fp8Tensor {
   TensorRole role = TensorRole::forward;
@@ -21,11 +28,14 @@ struct Fp8Tensor {
   // What follows is this rank's own, and is not saved.
   bool shared = false;             // Whether all ranks know the tensor.
   std::optional<float> amax = {};  // Since the last update.
+
+  void observe(float seen);
 };
 
 struct Fp8State {
   Fp8Options options = {};
   std::map<std::string, Fp8Tensor, std::less<>> tensors = {};
+  std::shared_ptr<DeviceAmaxes> on_device = {};  // Not yet among the tensors' amaxes.
 
   [[nodiscard]] DType dtype(TensorRole role) const;
   [[nodiscard]] float scale(const Fp8Tensor& tensor) const;

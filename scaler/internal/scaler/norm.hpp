@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "mpx/buffer.hpp"
+#include "reduce/place.hpp"
 
 namespace mpx::detail {
 
@@ -18,8 +18,9 @@ struct PartialNorm {
   double sum = 0;
 };
 
-// Of checked buffers on this rank.
-PartialNorm measure_norm(std::span<const ConstBuffer> buffers, double norm_type, Stream stream);
+// Of checked buffers on this rank. It waits for a device once.
+PartialNorm measure_norm(std::span<const ConstBuffer> buffers, double norm_type,
+                         const Place& place);
 
 // In fp64. The parts are added in the order given.
 double combine_norms(std::span<const PartialNorm> parts, double norm_type);

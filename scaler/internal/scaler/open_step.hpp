@@ -4,8 +4,10 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <vector>
 
 #include "mpx/buffer.hpp"
+#include "mpx/result.hpp"
 
 namespace mpx::detail {
 
@@ -14,19 +16,28 @@ class OpenStep {
  public:
   void record(bool flag) {
     checked = true;
-    found_inf = found_inf || flag;
+    found_inf_ = found_inf_ || flag;
   }
+  // It does not wait for the call.
+  void record(const Result& call) {
+    checked = true;
+    calls_.push_back(call);
+  }
+  // Waits for the calls that were recorded.
+  bool found_inf();
 
   // These take checked buffers. The second throws an Error if any of the bytes have been noted.
   void note_unscaled(const ConstBuffer& gradient);
   void check_still_scaled(const ConstBuffer& gradient) const;
 
   bool checked = false;
-  bool found_inf = false;
+
   std::optional<float> grad_norm;
   std::set<double> optimizers;  // The ids of those that have finished a step.
 
  private:
+  bool found_inf_ = false;
+  std::vector<Result> calls_;
   std::map<std::uintptr_t, std::uintptr_t> unscaled_;  // From end to start. None overlap.
 };
 

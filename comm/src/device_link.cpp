@@ -1,0 +1,96 @@
+#include "device_link.hpp"
+
+#include <algorithm>
+
+#include "reduce/arguments.hpp"
+#include "reduce/place.hpp"
+
+namespace mpx::detail {
+namespace {
+
+int index_on_host(const Roster& roster) {
+  const int devices = cuda_device_count();
+  // A launcher that gives each rank a GPU of its own hides the others.
+  if (devices == 1) return 0;
+  const std::string& host = roster.hosts[roster.rank];
+  const auto index = std::count(roster.hosts.begin(), roster.hosts.begin() + roster.rank, host);
+  if (index < devices) return static_cast<int>(index);
+  refuse(host + " has " +
+         std::to_string(std::count(roster.hosts.begin(), roster.hosts.end(), host)) +
+         " ranks, but " + std::to_string(devices) + " GPUs; each rank needs one of its own");
+}
+
+std::unique_ptr<DeviceKernels> kernels_for(const Device& wanted, const Roster& roster) {
+  auto kernels = make_device_kernels(wanted.index == Device::kAutomatic ? index_on_host(roster)
+                                                                        : wanted.index);
+  select_device(kernels->device());
+  kernels->prepare();
+  return kernels;
+}
+
+}  // namespace
+
+DeviceLink::DeviceLink(const Device& wanted, const Roster& roster)
+    : kernels_(kernels_for(wanted, roster)),
+      watchdog_(std::make_shared<Watchdog>(*kernels_, roster)),
+      link_(watchdog_, *kernels_, roster),
+      calls_(kernels_->make_sequence()) {
+  DeviceStatus::unreadable(*kernels_);  // So that a capture finds it there.
+}
+
+DeviceLink::~DeviceLink() {
+  try {
+    calls_->wait();
+  } catch (const Error& error) {
+    fail(error);
+  }
+}
+
+void DeviceLink::check_working() const {
+  if (!watchdog_->has_failed()) return;
+  Alarm& alarm = *watchdog_->alarm();
+  if (!alarm.reported()) throw alarm.report();
+  throw Error(ErrorCode::aborted,
+              std::string("the communicator failed earlier, ") + alarm.error().what());
+}
+
+void DeviceLink::check_arguments(const Call& call, const Request& request) const {
+  if (request.status != nullptr) StatusAccess::check(*request.status, *kernels_, call.stream);
+  if (request.placed) return;
+  Place place(call.stream, device());
+  for (std::size_t i = 0; i < call.segments.size(); ++i) {
+    const auto add_pair = [&] {
+      if (call.segments[i].given.size() != 0) place.add(request.inputs[i], "input");
+      place.add(request.outputs[i], "output");
+    };
+    call.segments.size() == 1 ? add_pair() : about_buffer(i, add_pair);
+  }
+}
+
+void DeviceLink::begin(StatusData* status, Stream stream) {
+  calls_->enter(stream);
+  kernels_->set_guard(status);
+  kernels_->clear(status, stream);
+  watchdog_->restamp(stream);
+}
+
+Result DeviceLink::end(const StatusData* status, const Status* total, Stream stream) {
+  const bool captured = kernels_->capturing(stream);
+  const auto result =
+      captured ? DeviceStatus::unreadable(*kernels_) : DeviceStatus::take(*kernels_, stream);
+  if (!captured) result->listen_to(watchdog_->alarm());
+  kernels_->copy(result->enter(*kernels_, stream), status, sizeof *status, stream);
+  watchdog_->report(stream);
+  if (total != nullptr) StatusAccess::add(*total, *kernels_, status, watchdog_->alarm(), stream);
+  result->leave(*kernels_, stream);
+  calls_->leave(stream);
+  return Result(result);
+}
+
+void DeviceLink::fail(const Error& error) {
+  watchdog_->alarm()->raise(error);
+  watchdog_->alarm()->report();
+  link_.abort();
+}
+
+}  // namespace mpx::detail

@@ -1,0 +1,103 @@
+// How an Engine connects.
+#include <algorithm>
+
+#include "engine.hpp"
+#include "nccl_transport.hpp"
+#include "reduce/arguments.hpp"
+#include "shm_opening.hpp"
+#include "transport_opening.hpp"
+
+namespace mpx::detail {
+namespace {
+
+bool all_equal(const std::vector<std::string>& texts) {
+  return std::equal(texts.begin() + 1, texts.end(), texts.begin());
+}
+
+}  // namespace
+
+std::optional<Error> Engine::connect(const Parts& parts) {
+  std::vector<std::string> protocols;
+  for (const std::uint64_t protocol : control_.gather(tuning_.protocol))
+    protocols.push_back(std::to_string(protocol));
+  if (!all_equal(protocols)) {
+    return Error(ErrorCode::mismatch,
+                 "the ranks run different versions of mpx; their protocol differs: " +
+                     values_by_rank(protocols));
+  }
+  roster_.hosts = control_.gather_text(parts.host->host());
+  const std::string faults = faults_by_rank(control_.gather_text(settings_.fault));
+  if (!faults.empty()) return Error(ErrorCode::invalid_argument, faults);
+  const std::array<std::pair<const char*, std::string>, 3> shared = {
+      {{"algorithm (MPX_ALGORITHM)", std::string(to_string(settings_.algorithm))},
+       {"device", to_string(Device{settings_.device.type})},
+       {"check_arguments (MPX_CHECK_ARGUMENTS)", settings_.check_arguments ? "on" : "off"}}};
+  for (const auto& [name, value] : shared) {
+    const std::vector<std::string> values = control_.gather_text(value);
+    if (!all_equal(values))
+      return Error(ErrorCode::mismatch, name + (" differs: " + values_by_rank(values)));
+  }
+  if (settings_.algorithm == Algorithm::shm && !all_equal(roster_.hosts)) {
+    return Error(ErrorCode::invalid_argument,
+                 "algorithm shm needs all ranks on one host, but " + values_by_rank(roster_.hosts));
+  }
+  connect_host();
+  return settings_.device.memory() == Memory::device ? connect_device(parts) : std::nullopt;
+}
+
+void Engine::connect_host() {
+  std::string why_not;
+  if (settings_.algorithm == Algorithm::doubling || settings_.algorithm == Algorithm::direct) {
+    why_not = "algorithm " + std::string(to_string(settings_.algorithm)) + " is forced";
+  } else if (!all_equal(roster_.hosts)) {
+    why_not = "the ranks are on several hosts";
+  } else {
+    arena_ = Arena::connect(control_, host_link_, tuning_, why_not);
+  }
+  host_.emplace(call_, Memory::host, host_link_, arena_.get(), tuning_);
+  const std::string ranks = std::to_string(roster_.size) + " ranks use ";
+  if (!arena_) {
+    settings_.explain(ranks + "the transport, not shared memory: " + why_not);
+    opening_ = std::make_unique<TransportOpening>(host_link_, *host_->doubling,
+                                                  tuning_.transport_rider_bytes);
+    return;
+  }
+  settings_.explain(ranks + "shared memory, " + std::to_string(arena_->region_bytes()) +
+                    " bytes each");
+  opening_ = std::make_unique<ShmOpening>(*arena_, host_->payload, tuning_.first_sequence);
+}
+
+std::optional<Error> Engine::connect_device(const Parts& parts) {
+  // All that can fail on one rank alone comes first, while the others can still be told.
+  std::vector<char> id;
+  std::string fault;
+  auto code = ErrorCode{};
+  try {
+    device_link_.emplace(settings_.device, roster_);
+    device_.emplace(call_, Memory::device, device_link_->link(), nullptr, tuning_);
+    if (!parts.device) {
+      const std::string version = load_nccl(settings_.nccl);
+      if (roster_.rank == 0) id = make_nccl_id();
+      settings_.explain("device buffers go over NCCL " + version + "; rank 0 is on " +
+                        to_string(device()));
+    }
+  } catch (const Error& error) {
+    fault = error.what();
+    code = error.code();
+  }
+  for (const ErrorCode any : control_.gather(code)) {
+    if (any != ErrorCode{}) return Error(any, faults_by_rank(control_.gather_text(fault)));
+  }
+  device_link_->watchdog().watch(
+      parts.device
+          ? parts.device
+          : connect_nccl(control_.broadcast(std::span<const char>(id)), roster_, device().index));
+
+  // NCCL connects to a peer, and allocates for it, at the first message.
+  device_link_->begin(device_->status, {});
+  device_->direct.share_status();
+  device_link_->end(device_->status, nullptr, {}).wait();
+  return std::nullopt;
+}
+
+}  // namespace mpx::detail

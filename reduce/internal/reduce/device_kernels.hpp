@@ -1,0 +1,89 @@
+// What the library needs from a GPU beyond Kernels. Only the files in `cuda` folders know CUDA.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "mpx/device.hpp"
+#include "reduce/kernels.hpp"
+
+namespace mpx::detail {
+
+// Stretches of work, on any streams and in any graphs, that run one after another.
+class Sequence {
+ public:
+  virtual ~Sequence() = default;
+
+  // A stretch lies between these two. Flush the kernels before the second.
+  virtual void enter(Stream stream) = 0;
+  virtual void leave(Stream stream) = 0;
+
+  // Of all stretches so far.
+  [[nodiscard]] virtual bool done() const = 0;
+  virtual void wait() const = 0;
+};
+
+// A reading of the device's clock.
+class Timestamp {
+ public:
+  virtual ~Timestamp() = default;
+
+  virtual void take(Stream stream) = 0;
+  // Waits for the device.
+  [[nodiscard]] virtual std::chrono::duration<double> since(const Timestamp& earlier) const = 0;
+};
+
+// Host memory through which a device and a thread that watches it talk, with no call to CUDA. The
+// host reads and writes each word atomically.
+struct Pulse {
+  std::uint64_t progress = 0;  // Another value after each beat.
+  std::uint64_t tag = 0;       // That of the last beat.
+  std::uint64_t failed = 0;    // What the guard said at the last beat.
+  std::uint64_t give_up = 0;   // The host's word to the device.
+};
+
+struct Beat {
+  Pulse* pulse = nullptr;
+  std::uint32_t number = 0;  // Tells it from the other beats under one stamp.
+  std::uint64_t tag = 0;
+  bool listen = false;   // Mark the guard as failed if the host has given up.
+  bool restamp = false;  // Advance the guard's stamp.
+};
+
+// The kernels of one GPU. One thread at a time may call an object. A fault of CUDA's throws an
+// Error with the code `device`.
+class DeviceKernels : public Kernels {
+ public:
+  [[nodiscard]] virtual int device() const = 0;
+
+  // Loads every kernel and sets all scratch aside, so that no later call waits or allocates.
+  virtual void prepare() = 0;
+
+  // Once `guard` has failed, reductions and conversions write nothing.
+  virtual void set_guard(StatusData* guard) = 0;
+  virtual std::shared_ptr<Pulse> allocate_pulse() = 0;
+  virtual void beat(const Beat& beat, Stream stream) = 0;
+
+  virtual void zero(void* to, std::size_t bytes, Stream stream) = 0;
+  // Adds the flag, the sum of squares and the failure.
+  virtual void add(StatusData* into, const StatusData* from, Stream stream) = 0;
+
+  [[nodiscard]] virtual bool capturing(Stream stream) const = 0;
+  virtual std::unique_ptr<Sequence> make_sequence() = 0;
+  virtual std::unique_ptr<Timestamp> make_timestamp() = 0;
+};
+
+// Throws an Error that names the cause unless there is such a device.
+std::unique_ptr<DeviceKernels> make_device_kernels(int device);
+
+// Makes it this thread's current device.
+void select_device(int device);
+
+// The device that holds the memory at `data`, or `otherwise` if any may use it. Throws an Error if
+// it is not device memory. `role` names it in the message.
+int device_holding(const void* data, std::string_view role, Stream stream, int otherwise);
+int current_device();
+
+}  // namespace mpx::detail

@@ -1,0 +1,139 @@
+// The parameters of this folder's kernels, and the kernels themselves.
+#pragma once
+
+#include <span>
+
+#include "reduce/cuda/launch.hpp"
+#include "reduce/device_kernels.hpp"
+
+namespace mpx::detail::gpu {
+
+// move.cu: copies, and the small jobs on a status that travel with them.
+
+inline constexpr std::size_t kMoveTile = std::size_t{kThreads} * 4 * 16;  // In bytes.
+
+struct Move {
+  enum Kind : std::uint8_t { copy, guarded_copy, zero, store, merge, add, beat };
+
+  Kind kind = copy;
+  bool listen = false;  // These two are a Beat's.
+  bool restamp = false;
+  std::uint32_t word = 0;  // What is stored, or a Beat's number.
+  std::byte* to = nullptr;
+  std::byte* also_to = nullptr;
+  const std::byte* from = nullptr;
+  std::uint64_t bytes = 0;  // Or a Beat's tag.
+};
+
+struct Moves {
+  StatusData* guard = nullptr;
+  JobTable<Move, 80> table;
+};
+
+Kernel move_kernel();
+
+// A sum over a whole grid goes through here, in an order that is the same in every run.
+struct Partials {
+  static constexpr unsigned kMostBlocks = 8192;
+
+  std::array<double, kMostBlocks> of_blocks;
+  unsigned arrived;  // It is 0 between kernels.
+};
+
+// Sources that lie `stride` bytes apart, as their multipliers do if those are pointers.
+struct SourceRun {
+  const std::byte* data = nullptr;
+  const float* weight_at = nullptr;
+  std::uint32_t stride = 0;
+  float weight = 1;
+  std::uint32_t count = 1;
+  DType dtype = DType::fp32;
+  std::uint8_t width = sizeof(float);
+  std::uint8_t level = 0;
+};
+
+// sum.cu and tree.cu: reductions and conversions.
+
+struct Sum {
+  std::array<std::byte*, 2> sinks = {};
+  std::uint64_t count = 0;
+  float factor = 1;
+  std::uint8_t first_run = 0;
+  std::uint8_t runs = 0;
+  Op op = Op::sum;
+  DType accum = DType::fp32;
+  DType out = DType::fp32;
+  std::uint8_t out_width = sizeof(float);
+  bool sum_squares = false;
+  // Within one dtype, a conversion copies the bits if its multiplier turns out to be 1.
+  bool may_copy = false;
+  bool check_inf = false;
+};
+
+struct Sums {
+  const StatusData* guard = nullptr;
+  StatusData* status = nullptr;
+  Partials* partials = nullptr;  // Null unless a job sums squares.
+  std::uint32_t run_count = 0;
+  JobTable<Sum, 30> table;
+  std::array<SourceRun, 80> runs;
+};
+static_assert(kMostScatteredSources <= std::tuple_size_v<decltype(Sums::runs)>);
+
+// A kernel for the common case: a sum in fp32 of sources of one type and level, each a run of its
+// own, whose pointers are all aligned to 16 bytes. A count is a multiple of 16 bytes of the input.
+struct FusedSum {
+  DType in;
+  DType out;
+  std::size_t most_sources;
+  std::size_t tile;
+  Kernel kernel;
+};
+inline constexpr std::size_t kMostFusedSources = 8;
+// Those for fewer sources come first. Only those with fp32 outputs sum squares.
+std::span<const FusedSum> fused_sums();
+
+// The kernel for everything else.
+inline constexpr std::size_t kTreeTile = std::size_t{kThreads} * kRun;
+Kernel tree_kernel();
+
+// measure.cu and blocks.cu: passes over one source. A tile has this many elements for each thread.
+
+inline constexpr std::size_t kPassElements = 32;
+
+struct Measure {
+  SourceRun source;
+  std::uint64_t count = 0;
+};
+
+struct Measures {
+  double power = 2;
+  const double* unit = nullptr;
+  double* total = nullptr;
+  Partials* partials = nullptr;
+  JobTable<Measure, 80> table;
+};
+
+Kernel measure_kernel(double power);
+
+struct Pass {
+  SourceRun source;  // In a decoding, the codes.
+  std::uint64_t count = 0;
+  std::byte* sink = nullptr;
+  DType out = DType::fp32;
+  std::uint8_t out_width = sizeof(float);
+  StatusData* status = nullptr;
+  // Of a saturation:
+  float scale = 1;
+  float largest = 0;
+  float* amax = nullptr;
+  // Of an encoding or a decoding:
+  BlockFormat format = {};
+  std::byte* scales = nullptr;
+};
+
+Kernel saturate_kernel();
+Kernel encode_kernel();
+Kernel decode_kernel();
+
+}  // namespace mpx::detail::gpu

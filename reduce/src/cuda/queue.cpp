@@ -1,0 +1,115 @@
+#include "cuda/queue.hpp"
+
+#include <algorithm>
+
+#include "reduce/cuda/runtime.hpp"
+
+namespace mpx::detail::gpu {
+
+void Footprint::clear() {
+  reads_.clear();
+  writes_.clear();
+  additions_.clear();
+}
+
+Footprint& Footprint::add(Ranges& ranges, const void* data, std::size_t bytes) {
+  const auto begin = reinterpret_cast<std::uintptr_t>(data);
+  if (data != nullptr) ranges.push_back({begin, begin + bytes});
+  return *this;
+}
+
+bool Footprint::meet(const Ranges& a, const Ranges& b) {
+  return std::any_of(a.begin(), a.end(), [&](const Range& x) {
+    return std::any_of(b.begin(), b.end(),
+                       [&](const Range& y) { return x.begin < y.end && y.begin < x.end; });
+  });
+}
+
+bool Footprint::clashes_with(const Footprint& other) const {
+  return meet(writes_, other.writes_) || meet(writes_, other.reads_) ||
+         meet(writes_, other.additions_) || meet(reads_, other.writes_) ||
+         meet(reads_, other.additions_) || meet(additions_, other.writes_) ||
+         meet(additions_, other.reads_);
+}
+
+void Footprint::include(const Footprint& other) {
+  reads_.insert(reads_.end(), other.reads_.begin(), other.reads_.end());
+  writes_.insert(writes_.end(), other.writes_.begin(), other.writes_.end());
+  additions_.insert(additions_.end(), other.additions_.begin(), other.additions_.end());
+}
+
+Footprint& Queue::describe() {
+  next_.clear();
+  return next_;
+}
+
+void Queue::admit(bool fits, Stream stream) {
+  if (!fits || stream.handle != stream_.handle || next_.clashes_with(waiting_)) flush();
+  stream_ = stream;
+  waiting_.include(next_);
+}
+
+void Queue::add(const Move& job, std::uint64_t tiles, Stream stream) {
+  admit(!moves_.table.full(), stream);
+  moves_.table.add(job, tiles);
+}
+
+void Queue::add(Sum job, std::span<const SourceRun> runs, const FusedSum* fused, StatusData* status,
+                Partials* partials, Stream stream) {
+  Sums& sums = fused != nullptr ? fused_sums_ : tree_sums_;
+  const bool alike = sums.status == status && (fused == nullptr || fused == fused_);
+  const bool has_room = !sums.table.full() && sums.run_count + runs.size() <= sums.runs.size();
+  admit(sums.table.count == 0 || (alike && has_room), stream);
+  if (sums.table.count == 0) {
+    sums.guard = guard();
+    sums.status = status;
+    sums.partials = nullptr;
+    sums.run_count = 0;
+  }
+  if (fused != nullptr) fused_ = fused;
+  if (partials != nullptr) sums.partials = partials;
+  job.first_run = static_cast<std::uint8_t>(sums.run_count);
+  job.runs = static_cast<std::uint8_t>(runs.size());
+  for (const SourceRun& run : runs) sums.runs.at(sums.run_count++) = run;
+  sums.table.add(job, tiles_of(job.count, fused != nullptr ? fused->tile : kTreeTile));
+}
+
+void Queue::add(const Measurement& measurement, const SourceRun& source, Partials* partials,
+                Stream stream) {
+  const bool alike = measures_.power == measurement.power && measures_.unit == measurement.unit &&
+                     measures_.total == measurement.total;
+  admit(measures_.table.count == 0 || (alike && !measures_.table.full()), stream);
+  measures_.power = measurement.power;
+  measures_.unit = measurement.unit;
+  measures_.total = measurement.total;
+  measures_.partials = partials;
+  measures_.table.add({source, measurement.count},
+                      tiles_of(measurement.count, kThreads * kPassElements));
+}
+
+void Queue::flush() {
+  // Whatever happens, no job is left for a later call to launch.
+  const auto empty = [](Queue* queue) {
+    queue->moves_.table.count = queue->measures_.table.count = 0;
+    queue->fused_sums_.table.count = queue->tree_sums_.table.count = 0;
+    queue->waiting_.clear();
+  };
+  const std::unique_ptr<Queue, decltype(empty)> emptied(this, empty);
+  if (moves_.table.count + fused_sums_.table.count + tree_sums_.table.count +
+          measures_.table.count ==
+      0)
+    return;
+
+  const OnDevice on(device_);
+  const auto launch = [&](const Kernel& kernel, const auto& parameter, const Partials* partials) {
+    kernel.launch(&parameter, parameter.table.tiles(), stream_, kThreads,
+                  partials != nullptr ? Partials::kMostBlocks : kMostBlocks);
+  };
+  // The large kernels go first, and run while the host launches the others.
+  if (fused_ != nullptr) launch(fused_->kernel, fused_sums_, fused_sums_.partials);
+  launch(tree_kernel(), tree_sums_, tree_sums_.partials);
+  launch(measure_kernel(measures_.power), measures_, measures_.partials);
+  launch(move_kernel(), moves_, nullptr);
+}
+
+}  // namespace mpx::detail::gpu

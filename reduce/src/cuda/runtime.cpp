@@ -1,0 +1,123 @@
+#include "reduce/cuda/runtime.hpp"
+
+#include <algorithm>
+#include <string>
+
+#include "mpx/error.hpp"
+#include "reduce/arguments.hpp"
+#include "reduce/cuda/launch.hpp"
+#include "reduce/device_kernels.hpp"
+
+namespace mpx {
+namespace {
+
+std::string version_text(int version) {
+  return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+}
+
+std::string cause_of(cudaError_t result) {
+  if (result == cudaErrorNoDevice) return "the driver sees none; check CUDA_VISIBLE_DEVICES";
+  if (result != cudaErrorInsufficientDriver) return cudaGetErrorString(result);
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (driver == 0) return "there is no NVIDIA driver (libcuda.so.1 cannot be loaded)";
+  return "the NVIDIA driver supports CUDA " + version_text(driver) + ", but mpx was built with " +
+         version_text(CUDART_VERSION);
+}
+
+}  // namespace
+
+int cuda_device_count() {
+  int count = 0;
+  const cudaError_t result = cudaGetDeviceCount(&count);
+  if (result == cudaSuccess && count > 0) return count;
+  throw Error(ErrorCode::device, "no GPU can be used: " +
+                                     cause_of(result == cudaSuccess ? cudaErrorNoDevice : result));
+}
+
+namespace detail {
+
+void select_device(int device) { gpu::check(cudaSetDevice(device), "cudaSetDevice"); }
+
+int current_device() {
+  int device = 0;
+  const cudaError_t result = cudaGetDevice(&device);
+  if (result != cudaSuccess) cuda_device_count();
+  gpu::check(result, "cudaGetDevice");
+  return device;
+}
+
+int device_holding(const void* data, std::string_view role, Stream stream, int otherwise) {
+  cudaPointerAttributes attributes{};
+  gpu::check(cudaPointerGetAttributes(&attributes, data), "cudaPointerGetAttributes");
+  if (attributes.type == cudaMemoryTypeDevice) return attributes.device;
+  if (attributes.type == cudaMemoryTypeManaged) return otherwise;
+  // What a graph allocates for itself is not mapped until it runs.
+  if (gpu::capture_id(stream) != 0 && !host_can_read(data)) return otherwise;
+  refuse(std::string(role) + " is passed as device memory, but " +
+         (attributes.type == cudaMemoryTypeHost ? "it is pinned host memory"
+                                                : "it is host memory, or has been freed"));
+}
+
+namespace gpu {
+
+void throw_cuda_error(cudaError_t result, const char* function) {
+  throw Error(result == cudaErrorMemoryAllocation ? ErrorCode::system : ErrorCode::device,
+              std::string(function) + ": " + cudaGetErrorString(result));
+}
+
+OnDevice::OnDevice(int device) : device_(device), before_(current_device()) {
+  if (before_ != device_) select_device(device_);
+}
+
+OnDevice::~OnDevice() {
+  if (before_ != device_) cudaSetDevice(before_);
+}
+
+OwnedEvent make_event(unsigned flags) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, flags), "cudaEventCreateWithFlags");
+  return OwnedEvent(event);
+}
+
+OwnedStream make_stream() {
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(nullptr, &highest), "cudaDeviceGetStreamPriorityRange");
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, highest),
+        "cudaStreamCreateWithPriority");
+  return OwnedStream(stream);
+}
+
+unsigned long long capture_id(Stream stream) {
+  if (stream.handle == nullptr) return 0;  // The legacy stream is never captured.
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  unsigned long long id = 0;
+  check(cudaStreamGetCaptureInfo(handle_of(stream), &status, &id), "cudaStreamGetCaptureInfo");
+  return status == cudaStreamCaptureStatusNone ? 0 : id + 1;
+}
+
+void Kernel::launch(const void* parameter, std::uint64_t tiles, Stream stream, unsigned threads,
+                    unsigned most_blocks) const {
+  if (tiles == 0) return;
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(static_cast<unsigned>(std::min<std::uint64_t>(tiles, most_blocks)));
+  config.blockDim = dim3(threads);
+  config.stream = handle_of(stream);
+  check(start(function, config, parameter), "cudaLaunchKernelEx");
+}
+
+void Kernel::load() const {
+  cudaFuncAttributes attributes{};
+  const cudaError_t result = cudaFuncGetAttributes(&attributes, function);
+  if (result == cudaErrorNoKernelImageForDevice || result == cudaErrorInvalidDeviceFunction) {
+    throw Error(ErrorCode::device,
+                "this build of mpx has no kernels for this GPU; it needs compute capability 8.0 or "
+                "more, and a match in CMAKE_CUDA_ARCHITECTURES");
+  }
+  check(result, "cudaFuncGetAttributes");
+}
+
+}  // namespace gpu
+}  // namespace detail
+}  // namespace mpx

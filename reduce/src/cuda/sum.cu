@@ -1,0 +1,97 @@
+// The fused sums. A thread has up to eight loads of 16 bytes in flight, and its tree in registers.
+#include <vector>
+
+#include "cuda/sources.cuh"
+
+namespace mpx::detail::gpu {
+namespace {
+
+constexpr std::size_t kVectorBytes = 16;
+constexpr std::size_t kLoads = kMostFusedSources;
+
+// The contract's tree over the sources from kFirst on, of which `sources` exist in all.
+template <DType In, std::size_t kFirst, std::size_t kSize, std::size_t kSources>
+MPX_LANE auto subtree(const std::array<Words<kVectorBytes>, kSources>& vectors,
+                      const Values<kSources>& weights, unsigned sources) {
+  constexpr std::size_t kElements = kVectorBytes / kWidthOf<In>;
+  if constexpr (kSize == 1) {
+    return times(widen<In, kElements>(vectors[kFirst]), weights[kFirst]);
+  } else {
+    Values<kElements> sum = subtree<In, kFirst, kSize / 2>(vectors, weights, sources);
+    if (kFirst + kSize / 2 >= sources) return sum;
+    const auto right = subtree<In, kFirst + kSize / 2, kSize / 2>(vectors, weights, sources);
+#pragma unroll
+    for (std::size_t i = 0; i < kElements; ++i) sum[i] = Add(sum[i], right[i]);
+    return sum;
+  }
+}
+
+template <DType In, DType Out, std::size_t kSources>
+__global__ __launch_bounds__(kThreads) void fused_sum(const __grid_constant__ Sums sums) {
+  constexpr std::size_t kElements = kVectorBytes / kWidthOf<In>;
+  constexpr std::size_t kOutBytes = kElements * kWidthOf<Out>;
+  constexpr std::size_t kVectors = kLoads / kSources;
+  if (has_failed(sums.guard)) return;
+
+  bool flagged = false;
+  double squares = 0;
+  for_each_tile(sums.table, [&](const Sum& job, std::uint64_t tile) {
+    const std::size_t first = tile * kVectors * kThreads + threadIdx.x;
+    const std::size_t end = job.count / kElements;
+    std::array<std::array<Words<kVectorBytes>, kSources>, kVectors> vectors = {};
+    Values<kSources> weights = {};
+#pragma unroll
+    for (unsigned s = 0; s < kSources; ++s) {
+      if (s >= job.runs) break;
+      const SourceRun& source = sums.runs[job.first_run + s];
+      weights[s] = weight_of(source);
+#pragma unroll
+      for (std::size_t v = 0; v < kVectors; ++v) {
+        const std::size_t at = first + v * kThreads;
+        if (at < end) vectors[v][s] = load_words<kVectorBytes>(source.data + at * kVectorBytes);
+      }
+    }
+#pragma unroll
+    for (std::size_t v = 0; v < kVectors; ++v) {
+      const std::size_t at = first + v * kThreads;
+      if (at >= end) break;
+      // An inf or NaN survives every operation, so the last rounding finds all.
+      const auto result =
+          times(subtree<In, 0, kSources>(vectors[v], weights, job.runs), job.factor);
+      const Words<kOutBytes> codes = narrow<Out>(result, flagged);
+      if (job.sinks[0] != nullptr) store_words<kOutBytes>(codes, job.sinks[0] + at * kOutBytes);
+      if (job.sinks[1] != nullptr) store_words<kOutBytes>(codes, job.sinks[1] + at * kOutBytes);
+      if (Out == DType::fp32 && job.sum_squares) squares = plus_squares(squares, result);
+    }
+  });
+  if (flagged) raise_flag(sums.status);
+  if (Out == DType::fp32 && sums.partials != nullptr)
+    sum_in_grid(squares, sums.partials, &sums.status->sum_of_squares);
+}
+
+template <DType In, DType Out, std::size_t kSources>
+FusedSum entry() {
+  return {In, Out, kSources, kLoads / kSources * kThreads * kVectorBytes / width(In),
+          kernel_of(fused_sum<In, Out, kSources>)};
+}
+
+// Owners sum within a type or into fp32. The way back from fp32 has one source, or two.
+template <DType... kNarrow>
+std::vector<FusedSum> all_entries() {
+  using enum DType;
+  return {entry<fp32, fp32, 2>(),           entry<kNarrow, kNarrow, 2>()...,
+          entry<kNarrow, fp32, 2>()...,     entry<fp32, kNarrow, 2>()...,
+          entry<fp32, fp32, kLoads>(),      entry<kNarrow, kNarrow, kLoads>()...,
+          entry<kNarrow, fp32, kLoads>()...};
+}
+
+}  // namespace
+
+std::span<const FusedSum> fused_sums() {
+  // Never destroyed, like the communicators that may use them after main().
+  static const auto* const all =
+      new auto(all_entries<DType::bf16, DType::fp16, DType::e4m3fn, DType::e5m2>());
+  return *all;
+}
+
+}  // namespace mpx::detail::gpu

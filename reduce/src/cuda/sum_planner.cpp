@@ -1,0 +1,122 @@
+#include "cuda/sum_planner.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+namespace mpx::detail::gpu {
+namespace {
+
+constexpr std::size_t kVectorBytes = 16;
+
+std::uintptr_t address(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+bool is_aligned(const void* pointer) { return address(pointer) % kVectorBytes == 0; }
+
+// Adds `next` to the end of `run`, if it lies there.
+bool extend(SourceRun& run, const SourceRun& next) {
+  const std::uintptr_t offset = address(next.data) - address(run.data);
+  const std::uintptr_t stride = run.count == 1 ? offset : run.stride;
+  const bool weights_follow = run.weight_at == nullptr
+                                  ? next.weight_at == nullptr && std::bit_cast<int>(next.weight) ==
+                                                                     std::bit_cast<int>(run.weight)
+                                  : address(next.weight_at) - address(run.weight_at) == offset;
+  if (!weights_follow || next.dtype != run.dtype || next.level != run.level ||
+      stride > std::numeric_limits<std::uint32_t>::max() || offset != stride * run.count)
+    return false;
+  run.stride = static_cast<std::uint32_t>(stride);
+  ++run.count;
+  return true;
+}
+
+Sum job_for(DType out, const Sinks& sinks, std::size_t count) {
+  return {.sinks = {static_cast<std::byte*>(sinks[0]), static_cast<std::byte*>(sinks[1])},
+          .count = count,
+          .out = out,
+          .out_width = static_cast<std::uint8_t>(width(out))};
+}
+
+}  // namespace
+
+SourceRun run_of(const Source& source) {
+  return {.data = static_cast<const std::byte*>(source.data),
+          .weight_at = source.multiplier.pointer(),
+          .weight = source.multiplier.value(),
+          .dtype = source.dtype,
+          .width = static_cast<std::uint8_t>(width(source.dtype)),
+          .level = static_cast<std::uint8_t>(source.level)};
+}
+
+void SumPlanner::add(const Reduction& reduction, Partials* partials, Stream stream) {
+  take_sources(reduction.sources);
+  Sum job = job_for(reduction.out, reduction.sinks, reduction.count);
+  job.factor = reduction.factor;
+  job.op = reduction.op == Op::mean ? Op::sum : reduction.op;
+  job.accum = reduction.accum;
+  job.sum_squares = reduction.sum_squares;
+  plan(job, reduction.status, partials, stream);
+}
+
+void SumPlanner::add(const Conversion& conversion, Stream stream) {
+  take_sources({&conversion.source, 1});
+  Sum job = job_for(conversion.out, conversion.sinks, conversion.count);
+  const SourceRun& source = runs_[0];
+  job.may_copy = source.dtype == job.out && (source.weight_at != nullptr || source.weight == 1);
+  job.check_inf = conversion.check_inf && !is_integer(job.out);
+  plan(job, conversion.status, nullptr, stream);
+}
+
+void SumPlanner::take_sources(std::span<const Source> sources) {
+  runs_.clear();
+  for (const Source& source : sources) {
+    const SourceRun run = run_of(source);
+    if (sources.size() <= kMostFusedSources || runs_.empty() || !extend(runs_.back(), run))
+      runs_.push_back(run);
+  }
+}
+
+const FusedSum* SumPlanner::find_fused(const Sum& job) const {
+  const SourceRun& first = runs_[0];
+  const auto fits = [&](const SourceRun& run) {
+    return run.count == 1 && run.dtype == first.dtype && run.level == first.level &&
+           is_aligned(run.data);
+  };
+  if (job.op != Op::sum || job.accum != DType::fp32 || job.may_copy ||
+      (job.sum_squares && job.out != DType::fp32) || !is_aligned(job.sinks[0]) ||
+      !is_aligned(job.sinks[1]) || !std::all_of(runs_.begin(), runs_.end(), fits))
+    return nullptr;
+  for (const FusedSum& fused : fused_sums()) {
+    if (fused.in == first.dtype && fused.out == job.out && runs_.size() <= fused.most_sources)
+      return &fused;
+  }
+  return nullptr;
+}
+
+void SumPlanner::plan(Sum job, StatusData* status, Partials* partials, Stream stream) {
+  if (const FusedSum* fused = find_fused(job)) {
+    const std::size_t rest = job.count % (kVectorBytes / width(fused->in));
+    job.count -= rest;
+    enqueue(job, fused, status, partials, stream);
+    for (SourceRun& run : runs_) run.data += job.count * run.width;
+    for (std::byte*& sink : job.sinks) {
+      if (sink != nullptr) sink += job.count * job.out_width;
+    }
+    job.count = rest;
+  }
+  enqueue(job, nullptr, status, partials, stream);
+}
+
+void SumPlanner::enqueue(const Sum& job, const FusedSum* fused, StatusData* status,
+                         Partials* partials, Stream stream) {
+  if (job.count == 0) return;
+  Footprint& footprint = queue_.describe().adds_to(status, sizeof *status);
+  for (const SourceRun& run : runs_) {
+    const std::size_t span = std::size_t{run.stride} * (run.count - 1);
+    footprint.reads(run.data, span + job.count * run.width)
+        .reads(run.weight_at, span + sizeof(float));
+  }
+  for (const std::byte* sink : job.sinks) footprint.writes(sink, job.count * job.out_width);
+  queue_.add(job, runs_, fused, status, partials, stream);
+}
+
+}  // namespace mpx::detail::gpu

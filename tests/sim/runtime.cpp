@@ -1,0 +1,213 @@
+// The runtime's devices, memory, streams and launches.
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+
+#include "sim/fault.hpp"
+#include "sim/graphs.hpp"
+#include "sim/memory.hpp"
+#include "sim/threads.hpp"
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+
+using namespace mpx::sim;
+
+namespace {
+
+constexpr std::size_t kDeviceBytes = std::size_t{16} << 30;
+
+cudaError_t driver_state() {
+  const Hardware& hardware = machine().hardware;
+  if (hardware.driver_version / 1000 < CUDART_VERSION / 1000) return cudaErrorInsufficientDriver;
+  return hardware.devices == 0 ? cudaErrorNoDevice : cudaSuccess;
+}
+
+void add_work(CUstream_st& stream, const std::function<void()>& work) {
+  submit(stream, [work](Queue& queue) {
+    queue.add([work] {
+      work();
+      return true;
+    });
+  });
+}
+
+cudaError_t wait_for_device(Entry& entry) {
+  if (breaks_capture()) return cudaErrorStreamCaptureUnsupported;
+  std::vector<Mark> ends;
+  for (const std::weak_ptr<Queue>& queue : current().queues) {
+    if (!queue.expired()) ends.push_back(queue.lock()->end());
+  }
+  for (const Mark& end : ends) entry.block_until(end);
+  return cudaSuccess;
+}
+
+cudaError_t allocate_on(int device, void** address, std::size_t bytes, const char* function) {
+  const Entry entry(function);
+  if (entry.failure() != 0) return static_cast<cudaError_t>(entry.failure());
+  if (breaks_capture()) return cudaErrorStreamCaptureUnsupported;
+  ++current().counts.allocations;
+  *address = bytes <= kDeviceBytes ? allocate(bytes, device) : nullptr;
+  return *address != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+}  // namespace
+
+namespace mpx::sim {
+
+cudaError_t launch(const cudaLaunchConfig_t& config, const void* function,
+                   std::function<void()> thread) {
+  const Entry entry("cudaLaunchKernelEx");
+  if (entry.failure() != 0) return static_cast<cudaError_t>(entry.failure());
+  CUstream_st& stream = stream_of(config.stream);
+  if (stream.queue->device != current_index()) return cudaErrorInvalidResourceHandle;
+  if (config.gridDim.x == 0 || config.gridDim.x > INT32_MAX) return cudaErrorInvalidConfiguration;
+  Device& device = current();
+  ++device.counts.launches;
+  if (device.loaded_kernels.insert(function).second) ++device.counts.allocations;
+  submit(stream,
+         [&device, config,
+          kernel = std::make_shared<std::function<void()>>(std::move(thread))](Queue& queue) {
+           std::erase_if(device.groups, [](const Mark& group) { return group.reached(); });
+           const Mark group = device.groups.empty() ? Mark() : device.groups.back();
+           queue.add([=, &device, index = queue.device] {
+             ++device.kernels_run;
+             if (!group.reached()) ++device.counts.overlapped;
+             space.running_on = index;
+             run_grid(config.gridDim.x, config.blockDim.x, *kernel);
+             return true;
+           });
+         });
+  return cudaSuccess;
+}
+
+}  // namespace mpx::sim
+
+const char* cudaGetErrorString(cudaError_t error) {
+  thread_local std::string text;
+  return (text = "simulated CUDA error " + std::to_string(error)).c_str();
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  const Entry entry;
+  *version = machine().hardware.driver_version;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  const Entry entry;
+  if (driver_state() == cudaSuccess) *count = machine().hardware.devices;
+  return driver_state();
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  const Entry entry;
+  *device = current_index();
+  return driver_state();
+}
+
+cudaError_t cudaSetDevice(int device) {
+  const Entry entry;
+  if (driver_state() != cudaSuccess) return driver_state();
+  if (device < 0 || device >= machine().hardware.devices) return cudaErrorInvalidDevice;
+  current_index() = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
+  *properties = {};
+  std::snprintf(properties->name, sizeof properties->name, "simulated GPU");
+  properties->major = 9;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
+  *free = *total = kDeviceBytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* function) {
+  const Entry entry;
+  if (!machine().hardware.has_kernel_images) return cudaErrorNoKernelImageForDevice;
+  current().loaded_kernels.insert(function);
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  Entry entry;
+  return wait_for_device(entry);
+}
+
+cudaError_t cudaMalloc(void** address, std::size_t bytes) {
+  return allocate_on(current_index(), address, bytes, "cudaMalloc");
+}
+
+cudaError_t cudaHostAlloc(void** address, std::size_t bytes, unsigned /*flags*/) {
+  return allocate_on(kPinned, address, bytes, "cudaHostAlloc");
+}
+
+cudaError_t cudaFree(void* address) {
+  Entry entry;
+  const cudaError_t result = wait_for_device(entry);
+  if (result == cudaSuccess && address != nullptr) release(address);
+  return result;
+}
+
+cudaError_t cudaFreeHost(void* address) { return cudaFree(address); }
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
+  const Entry entry;
+  *attributes = {};
+  if (find_owner(address, attributes->device))
+    attributes->type = attributes->device == kPinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+  return driver_state();
+}
+
+cudaError_t cudaMemsetAsync(void* address, int value, std::size_t bytes, cudaStream_t stream) {
+  const Entry entry;
+  add_work(stream_of(stream), [=] { fill(address, value, bytes); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  const Entry entry;
+  if (kind == cudaMemcpyDefault || kind == cudaMemcpyHostToHost)
+    fault("a copy must name its direction");
+  add_work(stream_of(stream), [=] {
+    std::memcpy(kind == cudaMemcpyDeviceToHost ? to : bytes_of(to, bytes),
+                kind == cudaMemcpyHostToDevice ? from : bytes_of(from, bytes), bytes);
+  });
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* /*lowest*/, int* highest) {
+  *highest = -5;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
+  const Entry entry;
+  if (flags != cudaStreamNonBlocking)
+    fault("streams that follow the default one are not simulated");
+  *stream = new CUstream_st{make_queue(current_index())};
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const Entry entry;
+  // Its work is still to be done, so the queue keeps itself until then.
+  if (!stream->queue->operations.empty())
+    stream->queue->add([kept = stream->queue] { return true; });
+  delete stream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
+  Entry entry;
+  CUstream_st& stream = stream_of(handle);
+  if (breaks_capture() || stream.capture) return cudaErrorStreamCaptureUnsupported;
+  entry.block_until(stream.queue->end());
+  return cudaSuccess;
+}
+
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
