@@ -19,10 +19,14 @@ fi
 code | xargs -0 clang-format --dry-run --Werror
 files -name '*.sh' -o -path ./.ci/run | xargs -0 shellcheck --external-sources
 
-# Headers are checked through the sources that include them. Older versions of clang-tidy walk the
-# system's headers too, and take much longer.
+# Headers are checked through the sources that include them, and kernels as the simulator compiles
+# them. Older versions of clang-tidy walk the system's headers too, and take much longer.
+sources() {
+  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/test/compile_commands.json | grep -vF "$PWD/build/" | tr '\n' '\0'
+  find "$PWD" -path '*/cuda/absent.cpp' -print0
+}
 cmake --preset test >/dev/null
 tidy=$(command -v clang-tidy-22 || echo clang-tidy)
-files -name '*.cpp' | xargs -0 -n 1 -P "$(nproc)" "$tidy" -p build/test --quiet \
+sources | sort -zu | xargs -0 -n 1 -P "$(nproc)" "$tidy" -p build/test --quiet \
   2> >(grep -v 'warnings\? generated' >&2)
 echo "lint: clean"

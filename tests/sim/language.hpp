@@ -61,10 +61,12 @@ inline float arithmetic(float result) {
 #define __grid_constant__
 #define cudaLaunchKernelEx ::mpx::sim::launch
 
+#define __ldg ::mpx::sim::load
 #define __ldca ::mpx::sim::load
 #define __ldcg ::mpx::sim::load
 #define __ldcs ::mpx::sim::load
 #define __stcg ::mpx::sim::store
+#define __stcs ::mpx::sim::store
 #define __stwb ::mpx::sim::store
 
 // These two are for memory that a host thread uses at the same time.

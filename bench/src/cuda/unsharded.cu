@@ -27,7 +27,7 @@ struct alignas(sizeof(T) * N) Pack {
   __device__ void store(void* array, std::size_t first) const {
     Bits bits;
     memcpy(&bits, &at, sizeof bits);
-    __stwb(reinterpret_cast<Bits*>(static_cast<T*>(array) + first), bits);
+    __stcs(reinterpret_cast<Bits*>(static_cast<T*>(array) + first), bits);
   }
 
   std::array<T, N> at;

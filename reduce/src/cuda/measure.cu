@@ -21,7 +21,7 @@ __global__ __launch_bounds__(kThreads) void measure(const __grid_constant__ Meas
       if constexpr (kAnyPower) {
 #pragma unroll 1
         for (int done = 0; done < count; ++done) {
-          sum += pow(x[0] / __ldca(measures.unit), measures.power);
+          sum += pow(x[0] / __ldg(measures.unit), measures.power);
 #pragma unroll
           for (int i = 1; i < kRun; ++i) x[i - 1] = x[i];
         }

@@ -22,9 +22,9 @@ MPX_LANE std::size_t copy_units(const Move& job, std::size_t begin, std::size_t 
     for (unsigned i = 0; i < kInFlight; ++i) {
       const unsigned at = first + i * kThreads;
       if (at >= units) break;
-      __stwb(reinterpret_cast<Unit*>(job.to + begin) + at, held[i]);
+      __stcs(reinterpret_cast<Unit*>(job.to + begin) + at, held[i]);
       if (job.also_to != nullptr)
-        __stwb(reinterpret_cast<Unit*>(job.also_to + begin) + at, held[i]);
+        __stcs(reinterpret_cast<Unit*>(job.also_to + begin) + at, held[i]);
     }
   }
   return begin + units * sizeof(Unit);

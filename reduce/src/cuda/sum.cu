@@ -39,17 +39,23 @@ __global__ __launch_bounds__(kThreads) void fused_sum(const __grid_constant__ Su
     const std::size_t first = tile * kVectors * kThreads + threadIdx.x;
     const std::size_t end = job.count / kElements;
     std::array<std::array<Words<kVectorBytes>, kSources>, kVectors> vectors = {};
-    Values<kSources> weights = {};
+
 #pragma unroll
     for (unsigned s = 0; s < kSources; ++s) {
       if (s >= job.runs) break;
       const SourceRun& source = sums.runs[job.first_run + s];
-      weights[s] = weight_of(source);
+
 #pragma unroll
       for (std::size_t v = 0; v < kVectors; ++v) {
         const std::size_t at = first + v * kThreads;
         if (at < end) vectors[v][s] = load_words<kVectorBytes>(source.data + at * kVectorBytes);
       }
+    }
+    // Only now, since the compiler waits for each of these before it goes on.
+    Values<kSources> weights = {};
+#pragma unroll
+    for (unsigned s = 0; s < kSources; ++s) {
+      if (s < job.runs) weights[s] = weight_of(sums.runs[job.first_run + s]);
     }
 #pragma unroll
     for (std::size_t v = 0; v < kVectors; ++v) {

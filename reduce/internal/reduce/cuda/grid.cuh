@@ -56,6 +56,8 @@ MPX_LANE Bits largest_in_group(Bits size, unsigned group) {
   if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = size;
   __syncthreads();
   const unsigned first = (threadIdx.x & ~(group - 1)) / kWarp;
+
+#pragma unroll 1
   for (unsigned i = 0; i < group / kWarp; ++i) size = Max(size, of_warps[first + i]);
   __syncthreads();  // Before the next call writes them.
   return size;

@@ -1,6 +1,6 @@
 // A thread's reads and writes of a run of neighbouring elements. Kernels touch global memory only
-// through CUDA's load and store functions, and so say how each access is cached. Payloads are read
-// once, so they are the first to leave the cache.
+// through CUDA's load and store functions, and so say how each access is cached. A kernel
+// touches a payload once, so that is the first to leave the cache.
 #pragma once
 
 #include <array>
@@ -54,13 +54,13 @@ MPX_LANE Words<kBytes> load_words(const std::byte* from) {
 template <std::size_t kBytes, std::size_t N>
 MPX_LANE void store_words(const std::array<std::uint32_t, N>& words, std::byte* to) {
   if constexpr (kBytes == 4) {
-    __stwb(reinterpret_cast<std::uint32_t*>(to), words[0]);
+    __stcs(reinterpret_cast<std::uint32_t*>(to), words[0]);
   } else if constexpr (kBytes == 8) {
-    __stwb(reinterpret_cast<uint2*>(to), uint2{words[0], words[1]});
+    __stcs(reinterpret_cast<uint2*>(to), uint2{words[0], words[1]});
   } else {
 #pragma unroll
     for (std::size_t i = 0; i < kBytes / 4; i += 4) {
-      __stwb(reinterpret_cast<uint4*>(to + 4 * i),
+      __stcs(reinterpret_cast<uint4*>(to + 4 * i),
              uint4{words[i], words[i + 1], words[i + 2], words[i + 3]});
     }
   }
@@ -77,7 +77,7 @@ MPX_LANE Words<kRun * kWidth> load_ragged(const std::byte* from, int count) {
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
     if (i < count)
-      put_code<kWidth>(words, i, __ldca(reinterpret_cast<const Unsigned<kWidth>*>(from) + i));
+      put_code<kWidth>(words, i, __ldcs(reinterpret_cast<const Unsigned<kWidth>*>(from) + i));
   }
   return words;
 }
@@ -94,7 +94,7 @@ MPX_LANE void store_run(const std::array<std::uint32_t, N>& words, std::byte* to
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
     const auto code = static_cast<Unsigned<kWidth>>(code_at<kWidth>(words, i));
-    if (i < count) __stwb(reinterpret_cast<Unsigned<kWidth>*>(to) + i, code);
+    if (i < count) __stcs(reinterpret_cast<Unsigned<kWidth>*>(to) + i, code);
   }
 }
 

@@ -13,8 +13,8 @@ MPX_LANE std::size_t block_at(const BlockFormat& format, std::size_t element) {
 MPX_LANE Bits load_scale(const BlockFormat& format, const std::byte* scales, std::size_t element) {
   const std::size_t block = block_at(format, element);
   if (format.scale == BlockScale::amax)
-    return __ldca(reinterpret_cast<const Bits*>(scales) + block);
-  return __ldca(reinterpret_cast<const std::uint8_t*>(scales) + block);
+    return __ldcs(reinterpret_cast<const Bits*>(scales) + block);
+  return __ldcs(reinterpret_cast<const std::uint8_t*>(scales) + block);
 }
 
 MPX_LANE Factors decoding(const BlockFormat& format, Bits scale) {
@@ -33,12 +33,12 @@ MPX_LANE Factors encoding(const BlockFormat& format, Bits amax, std::byte* scale
   const bool stores = count > 0 && (first & (format.block_size - 1)) == 0;
   const std::size_t block = block_at(format, first);
   if (format.scale == BlockScale::amax) {
-    if (stores) __stwb(reinterpret_cast<Bits*>(scales) + block, amax_scale(amax));
+    if (stores) __stcs(reinterpret_cast<Bits*>(scales) + block, amax_scale(amax));
     return amax_encoding(amax, format.target);
   }
   const Bits byte = mx_scale(amax, format.target, format.scale == BlockScale::mx_floor);
   if (stores)
-    __stwb(reinterpret_cast<std::uint8_t*>(scales) + block, static_cast<std::uint8_t>(byte));
+    __stcs(reinterpret_cast<std::uint8_t*>(scales) + block, static_cast<std::uint8_t>(byte));
   return mx_encoding(byte, format.target);
 }
 
