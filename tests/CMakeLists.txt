@@ -180,7 +180,7 @@ mpx_add_command_suite(command_test LABEL command
 target_include_directories(command_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/src)
 if(MPX_HAS_CUDA)
   mpx_add_command_suite(bench_sim_test LABEL device-sim PREFIX Sim.
-    SOURCES sim/bench_test.cpp NEEDS simulated-bench simulated-kernel-bench)
+    SOURCES sim/bench_test.cpp NEEDS simulated-bench simulated-kernel-bench simulated-manual)
 endif()
 
 # The user's program also builds in the tree, as it would under add_subdirectory.

@@ -71,7 +71,7 @@ std::optional<Error> Engine::connect_device(const Parts& parts) {
   // All that can fail on one rank alone comes first, while the others can still be told.
   std::vector<char> id;
   std::string fault;
-  auto code = ErrorCode{};
+  int code = 0;
   try {
     device_link_.emplace(settings_.device, roster_);
     device_.emplace(call_, Memory::device, device_link_->link(), nullptr, tuning_);
@@ -83,10 +83,11 @@ std::optional<Error> Engine::connect_device(const Parts& parts) {
     }
   } catch (const Error& error) {
     fault = error.what();
-    code = error.code();
+    code = static_cast<int>(error.code());
   }
-  for (const ErrorCode any : control_.gather(code)) {
-    if (any != ErrorCode{}) return Error(any, faults_by_rank(control_.gather_text(fault)));
+  for (const int any : control_.gather(code)) {
+    if (any != 0)
+      return Error(static_cast<ErrorCode>(any), faults_by_rank(control_.gather_text(fault)));
   }
   device_link_->watchdog().watch(
       parts.device

@@ -115,8 +115,8 @@ TEST(Kernels, ReduceInEveryCombinationOfTypes) {
 TEST(Kernels, RefuseMoreScatteredInputsThanTheyTake) {
   Elements ones = floats(Values(200, 1));
   Elements sum(DType::fp32, 1);
-  std::vector<Buffer> inputs;
-  for (std::size_t i = 0; i < 65; ++i) inputs.push_back(ones.part(i * i % 197, 1));
+  std::vector<Buffer> inputs(65);
+  for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = ones.part(i * i % 197, 1);
   EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { reduce_local(inputs, sum.buffer()); }),
               testing::HasSubstr("at most 64 inputs"));
   inputs.pop_back();

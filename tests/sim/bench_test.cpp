@@ -1,4 +1,4 @@
-// The benchmarks as their users run them, with the simulator in the place of CUDA and NCCL.
+// Programs as their users run them, with the simulator in the place of CUDA and NCCL.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -88,6 +88,13 @@ TEST(Bench, TimesEveryKernelBesideACopy) {
   EXPECT_EQ(lines_starting(run.out, "  AdamW").size(), 6);
   EXPECT_THAT(lines_starting(run.out, "  AdamW"), testing::Each(testing::EndsWith("missed")));
   EXPECT_EQ(shell("\"" MPX_BIN_DIR "\"/simulated-kernel-bench lots").status, 2);
+}
+
+TEST(Manual, TheSnippetsForGpusRun) {
+  const TemporaryFolder messages;
+  const Outcome run =
+      launch(3, "simulated-manual", "MPX_TIMEOUT=60 MPX_SIM_FOLDER=" + messages.path().string());
+  EXPECT_EQ(run.status, 0) << run.out << run.err;
 }
 
 }  // namespace

@@ -74,9 +74,8 @@ void* allocate(std::size_t bytes, int device) {
         static_cast<std::int16_t>(device)};
   }
   std::memset(space.bytes + offset, 0xCB, std::min(bytes, kMostRubbish));
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return device == kPinned ? space.bytes + offset
-                           : reinterpret_cast<void*>(space.addresses + offset);
+  if (device == kPinned) return space.bytes + offset;
+  return reinterpret_cast<void*>(space.addresses + offset);  // NOLINT(performance-no-int-to-ptr)
 }
 
 void release(void* address) {
@@ -95,9 +94,9 @@ bool find_owner(const void* address, int& device) {
 
 std::byte* bytes_of(const void* address, std::size_t bytes) {
   const std::size_t offset = reinterpret_cast<std::uintptr_t>(address) - space.addresses;
-  auto found = allocations().upper_bound(offset);
-  if (offset >= kAddressSpace || found == allocations().begin() ||
-      (--found, offset + bytes > found->first + found->second))
+  const auto after = allocations().upper_bound(offset);
+  if (offset >= kAddressSpace || after == allocations().begin() ||
+      offset + bytes > std::prev(after)->first + std::prev(after)->second)
     fault("a range of " + std::to_string(bytes) + " bytes is not within device memory");
   return space.bytes + offset;
 }

@@ -19,7 +19,7 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
 namespace mpx::sim {
 
 // Adds to the thread's open group, or else is a group of its own. The caller holds an Entry.
-ncclResult_t add_to_group(ncclComm& comm, cudaStream_t stream,
+ncclResult_t add_to_group(ncclComm& comm, cudaStream_t handle,
                           const std::vector<Transfer>& transfers,
                           const std::function<void()>& then = {});
 

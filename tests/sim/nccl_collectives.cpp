@@ -17,11 +17,11 @@ using Parts = std::vector<std::vector<std::byte>>;  // By rank.
 template <class Use>
 auto with_type(ncclDataType_t type, const Use& use) {
   switch (type) {
-    case ncclUint8: return use(std::uint8_t());
-    case ncclInt32: return use(std::int32_t());
+    case ncclUint8: return use(std::uint8_t{0});
+    case ncclInt32: return use(0);
     case ncclFloat16: return use(__half());
     case ncclBfloat16: return use(__nv_bfloat16());
-    case ncclFloat32: return use(float());
+    case ncclFloat32: return use(0.0F);
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 24, 0)
     case ncclFloat8e4m3: return use(__nv_fp8_e4m3());
     case ncclFloat8e5m2: return use(__nv_fp8_e5m2());

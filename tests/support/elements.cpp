@@ -44,6 +44,7 @@ Elements::Elements(DType dtype, const Bytes& bytes)
 
 Elements& Elements::operator=(const Elements& other) {
   if (other.dtype_ != dtype_ || other.size_ != size_) throw std::logic_error("other elements");
+  if (this == &other) return *this;
   const Bytes all = other.bytes();
   write(0, all.data(), all.size());
   return *this;

@@ -15,6 +15,7 @@ namespace {
 
 void* find(const char* name) {
   const char* const path = std::getenv("MPX_NCCL");
+  // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): it only finds what is loaded.
   static void* const library =
       dlopen(path != nullptr && *path != '\0' ? path : "libnccl.so.2", RTLD_NOW | RTLD_NOLOAD);
   void* const function = library != nullptr ? dlsym(library, name) : nullptr;
@@ -23,10 +24,10 @@ void* find(const char* name) {
 }
 
 // Each use looks its function up once.
-#define MPX_NCCL(function)                                                            \
-  [] {                                                                                \
-    static const auto found = reinterpret_cast<decltype(&function)>(find(#function)); \
-    return found;                                                                     \
+#define MPX_NCCL(function)                                                              \
+  [] {                                                                                  \
+    static const auto found = reinterpret_cast<decltype(&(function))>(find(#function)); \
+    return found;                                                                       \
   }()
 
 void check(ncclResult_t result) {

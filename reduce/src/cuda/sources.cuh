@@ -10,7 +10,8 @@ namespace mpx::detail::gpu {
 // Of the source that lies `offset` bytes after the run's first.
 MPX_LANE float weight_of(const SourceRun& run, std::size_t offset = 0) {
   if (run.weight_at == nullptr) return run.weight;
-  return __ldg(run.weight_at + offset / sizeof(float));
+  return __ldg(
+      reinterpret_cast<const float*>(reinterpret_cast<const std::byte*>(run.weight_at) + offset));
 }
 
 // Calls visit(run, its first element, its count) for each of this thread's runs in a tile of a
