@@ -39,4 +39,7 @@ void break_network(int code);
 // Work that is queued on `stream` from now on does not start while the gate lives.
 std::shared_ptr<void> hold(cudaStream_t stream);
 
+// The same from the NCCL group after the next `skip` on this device, in the middle of a call.
+std::shared_ptr<void> hold_group(int skip);
+
 }  // namespace mpx::sim

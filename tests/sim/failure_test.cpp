@@ -83,6 +83,30 @@ TEST_P(DeviceFailure, ALateDeviceIsNamedAndGetsNoOldBytesForASum) {
   });
 }
 
+TEST_P(DeviceFailure, ADeviceThatStallsAtAnyTransferNeverSucceedsWithAWrongSum) {
+  count = std::min<std::size_t>(count, 1200);
+  long groups = 1;
+  for (int stall = 0; stall < groups; ++stall) {
+    std::barrier meet(2);
+    world(2).run_unconnected([&](int rank, const detail::Parts& parts) {
+      // Only rank 0 gives up, so rank 1 must find out from what it receives.
+      const Communicator comm = detail::assemble(parts, world(2, rank == 0 ? 0.5 : 60).options());
+      Elements data = elements_of(DType::fp32, gaussian(count, 0));
+      const long before = sim::counts().groups;
+      auto gate = comm.rank() == 1 ? sim::hold_group(stall) : nullptr;
+      const Result result = comm.allreduce(data.buffer());
+
+      if (comm.rank() == 1) meet.arrive_and_wait();
+      gate.reset();
+      EXPECT_THAT(failure_of([&] { result.wait(); }), HasSubstr("on the device"))
+          << "stalled at group " << stall;
+      if (comm.rank() != 0) return;
+      groups = sim::counts().groups - before;
+      meet.arrive_and_wait();
+    });
+  }
+}
+
 TEST_P(DeviceFailure, TheDeadlineCoversAGraphsReplay) {
   std::barrier meet(3);
   world(3).run([&](const Communicator& comm) {

@@ -95,6 +95,14 @@ void break_network(int code) {
   current().network_error = code;
 }
 
+std::shared_ptr<void> hold_group(int skip) {
+  const Entry entry;
+  auto gate = std::make_shared<bool>();
+  current().groups_before_gate = skip;
+  current().gate = gate;
+  return gate;
+}
+
 std::shared_ptr<void> hold(cudaStream_t stream) {
   const Entry entry;
   auto gate = std::make_shared<bool>();

@@ -51,6 +51,8 @@ struct Device {
   std::map<std::string, std::pair<int, int>, std::less<>>
       failures;  // The code, and how many to skip.
   int network_error = 0;
+  int groups_before_gate = -1;
+  std::weak_ptr<void> gate;
 };
 
 // One lock covers the machine, and kernels run under it.

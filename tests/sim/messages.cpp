@@ -99,6 +99,8 @@ const char* folder_between_processes() {
 
 void enqueue_group(Queue& queue, const std::shared_ptr<Member>& member,
                    const std::vector<Transfer>& transfers, const std::function<void()>& then) {
+  Device& device = machine().devices[member->device];
+  if (device.groups_before_gate-- == 0) queue.add([held = device.gate] { return held.expired(); });
   queue.wait_for(member->last_group);  // A communicator's groups run one at a time.
   std::vector<std::pair<std::shared_ptr<Message>, bool>> open;
   open.reserve(transfers.size());
@@ -121,7 +123,7 @@ void enqueue_group(Queue& queue, const std::shared_ptr<Member>& member,
     if (open.empty() && then) then();
     return open.empty();
   });
-  machine().devices[member->device].groups.push_back(member->last_group);
+  device.groups.push_back(member->last_group);
   machine().changed.notify_all();
 }
 

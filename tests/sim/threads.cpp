@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <array>
-#include <vector>
+#include <random>
 
 #include "reduce/float_mode.hpp"
 #include "sim/fault.hpp"
@@ -51,8 +51,14 @@ struct Block {
   bool backwards;
 } block;
 
-unsigned in_turn(unsigned index, unsigned count) {
-  return block.backwards ? count - 1 - index : index;
+// Seeded, so that a test with one rank repeats.
+bool toss() {
+  static std::minstd_rand random;
+  return random() % 2 == 0;
+}
+
+unsigned in_turn(unsigned index, unsigned count, bool backwards = block.backwards) {
+  return backwards ? count - 1 - index : index;
 }
 
 void yield(State state) {
@@ -126,11 +132,12 @@ void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& ke
     fault("a block must be of whole warps, up to 1024 threads");
   const detail::StandardFloatMode mode;
   block.kernel = &kernel;
-  block.backwards = !block.backwards;
+  const bool backwards = toss();
   gridDim = {blocks, 1, 1};
   blockDim = {threads, 1, 1};
   for (unsigned index = 0; index < blocks; ++index) {
-    blockIdx.x = in_turn(index, blocks);
+    blockIdx.x = in_turn(index, blocks, backwards);
+    block.backwards = toss();
     run_block();
   }
 }

@@ -1,6 +1,6 @@
 // Threads, warps and blocks. A thread is a fiber that runs until it must wait for others. Blocks,
-// warps and lanes run forwards in one launch and backwards in the next, so that code which counts
-// on an order goes wrong.
+// warps and lanes run forwards or backwards at random, so that code which counts on an order goes
+// wrong.
 #pragma once
 
 #include <vector_types.h>
