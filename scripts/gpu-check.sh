@@ -58,14 +58,13 @@ limited() {
 }
 
 run() {
-  local status=0 shard logs jobs=()
+  local status=0 gpus shard logs jobs=()
   find_nccl
-  "$bin/device_test" --gtest_filter=Placement.* --gtest_brief=1 || status=$?
-  ((status != skipped)) || exit "$skipped"
+  gpus=$(limited 20 "$bin/device_test" --count_gpus) || status=$?
+  ((status == 0)) || { echo "$gpus" && exit $((status == skipped ? skipped : 1)); }
 
   echo "== The kernels' speed"
-  # shellcheck disable=SC2086 # The variable holds the arguments.
-  limited 70 "$bin/mpx-kernel-bench" ${MPX_KERNEL_BENCH_ARGUMENTS-} || status=1
+  limited 70 "$bin/mpx-kernel-bench" || status=1
 
   echo "== The suites of the transport, over NCCL where each rank has a GPU"
   limited 130 "$bin/device_test" --gtest_filter="$over_nccl" --gtest_brief=1 || status=1
@@ -74,7 +73,7 @@ run() {
   logs=$(mktemp -d)
   for ((shard = 0; shard < shards; ++shard)); do
     MPX_TEST_TRANSPORT=copy GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard \
-      limited 240 "$bin/device_test" --gtest_filter="-$over_nccl${MPX_TEST_SKIP:+:$MPX_TEST_SKIP}" \
+      limited 230 "$bin/device_test" --gtest_filter="-$over_nccl" \
       --gtest_brief=1 >"$logs/$shard" 2>&1 &
     jobs+=($!)
   done
@@ -85,6 +84,8 @@ run() {
   rm -r "$logs"
 
   ((status == 0)) || { echo "gpu-check: FAILED after $((SECONDS - started)) s" && exit 1; }
+  ((gpus > 1)) || [[ ${MPX_TEST_TRANSPORT-} == nccl ]] ||
+    echo "gpu-check: with one GPU, NCCL was started but carried no message"
   echo "gpu-check: PASSED in $((SECONDS - started)) s"
 }
 

@@ -20,7 +20,7 @@ std::function<void(const Trial&)> reduction_in(DType work, const oracle::BufferS
     ConstBuffer input = trial.input(0);
     const Buffer& output = trial.output(0);
     if (input.dtype != work) {
-      convert(input, scratch.all(), stream);
+      convert(input, scratch.all(), {stream});
       input = scratch.all();
     }
     const Collective collective = trial.problem().collective;
@@ -28,7 +28,7 @@ std::function<void(const Trial&)> reduction_in(DType work, const oracle::BufferS
         is_sliced(collective) ? rank * output.count : 0;  // NCCL's form in place.
     const Buffer result = output.dtype != work ? scratch.part(first, output.count) : output;
     nccl->run(collective, input, result, trial.problem().op, 0, stream);
-    if (output.dtype != work) convert(result, output, stream);
+    if (output.dtype != work) convert(result, output, {stream});
   };
 }
 
@@ -42,7 +42,7 @@ std::function<void(const Trial&)> copy_by_nccl(Job& job) {
         is_sliced(problem.collective) ? rank * input.count * size_of(output.dtype) : 0;
     const Buffer own{static_cast<std::byte*>(output.data) + offset, input.count, output.dtype,
                      Memory::device};
-    if (input.data != nullptr && input.dtype != own.dtype) convert(input, own, stream);
+    if (input.data != nullptr && input.dtype != own.dtype) convert(input, own, {stream});
     if (input.data == nullptr || input.dtype != own.dtype) input = own;
     nccl->run(problem.collective, input, output, Op::sum, problem.root, stream);
   };

@@ -111,7 +111,7 @@ class KernelBench {
     report_calls("sum of " + std::to_string(sources) + " " + name(in) + " in " + name(accum) +
                      " to " + name(out),
                  sources * arrays[0].bytes() + output.bytes(), has_goal,
-                 [&] { reduce_local(inputs, output.all(), Op::sum, accum, 1, gpu_->stream()); });
+                 [&] { reduce_local(inputs, output.all(), Op::sum, accum, 1, {gpu_->stream()}); });
   }
 
   void adamw(StateFormat state) {
@@ -141,9 +141,9 @@ class KernelBench {
     report_calls("cast of bf16 to e4m3fn, with amax", bytes, false,
                  [&] { fp8.cast("x", TensorRole::forward, values.all(), codes.all(), stream); });
     report_calls("quantize bf16 to e4m3fn", bytes + scales.bytes(), false,
-                 [&] { quantize(values.all(), format, codes.all(), scales.all(), stream); });
+                 [&] { quantize(values.all(), format, codes.all(), scales.all(), {stream}); });
     report_calls("dequantize e4m3fn to bf16", bytes + scales.bytes(), false,
-                 [&] { dequantize(codes.all(), scales.all(), format, values.all(), stream); });
+                 [&] { dequantize(codes.all(), scales.all(), format, values.all(), {stream}); });
   }
 
   std::size_t count_;

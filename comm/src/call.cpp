@@ -42,7 +42,7 @@ void Call::assign(const Request& request) {
   output_bytes = 0;
 
   const std::size_t buffers = request.outputs.size();
-  memory = buffers == 0 ? Memory::host : request.outputs[0].memory;
+  memory = memory_of(request.inputs, request.outputs);
   factor = reduction_factor(op, scale, size);
   check_dtype(accum);
   if (op == Op::max || op == Op::min) accum = DType::fp32;  // Ignored, so ranks may differ in it.
@@ -80,7 +80,9 @@ void Call::add_segment(ConstBuffer input, const Buffer& output, std::span<const 
   check_buffer(input, "input");
   check_buffer(output, "output");
   check_conversion(input, output);
-  if (output.memory != memory) refuse("it is not in the same kind of memory as buffer 0");
+  if ((input.count != 0 && input.memory != memory) ||
+      (output.count != 0 && output.memory != memory))
+    refuse("it is not in the same kind of memory as the other buffers");
 
   Segment segment{.count = collective == Collective::reduce_scatter ? input_count : output.count,
                   .input = static_cast<const std::byte*>(input.data),
@@ -105,7 +107,7 @@ void Call::add_segment(ConstBuffer input, const Buffer& output, std::span<const 
            to_string(output.count));
   }
   check_in_place(segment);
-  if (input.count != 0) check_multiplier(input.multiplier, output);
+  if (input.count != 0) check_multiplier(input, output);
   blocks += (segment.count + kBlockElements - 1) / kBlockElements;
   output_bytes += output.count * width(output.dtype);
   segments.push_back(segment);

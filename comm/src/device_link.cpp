@@ -55,6 +55,7 @@ void DeviceLink::check_working() const {
 }
 
 void DeviceLink::check_arguments(const Call& call, const Request& request) const {
+  kernels_->check_stream(call.stream);
   if (request.status != nullptr) StatusAccess::check(*request.status, *kernels_, call.stream);
   if (request.placed) return;
   Place place(call.stream, device());

@@ -26,7 +26,7 @@ class DeviceLink {
 
   // Throws an Error if the work of an earlier call has failed.
   void check_working() const;
-  // Throws an Error if the call's buffers or its status are not on this device.
+  // Throws an Error if the call's buffers, stream or status are not on this device.
   void check_arguments(const Call& call, const Request& request) const;
 
   // `status` is the one that all calls use.

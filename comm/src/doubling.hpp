@@ -25,6 +25,8 @@ class Doubling {
 
   // Returns whether it took one round.
   bool run();
+  // Of the longest message in the last round.
+  [[nodiscard]] std::size_t round_bytes() const { return bounds_[owners_]; }
 
   // Gives every rank the flag of all.
   void share_status();

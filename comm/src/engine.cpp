@@ -1,5 +1,6 @@
 #include "engine.hpp"
 
+#include <bit>
 #include <new>
 #include <utility>
 
@@ -7,6 +8,9 @@
 
 namespace mpx::detail {
 namespace {
+
+// NCCL cuts a longer message into parts that travel on their own.
+constexpr std::size_t kUnsplitBytes = std::size_t{16} << 10;
 
 Roster roster_of(const Transport* transport, const Settings& settings) {
   if (transport == nullptr) refuse("set-up: the transport is null");
@@ -99,11 +103,14 @@ std::optional<Error> Engine::attempt(const Request& request, Result& result) {
   if (device_link_) device_link_->check_working();
   if (arena_) arena_->check_nobody_gave_up();
   const std::string fault = check(request);
-  if (device_link_ && !settings_.check_arguments && call_.memory == Memory::device) {
-    // The other ranks have queued this call, and would take the next one's messages for its own.
+  if (device_link_ && !settings_.check_arguments) {
+    // The other ranks may have queued this call, even if this one's buffers say that they are on
+    // the host. They would take the next one's messages for its own.
     if (!fault.empty()) refuse(fault + "; with check_arguments off, that fails the communicator");
-    result = queue_on_device(request.status);
-    return std::nullopt;
+    if (call_.memory == Memory::device) {
+      result = queue_on_device(request.status);
+      return std::nullopt;
+    }
   }
   Header header{.refused = 1};
   bool riding = false;
@@ -119,7 +126,7 @@ std::optional<Error> Engine::attempt(const Request& request, Result& result) {
     if (error.code() == ErrorCode::transport) throw Error(error);
     return error;
   }
-  if (device_link_ && (call_.memory == Memory::device || call_.collective == Collective::barrier)) {
+  if (is_for_device()) {
     result = queue_on_device(request.status);
   } else {
     result = finish_on_host(riding ? Route::rider : choose(*host_), request.status);
@@ -127,11 +134,16 @@ std::optional<Error> Engine::attempt(const Request& request, Result& result) {
   return std::nullopt;
 }
 
+bool Engine::is_for_device() const {
+  return call_.memory == Memory::device ||
+         (device_link_ && call_.collective == Collective::barrier);
+}
+
 // Takes the request as the current call. Returns what is invalid in it, if anything.
 std::string Engine::check(const Request& request) {
   try {
     call_.assign(request);
-    if (call_.memory == Memory::host) return {};
+    if (!is_for_device()) return {};
     if (!device_link_) {
       refuse(
           "the buffers are in device memory, but this communicator has no device; make it with "
@@ -173,17 +185,21 @@ Result Engine::queue_on_device(const Status* total) {
   DataPath& path = *device_;
   device_link_->watchdog().name_call(call_.collective, calls_);
   device_link_->begin(path.status, call_.stream);
-  bool single_round = false;
+  bool one_piece = false;
   if (call_.collective != Collective::barrier) {
     const Route route = choose(path);
     if (settings_.log) explain(route);
-    if (route == Route::doubling) single_round = path.doubling->run();
+    if (route == Route::doubling) {
+      // With other numbers of ranks, some get a second message from one peer.
+      one_piece = path.doubling->run() && path.doubling->round_bytes() <= kUnsplitBytes &&
+                  std::has_single_bit(static_cast<unsigned>(call_.size));
+    }
     if (route == Route::direct) path.direct.run();
   }
-  // A rank that aborts may leave its peers with old bytes and no error. One small message shows
-  // that by its stamp. After more, each rank confirms under a new stamp that it saw the call
-  // through, which also gives a reduce_scatter its flag.
-  if (!single_round && call_.size > 1) {
+  // A rank that aborts may leave its peers with old bytes and no error. The stamp shows that of one
+  // small message from a peer. After more, each rank confirms under a new stamp that it saw the
+  // call through, which also gives a reduce_scatter its flag.
+  if (!one_piece && call_.size > 1) {
     device_link_->watchdog().restamp(call_.stream);
     path.direct.share_status();
   }

@@ -40,6 +40,7 @@ class Engine {
   std::optional<Error> attempt(const Request& request, Result& result);
 
   void connect_host();
+  [[nodiscard]] bool is_for_device() const;
   std::string check(const Request& request);
   [[nodiscard]] Route choose(const DataPath& path) const;
   Result finish_on_host(Route route, const Status* total);

@@ -27,7 +27,7 @@ class Watchdog final : public Transport {
   ~Watchdog() override;
 
   // Starts watching. The watching thread calls progress(), which throws what has gone wrong, and
-  // abort(), which may block. The transport must allow both beside any other call.
+  // abort(). The transport must allow both beside any other call.
   void watch(std::shared_ptr<Transport> transport);
 
   [[nodiscard]] const std::shared_ptr<Alarm>& alarm() const { return alarm_; }

@@ -20,8 +20,7 @@ Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> li
       refuse("the parameters are on " + to_string(device) + ", but the communicator's device is " +
              to_string(comm.device()));
     }
-    // Only an empty one can have said otherwise.
-    for (Parameter& parameter : parameters) parameter.value.memory = device.memory();
+
     updater = device == Device::cpu() ? make_host_updater() : make_device_updater(device.index);
     shard = Shard(parameters, options, comm.rank(), comm.size(), device);
   });

@@ -139,19 +139,19 @@ void Stepper::share_presence(std::string_view what, std::span<const std::size_t>
 
 void Stepper::add_gradient(std::size_t parameter, const Presence& presence) {
   const ConstBuffer& gradient = optimizer_.parameters[parameter].gradient;
-  const Memory memory = optimizer_.device.memory();
-  const ConstBuffer zeros{zeros_.get(), kZeros, static_cast<DType>(presence.highest - 1), memory};
+
+  const ConstBuffer zeros{zeros_.get(), kZeros, static_cast<DType>(presence.highest - 1),
+                          optimizer_.device.memory()};
   for (const Part& part : optimizer_.shard.parts_of(parameter)) {
     const Holding* held = optimizer_.shard.holding(part);
     // All ranks cut a part alike, so that those without a gradient need only so many zeros.
     const std::size_t piece = presence.lacking != 0 ? kZeros : part.count;
     for (std::size_t first = 0; first < part.count; first += piece) {
       const std::size_t count = std::min(piece, part.count - first);
-      optimizer_.call.add(
-          gradient.data != nullptr ? slice(gradient, part.first + first, count)
-                                   : slice(zeros, 0, count),
-          held != nullptr ? slice(held->gradients(), first, count) : Buffer{.memory = memory},
-          part.owner);
+      optimizer_.call.add(gradient.data != nullptr ? slice(gradient, part.first + first, count)
+                                                   : slice(zeros, 0, count),
+                          held != nullptr ? slice(held->gradients(), first, count) : Buffer(),
+                          part.owner);
     }
   }
 }

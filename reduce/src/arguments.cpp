@@ -92,7 +92,8 @@ void check_buffer(const ConstBuffer& buffer, std::string_view role) {
 }
 
 void check_conversion(const ConstBuffer& input, const Buffer& output) {
-  if (input.memory != output.memory) refuse("input and output are in different kinds of memory");
+  if (input.memory != output.memory && input.count != 0 && output.count != 0)
+    refuse("input and output are in different kinds of memory");
   if (!is_integer(input.dtype) && !is_integer(output.dtype)) return;
   if (input.dtype != output.dtype) {
     refuse("cannot convert " + name(input.dtype) + " to " + name(output.dtype) +
@@ -114,7 +115,7 @@ void check_pair(const ConstBuffer& input, const Buffer& output, Place& place) {
   check_buffer(input, "input");
   check_buffer(output, "output");
   check_conversion(input, output);
-  check_multiplier(input.multiplier, output);
+  check_multiplier(input, output);
 
   if (input.count != output.count) {
     refuse("input has " + std::to_string(input.count) + " elements, but output has " +
@@ -145,6 +146,16 @@ void check_same_length(ConstBufferList inputs, BufferList outputs) {
          std::to_string(outputs.size()) + " outputs");
 }
 
+Memory memory_of(ConstBufferList inputs, BufferList outputs) {
+  for (const Buffer& output : outputs) {
+    if (output.count != 0) return output.memory;
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].count != 0) return inputs[i].memory;
+  }
+  return outputs.empty() ? Memory::host : outputs[0].memory;
+}
+
 bool overlap(const ConstBuffer& a, const ConstBuffer& b) {
   return a.count != 0 && b.count != 0 &&
          address(a.data) < address(b.data) + b.count * width(b.dtype) &&
@@ -165,9 +176,9 @@ ConstBuffer multiplier_buffer(const Multiplier& multiplier, Memory memory) {
   return {multiplier.pointer(), multiplier.pointer() != nullptr ? 1U : 0U, DType::fp32, memory};
 }
 
-void check_multiplier(const Multiplier& multiplier, const Buffer& output) {
-  if (multiplier.pointer() == nullptr) return;
-  const ConstBuffer factor = multiplier_buffer(multiplier, output.memory);
+void check_multiplier(const ConstBuffer& input, const Buffer& output) {
+  if (input.multiplier.pointer() == nullptr) return;
+  const ConstBuffer factor = multiplier_buffer(input.multiplier, input.memory);
   check_buffer(factor, "multiplier");
   if (overlap(factor, output)) {
     refuse("the multiplier lies in the output, which the call overwrites; pass a copy of it");

@@ -69,24 +69,26 @@ std::size_t block_count(const BlockFormat& format, std::size_t count) {
 }
 
 Result quantize(const ConstBuffer& input, const BlockFormat& format, const Buffer& codes,
-                const Buffer& scales, Stream stream) {
-  detail::Place place(stream);
+                const Buffer& scales, const LocalOptions& options) {
+  detail::Place place(options.stream);
   detail::check_floats(input, "input", place);
   const detail::Quantized blocks = checked(input, format, codes, scales, place);
-  detail::check_multiplier(input.multiplier, codes);
-  detail::check_multiplier(input.multiplier, scales);
-  detail::LocalCall call(place);
-  call.kernels().encode({detail::source_of(input), blocks, input.count, call.status()}, stream);
+  detail::check_multiplier(input, codes);
+  detail::check_multiplier(input, scales);
+  detail::LocalCall call(place, options.status);
+  call.kernels().encode({detail::source_of(input), blocks, input.count, call.status()},
+                        options.stream);
   return call.finish();
 }
 
 Result dequantize(const ConstBuffer& codes, const ConstBuffer& scales, const BlockFormat& format,
-                  const Buffer& output, Stream stream) {
-  detail::Place place(stream);
+                  const Buffer& output, const LocalOptions& options) {
+  detail::Place place(options.stream);
   detail::check_floats(output, "output", place);
   const detail::Quantized blocks = checked(output, format, codes, scales, place);
-  detail::LocalCall call(place);
-  call.kernels().decode({blocks, output.dtype, output.data, output.count, call.status()}, stream);
+  detail::LocalCall call(place, options.status);
+  call.kernels().decode({blocks, output.dtype, output.data, output.count, call.status()},
+                        options.stream);
   return call.finish();
 }
 

@@ -37,24 +37,38 @@ void Place::settle(const ConstBuffer& buffer, std::string_view role) {
 }
 
 void Place::refuse_capture() const {
-  if (device().memory() == Memory::host || !device_kernels_on(device().index).capturing(stream_))
-    return;
+  if (device().memory() == Memory::host) return;
+  DeviceKernels& kernels = device_kernels_on(device().index);
+  kernels.check_stream(stream_);
+  if (!kernels.capturing(stream_)) return;
   refuse("a graph cannot capture this call, since it depends on what the host computes each step");
 }
 
-LocalCall::LocalCall(const Place& place) : stream_(place.stream()), kernels_(place.kernels()) {
+LocalCall::LocalCall(const Place& place, const Status* total)
+    : stream_(place.stream()), total_(total), kernels_(place.kernels()) {
   if (place.device().memory() == Memory::host) return;
   auto& kernels = static_cast<DeviceKernels&>(kernels_);
-  on_device_ = kernels.capturing(stream_) ? DeviceStatus::unreadable(kernels)
-                                          : DeviceStatus::take(kernels, stream_);
+  kernels.check_stream(stream_);
+  if (total_ != nullptr) StatusAccess::check(*total_, kernels, stream_);
+  captured_ = kernels.capturing(stream_);
+  // A captured call has no status of its own, and writes straight to the total.
+  on_device_ = !captured_          ? DeviceStatus::take(kernels, stream_)
+               : total_ != nullptr ? StatusAccess::on_device(*total_)
+                                   : DeviceStatus::unreadable(kernels);
   status_ = on_device_->enter(kernels, stream_);
-  kernels.zero(status_, sizeof(StatusData), stream_);
+  if (!captured_) kernels.zero(status_, sizeof(StatusData), stream_);
 }
 
 Result LocalCall::finish() {
-  if (!on_device_) return Result(on_host_.found_inf != 0);
-  on_device_->leave(static_cast<DeviceKernels&>(kernels_), stream_);
-  return Result(std::move(on_device_));
+  if (!on_device_) {
+    if (total_ != nullptr) StatusAccess::add(*total_, on_host_);
+    return Result(on_host_.found_inf != 0);
+  }
+  auto& kernels = static_cast<DeviceKernels&>(kernels_);
+  if (total_ != nullptr && !captured_)
+    StatusAccess::add(*total_, kernels, status_, nullptr, stream_);
+  on_device_->leave(kernels, stream_);
+  return Result(captured_ ? DeviceStatus::unreadable(kernels) : std::move(on_device_));
 }
 
 StatusData LocalCall::read() {

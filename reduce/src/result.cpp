@@ -76,7 +76,7 @@ void StatusAccess::add(const Status& status, DeviceKernels& kernels, const Statu
                        const std::shared_ptr<Alarm>& alarm, Stream stream) {
   StatusState& state = *status.state_;
   if (!state.device) attach(state, kernels, stream);
-  state.device->listen_to(alarm);
+  if (alarm) state.device->listen_to(alarm);
   kernels.add(state.device->enter(kernels, stream), found, stream);
   state.device->leave(kernels, stream);
 }

@@ -167,7 +167,7 @@ Result LossScaler::allreduce(ConstBufferList gradients, BufferList outputs,
   agree(comm, "LossScaler::allreduce", attempt([&] {
           if (options.op != Op::sum && options.op != Op::mean)
             refuse("gradients take the sum or the mean");
-          if (!outputs.empty() && outputs[0].memory == Memory::device)
+          if (detail::memory_of(gradients, outputs) == Memory::device)
             detail::Place(options.stream, comm.device()).refuse_capture();
           if (!options.keep_scaled) check_unscaled_types(core_->state, outputs);
           if (!options.keep_scaled && !options.refilled) check_still_scaled(*core_, gradients);

@@ -60,8 +60,8 @@ DType PrecisionPolicy::dtype_for(std::string_view operation) const {
 }
 
 Result PrecisionPolicy::cast(std::string_view operation, ConstBufferList inputs, BufferList outputs,
-                             Stream stream) const {
-  detail::Place place(stream);
+                             const LocalOptions& options) const {
+  detail::Place place(options.stream);
   detail::check_pairs(inputs, outputs, place);
   const DType dtype = dtype_for(operation);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -70,9 +70,9 @@ Result PrecisionPolicy::cast(std::string_view operation, ConstBufferList inputs,
                    std::string(to_string(outputs[i].dtype)) + ", but policy " + name + " runs " +
                    std::string(operation) + " in " + std::string(to_string(dtype)));
   }
-  detail::LocalCall call(place);
+  detail::LocalCall call(place, options.status);
   for (std::size_t i = 0; i < outputs.size(); ++i)
-    detail::convert_pair(call, inputs[i], outputs[i], stream);
+    detail::convert_pair(call, inputs[i], outputs[i], options.stream);
   return call.finish();
 }
 

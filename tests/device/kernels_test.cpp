@@ -80,7 +80,8 @@ TEST(Kernels, ReduceInEveryCombinationOfTypes) {
       for (const std::size_t sources : {1, 2, 3, 5, 8, 9, 19}) {
         const std::uint64_t random = mix(++seed, 0);
         // Mostly what the fused kernels take.
-        const bool plain = out == in || out == DType::fp32 || in == DType::fp32;
+        const bool plain = out == in || out == DType::fp32 || in == DType::fp32 ||
+                           (size_of(in) == 1 && out == DType::bf16);
         const DType accum = plain ? DType::fp32 : kFloatTypes[random % 8];
         const auto op = static_cast<Op>(random / 8 % (plain ? 2 : 4));
         const std::size_t count = 8200 + random / 32 % 64;

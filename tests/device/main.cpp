@@ -13,7 +13,9 @@
 int main(int argc, char** argv) {
   constexpr int kSkipped = 77;
   try {
-    mpx::cuda_device_count();
+    const int gpus = mpx::cuda_device_count();
+    if (argc == 2 && std::string_view(argv[1]) == "--count_gpus")
+      return std::cout << gpus << '\n' ? 0 : 1;
   } catch (const mpx::Error& error) {
     std::cout << "skipped: " << error.what() << '\n';
     return kSkipped;

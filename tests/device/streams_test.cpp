@@ -100,27 +100,33 @@ TEST_P(Streams, AGraphReplaysEveryCollectiveBesideOtherCalls) {
     Elements shard(DType::fp32, kCount);
     Elements output(DType::fp32, input.size());
     Elements half(DType::fp16, input.size());
-    Elements eager = repeated(kCount, 0);
+    Elements eager = repeated(kCount, 1);
+    Status narrowing(comm.device());
     Status status(comm.device());
     const Graph graph(stream, [&] {
       status.reset(stream);
+      narrowing.reset(stream);
       comm.reduce_scatter(input.buffer(), shard.buffer(), {.stream = stream, .status = &status});
       comm.allgather(shard.buffer(), output.buffer(), {.stream = stream});
       comm.barrier({stream});
       comm.allreduce(output.buffer(), {.stream = stream});
       comm.broadcast(output.buffer(), 0, {.stream = stream});
-      convert(output.buffer(), half.buffer(), stream);
+      convert(output.buffer(), half.buffer(), {stream, &narrowing});
+      comm.allreduce(eager.buffer(), {.stream = other});
     });
     EXPECT_THAT(half.values(), Each(0)) << "capturing runs nothing";
-    for (const float value : {1.0F, INFINITY, 3.0F}) {
+    other.wait();
+    EXPECT_THAT(eager.values(), Each(n)) << "but for the call beside it";
+    for (const float value : {1.0F, INFINITY, 3.0F, 0x1p20F}) {
       input.assign(Values(input.size(), value));
       eager.assign(Values(kCount, 5));
       graph.launch(stream);
       const Result beside = comm.allreduce(eager.buffer(), {.stream = other});
       EXPECT_FALSE(beside.found_inf());
       EXPECT_EQ(status.found_inf(), std::isinf(value));
+      EXPECT_EQ(narrowing.found_inf(), value > 3);
       stream.wait();
-      EXPECT_THAT(half.values(), Each(value * n * n));
+      EXPECT_THAT(half.values(), Each(value > 3 ? INFINITY : value * n * n));
       EXPECT_THAT(eager.values(), Each(5 * n));
     }
   });
@@ -206,6 +212,20 @@ TEST(Optimizer, MovesBetweenHostAndDeviceThroughACheckpoint) {
   run(2, 0, 1);
   on_host([&] { return run(4, 1, 2); });
   EXPECT_EQ(run(1, 2, 4), expected);
+}
+
+TEST(Placement, AnEmptyBufferGoesWithDeviceMemory) {
+  World{2}.run([](const Communicator& comm) {
+    Elements all = repeated(5, 1);
+    Elements weight = floats({2});
+    Elements shard(DType::fp32, 5);
+    const Buffer own = comm.rank() == 0 ? shard.buffer() : Buffer();
+    comm.reduce_scatter(all.buffer().times(static_cast<const float*>(weight.buffer().data)), own,
+                        {.counts = {5, 0}});
+    comm.allgather(own, all.buffer(), {.counts = {5, 0}});
+    comm.allreduce(std::array{Buffer(), all.buffer()});
+    EXPECT_THAT(all.values(), Each(8));
+  });
 }
 
 TEST(Placement, MistakesAreNamed) {

@@ -48,8 +48,11 @@ TEST_P(Unchecked, AnInvalidArgumentFailsTheCommunicatorAndFreesThePeersStream) {
     Elements output = repeated(3000, 7);
     if (comm.rank() == 1) {
       EXPECT_THAT(error_of(ErrorCode::invalid_argument,
-                           [&] { comm.allreduce(input.buffer(), output.part(0, 5)); }),
-                  HasSubstr("with check_arguments off, that fails the communicator"));
+                           [&] {
+                             comm.allreduce({input.buffer().data, 3000});
+                           }),
+                  AllOf(HasSubstr("the host cannot read it"),
+                        HasSubstr("with check_arguments off, that fails the communicator")));
     } else {
       const Result result = comm.allreduce(input.buffer(), output.buffer(), {.stream = stream});
       stream.wait();

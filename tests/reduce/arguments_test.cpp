@@ -59,7 +59,7 @@ TEST(LocalCalls, RefuseWhatTheyCannotDo) {
   EXPECT_THAT(refusal([&] { convert(integers.buffer(), a.buffer()); }),
               HasSubstr("cannot convert"));
   EXPECT_THAT(refusal([&] {
-                convert({nullptr, 0, DType::fp32, Memory::device}, a.part(0, 0));
+                convert({a.buffer().data, 1, DType::fp32, Memory::device}, a.part(1, 1));
               }),
               HasSubstr("different kinds of memory"));
   EXPECT_THAT(refusal([&] { reduce_local(BufferList(), a.buffer()); }), HasSubstr("at least one"));

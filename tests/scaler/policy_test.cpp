@@ -71,6 +71,11 @@ TEST(Policy, CastsAWholeListOrNoneOfIt) {
   EXPECT_EQ(halves[0], 0);
   EXPECT_TRUE(
       policy.cast("linear", inputs, std::array{halves.part(0, 1), halves.part(1, 1)}).found_inf());
+  Status status;
+  for (const Buffer& input : {inputs[1], inputs[0]}) {
+    policy.cast("linear", std::array{input}, std::array{halves.part(0, 1)}, {.status = &status});
+    EXPECT_TRUE(status.found_inf());
+  }
   EXPECT_EQ(halves[0], 0x3E00);
   EXPECT_EQ(halves[1], 0x7C00);
 }

@@ -11,6 +11,7 @@
 namespace mpx::sim {
 
 struct Counts {
+  long calls = 0;  // Those that need a context.
   long launches = 0;
   long groups = 0;      // Of NCCL.
   long overlapped = 0;  // Kernels that ran although a group queued before them had not finished.

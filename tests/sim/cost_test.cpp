@@ -12,9 +12,9 @@ sim::Counts cost_of(const std::function<void()>& work) {
   const sim::Counts before = sim::counts();
   work();
   const sim::Counts after = sim::counts();
-  return {after.launches - before.launches, after.groups - before.groups,
-          after.overlapped - before.overlapped, after.waits - before.waits,
-          after.allocations - before.allocations};
+  return {after.calls - before.calls,   after.launches - before.launches,
+          after.groups - before.groups, after.overlapped - before.overlapped,
+          after.waits - before.waits,   after.allocations - before.allocations};
 }
 
 TEST(Cost, NoCollectiveWaitsOrAllocatesEvenTheFirstTime) {
@@ -23,6 +23,8 @@ TEST(Cost, NoCollectiveWaitsOrAllocatesEvenTheFirstTime) {
       const SideStream stream;
       Elements all(DType::bf16, 5000);
       Elements shard(DType::e4m3fnuz, 1000);
+      Elements codes(DType::e4m3fn, 100);
+      Elements scale(DType::fp32, 1);
       Status status;
       // The device never starts, so a call that waited for it would not return.
       const auto gate = sim::hold(stream.get());
@@ -32,6 +34,8 @@ TEST(Cost, NoCollectiveWaitsOrAllocatesEvenTheFirstTime) {
         comm.reduce_scatter(all.buffer(), shard.buffer(), {.stream = stream});
         comm.allgather(shard.buffer(), all.buffer(), {.stream = stream});
         comm.broadcast(all.buffer(), 3, {.stream = stream});
+        quantize(all.part(0, 100), {}, codes.buffer(), scale.buffer(), {stream});
+        dequantize(codes.buffer(), scale.buffer(), {}, all.part(0, 100), {stream});
         EXPECT_FALSE(comm.barrier({stream}).ready());
       });
       EXPECT_EQ(cost.waits, 0);
@@ -42,8 +46,10 @@ TEST(Cost, NoCollectiveWaitsOrAllocatesEvenTheFirstTime) {
 
 TEST(Cost, ASmallCallIsOneGroupForEachLevel) {
   World{8}.run([](const Communicator& comm) {
-    Elements data(DType::bf16, 1024);
-    EXPECT_EQ(cost_of([&] { comm.allreduce(data.buffer()); }).groups, 3);
+    Elements data(DType::bf16, 4200);
+    EXPECT_EQ(cost_of([&] { comm.allreduce(data.part(0, 4000)); }).groups, 3);
+    EXPECT_EQ(cost_of([&] { comm.allreduce(data.buffer()); }).groups, 4)
+        << "NCCL may split these, so they are confirmed";
   });
 }
 

@@ -107,6 +107,22 @@ TEST_P(DeviceFailure, ADeviceThatStallsAtAnyTransferNeverSucceedsWithAWrongSum) 
   }
 }
 
+TEST_P(DeviceFailure, ARankThatAbortsPassesNoOldBytesOn) {
+  std::barrier meet(3);
+  world(3).run_unconnected([&](int rank, const detail::Parts& parts) {
+    // Rank 0 gives up on rank 2, whose part it was to forward to rank 1.
+    const Communicator comm = detail::assemble(parts, world(3, rank == 0 ? 0.5 : 2).options());
+    Elements data = repeated(count, 1);
+    auto gate = rank == 2 ? sim::hold(nullptr) : nullptr;
+    const Result result = comm.allreduce(data.buffer());
+    if (rank != 2) {
+      EXPECT_THAT(failure_of([&] { result.wait(); }), HasSubstr("on the device"));
+    }
+    meet.arrive_and_wait();
+    gate.reset();
+  });
+}
+
 TEST_P(DeviceFailure, TheDeadlineCoversAGraphsReplay) {
   std::barrier meet(3);
   world(3).run([&](const Communicator& comm) {

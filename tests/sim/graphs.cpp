@@ -8,7 +8,8 @@
 using namespace mpx::sim;
 
 struct CUgraph_st {
-  std::shared_ptr<Capture> capture;
+  std::size_t lanes;
+  std::vector<Capture::Node> nodes;
 };
 struct CUgraphExec_st : CUgraph_st {};
 
@@ -156,7 +157,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   }
   if (capture->invalid) return cudaErrorStreamCaptureInvalidated;
   if (!joined) return cudaErrorStreamCaptureUnjoined;
-  *graph = new CUgraph_st{capture};
+  *graph = new CUgraph_st{capture->lanes.size(), std::move(capture->nodes)};
   return cudaSuccess;
 }
 
@@ -186,14 +187,13 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* instance, cudaGraph_t graph,
 cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t handle) {
   const Entry entry;
   Queue& origin = *stream_of(handle).queue;
-  std::vector<std::shared_ptr<Queue>> lanes(instance->capture->lanes.size());
+  std::vector<std::shared_ptr<Queue>> lanes(instance->lanes);
   for (std::shared_ptr<Queue>& lane : lanes) {
     lane = make_queue(origin.device);
     lane->wait_for(origin.end());
   }
   Replay replay;
-  for (const Capture::Node& node : instance->capture->nodes)
-    node.enqueue(*lanes[node.lane], replay);
+  for (const Capture::Node& node : instance->nodes) node.enqueue(*lanes[node.lane], replay);
   origin.wait_for(lanes[0]->end());
   return cudaSuccess;
 }

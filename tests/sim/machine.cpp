@@ -37,6 +37,11 @@ int& current_index() {
   return index;
 }
 
+bool& has_context() {
+  thread_local bool has = false;
+  return has;
+}
+
 Device& current() { return machine().devices[current_index()]; }
 
 std::shared_ptr<Queue> make_queue(int device) {
@@ -48,6 +53,8 @@ std::shared_ptr<Queue> make_queue(int device) {
 }
 
 Entry::Entry(std::string_view function) : lock_(machine().mutex) {
+  has_context() = true;
+  ++current().counts.calls;
   auto& failures = current().failures;
   const auto planned = failures.find(function);
   if (planned == failures.end() || planned->second.second-- > 0) return;
@@ -55,10 +62,14 @@ Entry::Entry(std::string_view function) : lock_(machine().mutex) {
   failures.erase(planned);
 }
 
+void Entry::block_until(const std::function<bool()>& holds) {
+  // Not every change comes with a notice.
+  while (!holds()) machine().changed.wait_for(lock_, std::chrono::milliseconds(1));
+}
+
 void Entry::block_until(const Mark& mark) {
   const long before = current().kernels_run;
-  // Another process sends no notice.
-  while (!mark.advance()) machine().changed.wait_for(lock_, std::chrono::milliseconds(1));
+  block_until([&] { return mark.advance(); });
   if (current().kernels_run != before) ++current().counts.waits;
 }
 
@@ -76,7 +87,7 @@ void submit(CUstream_st& stream, std::function<void(Queue&)> enqueue) {
 }
 
 Counts counts() {
-  const Entry entry;
+  const Entry entry(Entry::no_context);
   return current().counts;
 }
 

@@ -64,14 +64,18 @@ struct Machine {
 };
 Machine& machine();
 
-// The scope of a call of CUDA or NCCL.
+// The scope of a call of CUDA or NCCL. It gives the thread a context on its current device, as most
+// do.
 class Entry {
  public:
   explicit Entry(std::string_view function = {});
+  enum NoContext : std::uint8_t { no_context };
+  explicit Entry(NoContext /*tag*/) : lock_(machine().mutex) {}
 
   // What fail_call() has asked this call to return, or 0.
   [[nodiscard]] int failure() const { return failure_; }
   void block_until(const Mark& mark);
+  void block_until(const std::function<bool()>& holds);
 
  private:
   std::unique_lock<std::mutex> lock_;
@@ -79,6 +83,7 @@ class Entry {
 };
 
 int& current_index();
+bool& has_context();
 Device& current();
 std::shared_ptr<Queue> make_queue(int device);
 

@@ -25,6 +25,7 @@ struct Channel {
 struct Clique {
   std::string name;
   std::vector<int> devices;                         // By rank. -1 until it has come.
+  std::size_t ended = 0;                            // How many ranks have.
   std::map<std::pair<int, int>, Channel> channels;  // From one rank to another.
 };
 

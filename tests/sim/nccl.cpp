@@ -60,7 +60,7 @@ ncclResult_t end_group() {
   if (ended.error != ncclSuccess || ended.comm == nullptr) return ended.error;
   ++current().counts.groups;
   return begin(*ended.comm, [ended] {
-    submit(*ended.stream, [ended](Queue& queue) {
+    submit(*ended.stream, [ended, token = ended.comm->token](Queue& queue) {
       enqueue_group(queue, ended.comm->member, ended.transfers, ended.then);
     });
   });
@@ -75,6 +75,14 @@ ncclResult_t connection_state(ncclComm& comm) {
     return refuse(ncclInvalidUsage, "two ranks are on one GPU");
   comm.connected = true;
   return ncclSuccess;
+}
+
+// It waits until no graph refers to the communicator.
+void end(Entry& entry, ncclComm& comm) {
+  comm.ended = true;
+  ++comm.member->clique->ended;
+  machine().changed.notify_all();
+  entry.block_until([&] { return comm.token.use_count() == 1; });
 }
 
 ncclResult_t transfer(const char* function, bool sending, const void* data, std::size_t count,
@@ -141,7 +149,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
   static auto* const comms = new std::deque<ncclComm>;
   std::shared_ptr<Clique>& clique = (*cliques)[id.internal];
   if (!clique)
-    clique = std::make_shared<Clique>(Clique{id.internal, std::vector<int>(ranks, -1), {}});
+    clique = std::make_shared<Clique>(Clique{id.internal, std::vector<int>(ranks, -1), 0, {}});
   clique->devices.at(rank) = current_index();
   *comm = &comms->emplace_back();
   (*comm)->member = std::make_shared<Member>(Member{clique, rank, current_index()});
@@ -153,7 +161,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
-  const Entry entry;
+  const Entry entry(Entry::no_context);
   ncclComm& comm = alive(handle);
   if (comm.in_progress && --comm.polls_left == 0) std::exchange(comm.in_progress, {})();
   const int broken = machine().devices[comm.member->device].network_error;
@@ -172,21 +180,26 @@ ncclResult_t ncclCommFinalize(ncclComm_t handle) {
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
-  const Entry entry;
+  Entry entry;
   ncclComm& comm = alive(handle);
   if (comm.in_progress || !comm.member->last_group.reached())
     fault("NCCL is destroyed while it is busy");
-  comm.ended = true;
+  end(entry, comm);
+  // It is collective over a host's ranks.
+  const Clique& clique = *comm.member->clique;
+  entry.block_until([&] {
+    return folder_between_processes() != nullptr || clique.ended == clique.devices.size();
+  });
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
-  const Entry entry;
+  Entry entry;
   ncclComm& comm = alive(handle);
   if (comm.blocking) fault("only a communicator that does not block can be aborted safely");
-  comm.ended = comm.member->aborted = true;
+  comm.member->aborted = true;
   comm.in_progress = {};
-  machine().changed.notify_all();
+  end(entry, comm);
   return ncclSuccess;
 }
 

@@ -8,8 +8,8 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
   bool blocking = true;
   bool connected = false;
   bool ended = false;
-  ncclResult_t error = ncclSuccess;
-  std::set<int> peers = {};  // Those that it has had a message with.
+  std::shared_ptr<int> token = std::make_shared<int>();  // Each captured group has a copy.
+  std::set<int> peers = {};                              // Those that it has had a message with.
   // A call in progress takes effect only after some polls.
   std::function<void()> in_progress = {};
   int polls_left = 0;

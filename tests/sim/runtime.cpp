@@ -1,5 +1,8 @@
 // The runtime's devices, memory, streams and launches.
+#include <cuda.h>
+
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <cstring>
 
@@ -50,6 +53,26 @@ cudaError_t allocate_on(int device, void** address, std::size_t bytes, const cha
   return *address != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
+CUresult get_current_context(CUcontext* context) {
+  *context = has_context() ? reinterpret_cast<CUcontext>(&machine()) : nullptr;
+  return CUDA_SUCCESS;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the driver fixes the signature.
+CUresult get_pointer_attributes(unsigned count, CUpointer_attribute* names, void** values,
+                                CUdeviceptr address) {
+  const Entry entry(Entry::no_context);
+  int device = 0;
+  const bool known = find_owner(std::bit_cast<const void*>(address), device);
+  for (unsigned i = 0; i < count; ++i) {
+    int& value = *static_cast<int*>(values[i]) = 0;
+    if (known && names[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) value = std::max(device, 0);
+    if (known && names[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+      value = device == kPinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+  }
+  return CUDA_SUCCESS;
+}
+
 }  // namespace
 
 namespace mpx::sim {
@@ -88,28 +111,46 @@ const char* cudaGetErrorString(cudaError_t error) {
 }
 
 cudaError_t cudaDriverGetVersion(int* version) {
-  const Entry entry;
+  const Entry entry(Entry::no_context);
   *version = machine().hardware.driver_version;
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  const Entry entry;
+  const Entry entry(Entry::no_context);
   if (driver_state() == cudaSuccess) *count = machine().hardware.devices;
   return driver_state();
 }
 
 cudaError_t cudaGetDevice(int* device) {
-  const Entry entry;
+  const Entry entry(Entry::no_context);
   *device = current_index();
   return driver_state();
 }
 
 cudaError_t cudaSetDevice(int device) {
-  const Entry entry;
+  const Entry entry(Entry::no_context);
   if (driver_state() != cudaSuccess) return driver_state();
   if (device < 0 || device >= machine().hardware.devices) return cudaErrorInvalidDevice;
   current_index() = device;
+  has_context() = true;
+  ++current().counts.calls;
+  return cudaSuccess;
+}
+
+#if CUDART_VERSION >= 12050
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** found, unsigned /*version*/,
+                                             unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*result*/) {
+#else
+cudaError_t cudaGetDriverEntryPoint(const char* name, void** found, unsigned long long /*flags*/,
+                                    cudaDriverEntryPointQueryResult* /*result*/) {
+#endif
+  *found = nullptr;
+  if (std::string_view(name) == "cuCtxGetCurrent")
+    *found = reinterpret_cast<void*>(get_current_context);
+  if (std::string_view(name) == "cuPointerGetAttributes")
+    *found = reinterpret_cast<void*>(get_pointer_attributes);
   return cudaSuccess;
 }
 
@@ -153,14 +194,6 @@ cudaError_t cudaFree(void* address) {
 }
 
 cudaError_t cudaFreeHost(void* address) { return cudaFree(address); }
-
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
-  const Entry entry;
-  *attributes = {};
-  if (find_owner(address, attributes->device))
-    attributes->type = attributes->device == kPinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
-  return driver_state();
-}
 
 cudaError_t cudaMemsetAsync(void* address, int value, std::size_t bytes, cudaStream_t stream) {
   const Entry entry;

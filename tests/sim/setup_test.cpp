@@ -1,7 +1,11 @@
 // Which device a rank takes, and what it hears when it can have none.
 #include <nccl.h>
 
+#include <latch>
+#include <thread>
+
 #include "device/streams.hpp"
+#include "oracle/device_memory.hpp"
 #include "sim/control.hpp"
 #include "support/expectations.hpp"
 #include "support/net.hpp"
@@ -75,6 +79,61 @@ TEST_F(DeviceSetUp, CallsWorkUnderAnotherCurrentDeviceAndLeaveIt) {
     cudaSetDevice(comm.rank());
     EXPECT_THAT(net.weights_of(0), testing::Each(testing::FloatNear(-0.5, 1e-6F)));
   });
+}
+
+TEST_F(DeviceSetUp, NoThreadMakesAContextOnAnotherDevice) {
+  cudaSetDevice(0);
+  const long before = sim::counts().calls;
+  on_hosts({"a", "a"}, [](int rank, const std::shared_ptr<Transport>& transport) {
+    std::optional<Communicator> comm(std::in_place, transport,
+                                     CommOptions{.device = Device::cuda(1 + rank)});
+    const auto memory = oracle::allocate_on_device(sizeof(float));
+    const Buffer data{memory.get(), 1, DType::fp32, Memory::device};
+    const auto on_a_new_thread = [](const std::function<void()>& work) {
+      std::thread(work).join();
+    };
+    Result result;
+    on_a_new_thread([&] { result = comm->allreduce(data); });
+    on_a_new_thread([&] { (void)result.ready(); });
+    on_a_new_thread([&] { result.wait(); });
+    on_a_new_thread([&] { convert(data.times(2), data); });
+    on_a_new_thread([&] { comm.reset(); });
+  });
+  EXPECT_EQ(sim::counts().calls, before);
+}
+
+TEST_F(DeviceSetUp, AStreamOfAnotherDeviceIsAnErrorOnAllRanks) {
+  World{2}.run([](const Communicator& comm) {
+    Elements data(DType::fp32, 1);
+    cudaSetDevice(0);
+    const SideStream stream;
+    cudaSetDevice(comm.rank());
+    for (const auto& call : std::vector<std::function<void()>>{
+             [&] { comm.allreduce(data.buffer(), {.stream = stream}); },
+             [&] { comm.barrier({stream}); },
+             [&] { grad_norm(comm, std::array{data.buffer()}, {.stream = stream}); }}) {
+      EXPECT_THAT(error_of(ErrorCode::invalid_argument, call),
+                  HasSubstr("rank 1: the stream is not one of cuda:1"));
+    }
+    expect_usable(comm);
+  });
+}
+
+TEST_F(DeviceSetUp, DestructionWaitsNeitherForPeersNorForGraphs) {
+  for (const bool failed : {false, true}) {
+    std::latch gone(1);
+    const World world{2, kShm, {}, /*timeout=*/1};
+    world.run_unconnected([&](int rank, const detail::Parts& parts) {
+      const SideStream stream;
+      Elements data(DType::fp32, 1);
+      std::optional comm = detail::assemble(parts, world.options());
+      const Graph graph(stream, [&] { comm->allreduce(data.buffer(), {.stream = stream}); });
+      if (rank == 1) return gone.wait();
+      if (failed) error_of(ErrorCode::timeout, [&] { comm->barrier(); });
+      comm.reset();
+      gone.count_down();
+    });
+  }
 }
 
 TEST_F(DeviceSetUp, AMachineThatCannotServeNamesTheCause) {

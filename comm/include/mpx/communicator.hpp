@@ -19,8 +19,9 @@ struct EngineAccess;
 }  // namespace detail
 
 /// A group of ranks, and the collectives over it. It is a shared handle: copies are the same
-/// communicator, which lives until the last is destroyed. Destruction is not collective, and
-/// waits only for a device. One thread at a time may call a communicator.
+/// communicator, which lives until the last is destroyed. Destruction is not collective. With
+/// a device it waits for that, and for at most 5 seconds for NCCL. One thread at a time may call a
+/// communicator.
 ///
 /// All ranks call each collective, in the same order. Where a call takes lists, input i goes with
 /// output i, and the pairs may differ in length and dtype. No output may overlap another buffer of

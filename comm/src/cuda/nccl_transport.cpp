@@ -1,8 +1,10 @@
 #include "nccl_transport.hpp"
 
 #include <algorithm>
-#include <cstring>
+
+#include <future>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "backoff.hpp"
@@ -15,8 +17,49 @@ namespace mpx::detail {
 namespace {
 
 constexpr int kSpins = 256;
-// How long a rank that is finished waits for NCCL to flush what it has sent.
-constexpr std::chrono::nanoseconds kFarewell = std::chrono::seconds(10);
+// How long a rank waits for NCCL to flush what it has sent, and to free its resources.
+constexpr std::chrono::nanoseconds kFarewell = std::chrono::seconds(5);
+
+// Throws NCCL's asynchronous error.
+bool has_no_call_in_progress(ncclComm_t comm) {
+  ncclResult_t state = ncclSuccess;
+  nccl().check(nccl().comm_get_async_error(comm, &state), "ncclCommGetAsyncError");
+  nccl().check(state, "NCCL");
+  return state == ncclSuccess;
+}
+
+bool finalize(ncclComm_t comm) {
+  try {
+    nccl().check(nccl().comm_finalize(comm), "ncclCommFinalize");
+    while (!has_no_call_in_progress(comm))
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// NCCL's ways to end all block while a graph refers to the communicator, and may until the host's
+// other ranks end theirs. So it happens on a thread that can be left behind.
+class Ending {
+ public:
+  Ending(ncclComm_t comm, int device, bool gracefully) {
+    std::packaged_task<void()> task([=] {
+      if (cudaSetDevice(device) == cudaErrorCudartUnloading) return;
+      gracefully&& finalize(comm) ? nccl().comm_destroy(comm) : nccl().comm_abort(comm);
+    });
+    done_ = task.get_future();
+    thread_ = std::thread(std::move(task));
+  }
+
+  void wait(std::chrono::nanoseconds limit) {
+    done_.wait_for(limit) == std::future_status::ready ? thread_.join() : thread_.detach();
+  }
+
+ private:
+  std::future<void> done_;
+  std::thread thread_;
+};
 
 // Each batch is one group, on a stream of the transport's own, so that it runs beside the kernels.
 //
@@ -24,24 +67,13 @@ constexpr std::chrono::nanoseconds kFarewell = std::chrono::seconds(10);
 // under the lock blocks either, and a watchdog can always get it.
 class NcclTransport final : public Transport {
  public:
-  NcclTransport(const Roster& roster, int device)
-      : roster_(roster), device_(device), stream_(gpu::make_stream()), posted_(gpu::make_event()) {}
+  NcclTransport(const Roster& roster, int device) : roster_(roster), device_(device) {}
   NcclTransport(const NcclTransport&) = delete;
   NcclTransport& operator=(const NcclTransport&) = delete;
 
   ~NcclTransport() override {
-    try {
-      const gpu::OnDevice on(device_);
-      if (connected_ && comm_ != nullptr) {
-        nccl().check(nccl().comm_finalize(comm_), "ncclCommFinalize");
-        if (settle(std::min(roster_.timeout, kFarewell)))
-          nccl().comm_destroy(std::exchange(comm_, nullptr));
-      }
-      if (comm_ != nullptr) nccl().comm_abort(comm_);
-    } catch (const Error& error) {
-      // After CUDA has shut down, NCCL must not be called.
-      if (error.code() == ErrorCode::transport) nccl().comm_abort(comm_);
-    }
+    end(/*gracefully=*/connected_);
+    if (ending_) ending_->wait(std::min(roster_.timeout, kFarewell));
   }
 
   void connect(const ncclUniqueId& id) {
@@ -65,9 +97,10 @@ class NcclTransport final : public Transport {
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream stream) override {
     const gpu::OnDevice on(device_);
+    CUstream_st* const own = (gpu::capture_id(stream) != 0 ? captured_stream_ : stream_).get();
     gpu::check(cudaEventRecord(posted_.get(), gpu::handle_of(stream)), "cudaEventRecord");
-    gpu::check(cudaStreamWaitEvent(stream_.get(), posted_.get(), 0), "cudaStreamWaitEvent");
-    start_group(sends, receives);
+    gpu::check(cudaStreamWaitEvent(own, posted_.get(), 0), "cudaStreamWaitEvent");
+    start_group(sends, receives, own);
     // Until then the group is not on the stream.
     if (!settle(roster_.timeout)) {
       std::vector<int> peers;
@@ -78,7 +111,7 @@ class NcclTransport final : public Transport {
     auto free =
         std::find_if(batches_.begin(), batches_.end(), [](const Slot& slot) { return !slot.open; });
     if (free == batches_.end()) free = batches_.insert(free, {gpu::make_event()});
-    gpu::check(cudaEventRecord(free->done.get(), stream_.get()), "cudaEventRecord");
+    gpu::check(cudaEventRecord(free->done.get(), own), "cudaEventRecord");
     free->open = true;
     return free - batches_.begin();
   }
@@ -94,12 +127,7 @@ class NcclTransport final : public Transport {
   void progress() override { is_settled(); }
 
   bool abort() noexcept override {
-    std::unique_lock lock(mutex_);
-    ncclComm* const comm = std::exchange(comm_, nullptr);
-    lock.unlock();
-    if (comm == nullptr) return true;
-    cudaSetDevice(device_);
-    nccl().comm_abort(comm);
+    end(/*gracefully=*/false);
     return true;
   }
 
@@ -109,19 +137,31 @@ class NcclTransport final : public Transport {
     bool open = false;
   };
 
+  void end(bool gracefully) noexcept {
+    const std::lock_guard lock(mutex_);
+    if (comm_ == nullptr) return;
+    ncclComm* const comm = std::exchange(comm_, nullptr);
+    try {
+      ending_.emplace(comm, device_, gracefully);
+    } catch (const std::exception&) {
+      nccl().comm_abort(comm);  // There is no thread to be had.
+    }
+  }
+
   void check_not_aborted() const {
     if (comm_ == nullptr) throw Error(ErrorCode::aborted, "NCCL has been aborted");
   }
 
-  void start_group(std::span<const Send> sends, std::span<const Receive> receives) {
+  void start_group(std::span<const Send> sends, std::span<const Receive> receives,
+                   cudaStream_t own) {
     const std::lock_guard lock(mutex_);
     check_not_aborted();
     nccl().check(nccl().group_start(), "ncclGroupStart");
     try {
       for (const auto& [peer, data, bytes] : sends)
-        nccl().check(nccl().send(data, bytes, ncclUint8, peer, comm_, stream_.get()), "ncclSend");
+        nccl().check(nccl().send(data, bytes, ncclUint8, peer, comm_, own), "ncclSend");
       for (const auto& [peer, data, bytes] : receives)
-        nccl().check(nccl().recv(data, bytes, ncclUint8, peer, comm_, stream_.get()), "ncclRecv");
+        nccl().check(nccl().recv(data, bytes, ncclUint8, peer, comm_, own), "ncclRecv");
     } catch (const Error&) {
       nccl().group_end();  // A group is the thread's, and would swallow its later calls.
       throw;
@@ -129,14 +169,10 @@ class NcclTransport final : public Transport {
     nccl().check(nccl().group_end(), "ncclGroupEnd");
   }
 
-  // Whether no call is in progress. Throws NCCL's asynchronous error.
   bool is_settled() {
     const std::lock_guard lock(mutex_);
     check_not_aborted();
-    ncclResult_t state = ncclSuccess;
-    nccl().check(nccl().comm_get_async_error(comm_, &state), "ncclCommGetAsyncError");
-    nccl().check(state, "NCCL");
-    return state == ncclSuccess;
+    return has_no_call_in_progress(comm_);
   }
 
   bool settle(std::chrono::nanoseconds limit) {
@@ -148,13 +184,16 @@ class NcclTransport final : public Transport {
 
   const Roster& roster_;
   int device_;
-  gpu::OwnedStream stream_;
-  gpu::OwnedEvent posted_;
+  gpu::OwnedStream stream_ = gpu::make_stream();
+  // A stream stays in a capture until that ends, and other calls may come meanwhile.
+  gpu::OwnedStream captured_stream_ = gpu::make_stream();
+  gpu::OwnedEvent posted_ = gpu::make_event();
   std::vector<Slot> batches_;
   bool connected_ = false;
 
   std::mutex mutex_;
-  ncclComm_t comm_ = nullptr;  // Null once it is aborted.
+  ncclComm_t comm_ = nullptr;  // Null once it is ending.
+  std::optional<Ending> ending_;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 // Block-scaled formats, in which neighbouring elements share one scale. Nothing here is collective.
 //
-// A call's buffers are all on the host or all on one device, where the call is queued on `stream`.
+// A call's buffers are all on the host or all on one device, where the call is queued on a stream.
 #pragma once
 
 #include <cstddef>
@@ -36,10 +36,11 @@ MPX_EXPORT std::size_t block_count(const BlockFormat& format, std::size_t count)
 /// uint8 for MX. A block with inf or NaN is flagged, and its scale is NaN. No two of the buffers
 /// overlap. Throws an Error for invalid arguments.
 MPX_EXPORT Result quantize(const ConstBuffer& input, const BlockFormat& format, const Buffer& codes,
-                           const Buffer& scales, Stream stream = {});
+                           const Buffer& scales, const LocalOptions& options = {});
 
 /// The way back, into any float type. It flags inf, NaN and overflow.
 MPX_EXPORT Result dequantize(const ConstBuffer& codes, const ConstBuffer& scales,
-                             const BlockFormat& format, const Buffer& output, Stream stream = {});
+                             const BlockFormat& format, const Buffer& output,
+                             const LocalOptions& options = {});
 
 }  // namespace mpx

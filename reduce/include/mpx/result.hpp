@@ -67,4 +67,11 @@ class MPX_EXPORT Status {
   std::shared_ptr<detail::StatusState> state_;
 };
 
+/// For calls that are not collective.
+struct LocalOptions {
+  Stream stream = {};
+  /// If set, the call's flag is added to it.
+  Status* status = nullptr;
+};
+
 }  // namespace mpx

@@ -65,6 +65,9 @@ void check_pairs(ConstBufferList inputs, BufferList outputs, Place& place);
 
 void check_same_length(ConstBufferList inputs, BufferList outputs);
 
+// Where a call's buffers are. An empty one counts only if all are.
+Memory memory_of(ConstBufferList inputs, BufferList outputs);
+
 // Whether two checked buffers share a byte.
 bool overlap(const ConstBuffer& a, const ConstBuffer& b);
 
@@ -76,7 +79,7 @@ ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t coun
 ConstBuffer multiplier_buffer(const Multiplier& multiplier, Memory memory);
 
 // A multiplier is read again for each chunk, so it must not lie in the output.
-void check_multiplier(const Multiplier& multiplier, const Buffer& output);
+void check_multiplier(const ConstBuffer& input, const Buffer& output);
 
 // 1 / value in fp64, whatever the caller's floating-point mode.
 double inverse_of(float value);

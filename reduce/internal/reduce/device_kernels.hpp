@@ -70,6 +70,8 @@ class DeviceKernels : public Kernels {
   // Adds the flag, the sum of squares and the failure.
   virtual void add(StatusData* into, const StatusData* from, Stream stream) = 0;
 
+  // Throws an Error if it is another device's.
+  virtual void check_stream(Stream stream) = 0;
   [[nodiscard]] virtual bool capturing(Stream stream) const = 0;
   virtual std::unique_ptr<Sequence> make_sequence() = 0;
   virtual std::unique_ptr<Timestamp> make_timestamp() = 0;

@@ -86,6 +86,10 @@ struct StatusAccess {
 
   // Throws an Error unless a call on this device and stream may name the status.
   static void check(const Status& status, const DeviceKernels& kernels, Stream stream);
+  static std::shared_ptr<DeviceStatus> on_device(const Status& status) {
+    return status.state_->device;
+  }
+  // `alarm` may be null.
   static void add(const Status& status, DeviceKernels& kernels, const StatusData* found,
                   const std::shared_ptr<Alarm>& alarm, Stream stream);
 };

@@ -32,7 +32,8 @@ class Place {
   [[nodiscard]] Stream stream() const { return stream_; }
   [[nodiscard]] Kernels& kernels() const { return kernels_on(device()); }
 
-  // For work whose outcome the host needs. Throws an Error if a graph is capturing the stream.
+  // For work whose outcome the host needs. Throws an Error if a graph is capturing the stream, or
+  // it is another device's.
   void refuse_capture() const;
 
  private:
@@ -45,7 +46,9 @@ class Place {
 // The status of one call outside any communicator, on the way to its Result.
 class LocalCall {
  public:
-  explicit LocalCall(const Place& place);
+  // The flag is added to `total` too, unless that is null. Throws an Error if it or the stream does
+  // not suit the place.
+  explicit LocalCall(const Place& place, const Status* total = nullptr);
   LocalCall(const LocalCall&) = delete;
   LocalCall& operator=(const LocalCall&) = delete;
 
@@ -58,10 +61,12 @@ class LocalCall {
 
  private:
   Stream stream_;
+  const Status* total_;
   Kernels& kernels_;
   StatusData on_host_;
   StatusData* status_ = &on_host_;
   std::shared_ptr<DeviceStatus> on_device_;
+  bool captured_ = false;
 };
 
 // Queues the conversion of a checked pair, as convert() describes it.

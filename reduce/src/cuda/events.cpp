@@ -22,21 +22,24 @@ class EventSequence final : public Sequence {
 
   void leave(Stream stream) override {
     const OnDevice on(device_);
-    capture_ = capture_id(stream);
+    const unsigned long long capture = capture_id(stream);
     check(cudaEventRecordWithFlags(last_.get(), handle_of(stream),
-                                   capture_ != 0 ? cudaEventRecordExternal : 0),
+                                   capture != 0 ? cudaEventRecordExternal : 0),
           "cudaEventRecord");
-    if (capture_ == 0) return;
+    if (capture == 0) return;
+    capture_ = capture;
     if (!in_capture_) in_capture_ = make_event();
     check(cudaEventRecord(in_capture_.get(), handle_of(stream)), "cudaEventRecord");
   }
 
   [[nodiscard]] bool done() const override {
+    const OnDevice on(device_);
     const BesideCapture beside;
     return cudaEventQuery(last_.get()) != cudaErrorNotReady;
   }
 
   void wait() const override {
+    const OnDevice on(device_);
     const BesideCapture beside;
     check(cudaEventSynchronize(last_.get()), "cudaEventSynchronize");
   }
@@ -45,7 +48,7 @@ class EventSequence final : public Sequence {
   int device_;
   OwnedEvent last_;
   OwnedEvent in_capture_;
-  unsigned long long capture_ = 0;  // Of the last stretch.
+  unsigned long long capture_ = 0;  // Of the last stretch that was captured.
 };
 
 class EventTimestamp final : public Timestamp {
@@ -58,6 +61,7 @@ class EventTimestamp final : public Timestamp {
   }
 
   [[nodiscard]] std::chrono::duration<double> since(const Timestamp& earlier) const override {
+    const OnDevice on(device_);
     check(cudaEventSynchronize(event_.get()), "cudaEventSynchronize");
     float milliseconds = 0;
     check(

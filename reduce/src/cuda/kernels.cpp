@@ -25,13 +25,16 @@ class CudaKernels final : public DeviceKernels {
   explicit CudaKernels(int device) : device_(device), queue_(device), sums_(queue_) {
     const OnDevice on(device_);
     transfers_ = make_stream();
+    probe_ = make_event();
   }
 
   [[nodiscard]] int device() const override { return device_; }
 
   void prepare() override {
     const OnDevice on(device_);
-    for (const Kernel& kernel : {move_kernel(), tree_kernel()}) kernel.load();
+    for (const Kernel& kernel : {move_kernel(), tree_kernel(), measure_kernel(2), measure_kernel(3),
+                                 saturate_kernel(), encode_kernel(), decode_kernel()})
+      kernel.load();
     for (const FusedSum& fused : fused_sums()) fused.kernel.load();
     partials();
   }
@@ -48,7 +51,7 @@ class CudaKernels final : public DeviceKernels {
     check(result, "cudaMalloc");
     // cudaFree waits for the device, so queued work never loses its memory.
     std::shared_ptr<std::byte> owner(bytes_at(memory), [device = device_](std::byte* start) {
-      release(device, [&] { cudaFree(start); });
+      release_on(device, [&] { cudaFree(start); });
     });
     check(cudaMemsetAsync(memory, 0, bytes, transfers_.get()), "cudaMemsetAsync");
     check(cudaStreamSynchronize(transfers_.get()), "cudaStreamSynchronize");
@@ -61,7 +64,7 @@ class CudaKernels final : public DeviceKernels {
     // With unified addressing, the device reaches it by the host's pointer.
     check(cudaHostAlloc(&memory, sizeof(Pulse), cudaHostAllocMapped), "cudaHostAlloc");
     return {new (memory) Pulse,
-            [device = device_](Pulse* pulse) { release(device, [&] { cudaFreeHost(pulse); }); }};
+            [device = device_](Pulse* pulse) { release_on(device, [&] { cudaFreeHost(pulse); }); }};
   }
 
   void set_guard(StatusData* guard) override { queue_.set_guard(guard); }
@@ -188,22 +191,26 @@ class CudaKernels final : public DeviceKernels {
     transfer(to, from, bytes, cudaMemcpyDeviceToHost);
   }
 
-  [[nodiscard]] bool capturing(Stream stream) const override { return capture_id(stream) != 0; }
+  [[nodiscard]] bool capturing(Stream stream) const override {
+    const OnDevice on(device_);
+    return capture_id(stream) != 0;
+  }
+
+  // An event can be recorded only on a stream of its own device. Asking for the stream's device
+  // needs a newer driver.
+  void check_stream(Stream stream) override {
+    if (stream.handle == nullptr) return;
+    const OnDevice on(device_);
+    const cudaError_t result = cudaEventRecord(probe_.get(), handle_of(stream));
+    if (result == cudaErrorInvalidResourceHandle)
+      refuse("the stream is not one of " + to_string(Device::cuda(device_)));
+    check(result, "cudaEventRecord");
+  }
+
   std::unique_ptr<Sequence> make_sequence() override { return gpu::make_sequence(device_); }
   std::unique_ptr<Timestamp> make_timestamp() override { return gpu::make_timestamp(device_); }
 
  private:
-  // For a destructor, which may run during a capture or after CUDA has shut down.
-  template <class Free>
-  static void release(int device, const Free& free) noexcept {
-    try {
-      const OnDevice on(device);
-      const BesideCapture beside;
-      free();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the memory went with CUDA.
-    }
-  }
-
   Partials* partials() {
     if (!partials_) partials_ = allocate(sizeof(Partials));
     return reinterpret_cast<Partials*>(partials_.get());
@@ -239,6 +246,7 @@ class CudaKernels final : public DeviceKernels {
   Queue queue_;
   SumPlanner sums_;
   OwnedStream transfers_;  // It never waits for another.
+  OwnedEvent probe_;
   std::shared_ptr<std::byte> partials_;
 };
 

@@ -1,6 +1,9 @@
 #include "reduce/cuda/runtime.hpp"
 
+#include <cuda.h>
+
 #include <algorithm>
+#include <array>
 #include <string>
 
 #include "mpx/error.hpp"
@@ -23,6 +26,47 @@ std::string cause_of(cudaError_t result) {
   if (driver == 0) return "there is no NVIDIA driver (libcuda.so.1 cannot be loaded)";
   return "the NVIDIA driver supports CUDA " + version_text(driver) + ", but mpx was built with " +
          version_text(CUDART_VERSION);
+}
+
+// The driver is not linked. Unlike the runtime's calls, these two of its own make no context.
+template <class Function>
+Function* driver_function(const char* name) {
+  void* found = nullptr;
+#if CUDART_VERSION >= 12050
+  const cudaError_t result =
+      cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault);
+#else
+  const cudaError_t result = cudaGetDriverEntryPoint(name, &found, cudaEnableDefault);
+#endif
+  detail::gpu::check(result, name);
+  if (found == nullptr) throw Error(ErrorCode::device, std::string("the driver has no ") + name);
+  return reinterpret_cast<Function*>(found);
+}
+
+struct Allocation {
+  unsigned type = 0;  // A CUmemorytype, or 0 if the driver does not know the address.
+  unsigned managed = 0;
+  int device = 0;
+};
+
+Allocation allocation_at(const void* data) {
+  static const auto get =
+      driver_function<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
+  Allocation found;
+  std::array names = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  std::array<void*, names.size()> values = {&found.type, &found.managed, &found.device};
+  const CUresult result =
+      get(names.size(), names.data(), values.data(), reinterpret_cast<CUdeviceptr>(data));
+  // The runtime's codes are the driver's.
+  detail::gpu::check(static_cast<cudaError_t>(result), "cuPointerGetAttributes");
+  return found;
+}
+
+bool thread_has_context() {
+  static const auto get_current = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  CUcontext context = nullptr;
+  return get_current(&context) != CUDA_SUCCESS || context != nullptr;
 }
 
 }  // namespace
@@ -48,14 +92,13 @@ int current_device() {
 }
 
 int device_holding(const void* data, std::string_view role, Stream stream, int otherwise) {
-  cudaPointerAttributes attributes{};
-  gpu::check(cudaPointerGetAttributes(&attributes, data), "cudaPointerGetAttributes");
-  if (attributes.type == cudaMemoryTypeDevice) return attributes.device;
-  if (attributes.type == cudaMemoryTypeManaged) return otherwise;
+  const Allocation allocation = allocation_at(data);
+  if (allocation.managed != 0) return otherwise;
+  if (allocation.type == CU_MEMORYTYPE_DEVICE) return allocation.device;
   // What a graph allocates for itself is not mapped until it runs.
   if (gpu::capture_id(stream) != 0 && !host_can_read(data)) return otherwise;
   refuse(std::string(role) + " is passed as device memory, but " +
-         (attributes.type == cudaMemoryTypeHost ? "it is pinned host memory"
+         (allocation.type == CU_MEMORYTYPE_HOST ? "it is pinned host memory"
                                                 : "it is host memory, or has been freed"));
 }
 
@@ -66,18 +109,31 @@ void throw_cuda_error(cudaError_t result, const char* function) {
               std::string(function) + ": " + cudaGetErrorString(result));
 }
 
-OnDevice::OnDevice(int device) : device_(device), before_(current_device()) {
-  if (before_ != device_) select_device(device_);
+OnDevice::OnDevice(int device) {
+  const int current = current_device();
+  if (current == device) return;
+  // Only device 0 can be current without having been chosen.
+  if (current != 0 || thread_has_context()) before_ = current;
+  select_device(device);
 }
 
 OnDevice::~OnDevice() {
-  if (before_ != device_) cudaSetDevice(before_);
+  if (before_) cudaSetDevice(*before_);
+}
+
+void release_on(int device, const std::function<void()>& release) noexcept {
+  try {
+    const OnDevice on(device);
+    const BesideCapture beside;
+    release();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it went with CUDA.
+  }
 }
 
 OwnedEvent make_event(unsigned flags) {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, flags), "cudaEventCreateWithFlags");
-  return OwnedEvent(event);
+  return {event, Destroy{current_device()}};
 }
 
 OwnedStream make_stream() {
@@ -86,7 +142,7 @@ OwnedStream make_stream() {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, highest),
         "cudaStreamCreateWithPriority");
-  return OwnedStream(stream);
+  return {stream, Destroy{current_device()}};
 }
 
 unsigned long long capture_id(Stream stream) {

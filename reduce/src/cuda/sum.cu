@@ -81,14 +81,22 @@ FusedSum entry() {
           kernel_of(fused_sum<In, Out, kSources>)};
 }
 
-// Owners sum within a type or into fp32. The way back from fp32 has one source, or two.
+// Owners sum within a type, into fp32, or from fp8 into bf16. The way back from fp32 has one
+// source, or two.
 template <DType... kNarrow>
 std::vector<FusedSum> all_entries() {
   using enum DType;
-  return {entry<fp32, fp32, 2>(),           entry<kNarrow, kNarrow, 2>()...,
-          entry<kNarrow, fp32, 2>()...,     entry<fp32, kNarrow, 2>()...,
-          entry<fp32, fp32, kLoads>(),      entry<kNarrow, kNarrow, kLoads>()...,
-          entry<kNarrow, fp32, kLoads>()...};
+  return {entry<fp32, fp32, 2>(),
+          entry<kNarrow, kNarrow, 2>()...,
+          entry<kNarrow, fp32, 2>()...,
+          entry<fp32, kNarrow, 2>()...,
+          entry<e4m3fn, bf16, 2>(),
+          entry<e5m2, bf16, 2>(),
+          entry<fp32, fp32, kLoads>(),
+          entry<kNarrow, kNarrow, kLoads>()...,
+          entry<kNarrow, fp32, kLoads>()...,
+          entry<e4m3fn, bf16, kLoads>(),
+          entry<e5m2, bf16, kLoads>()};
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ struct MPX_EXPORT PrecisionPolicy {
   /// Rounds each input to its output, which must have the type dtype_for(operation). It flags inf,
   /// NaN and overflow. If any pair is invalid, it throws and writes nothing.
   Result cast(std::string_view operation, ConstBufferList inputs, BufferList outputs,
-              Stream stream = {}) const;
+              const LocalOptions& options = {}) const;
 };
 
 /// `fp32`, `fp16`, `bf16`, `mixed_fp16`, `mixed_bf16`, `fp8`, or Apex's `O0` to `O3`. Throws an

@@ -3,7 +3,9 @@
 
 #include <cuda_runtime_api.h>
 
+#include <functional>
 #include <memory>
+#include <optional>
 
 #include "mpx/buffer.hpp"
 
@@ -18,7 +20,9 @@ inline void check(cudaError_t result, const char* function) {
 
 inline cudaStream_t handle_of(Stream stream) { return static_cast<cudaStream_t>(stream.handle); }
 
-// Makes a device current for its lifetime.
+// Makes a device current for its lifetime. Any call on a thread that has none would make a context
+// on device 0, which takes hundreds of MiB there. So would going back to it, so such a thread
+// stays.
 class OnDevice {
  public:
   explicit OnDevice(int device);
@@ -27,8 +31,7 @@ class OnDevice {
   ~OnDevice();
 
  private:
-  int device_;
-  int before_ = 0;
+  std::optional<int> before_;
 };
 
 // For its lifetime, this thread may allocate and poll while some stream is being captured.
@@ -43,9 +46,18 @@ class BesideCapture {
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
+// For a destructor, which may run during a capture or after CUDA has shut down.
+void release_on(int device, const std::function<void()>& release) noexcept;
+
 struct Destroy {
-  void operator()(cudaEvent_t event) const { cudaEventDestroy(event); }
-  void operator()(cudaStream_t stream) const { cudaStreamDestroy(stream); }
+  int device = 0;
+
+  void operator()(cudaEvent_t event) const {
+    release_on(device, [&] { cudaEventDestroy(event); });
+  }
+  void operator()(cudaStream_t stream) const {
+    release_on(device, [&] { cudaStreamDestroy(stream); });
+  }
 };
 using OwnedEvent = std::unique_ptr<CUevent_st, Destroy>;
 using OwnedStream = std::unique_ptr<CUstream_st, Destroy>;
