@@ -1,7 +1,7 @@
 # The reference that mpx-bench and the tests judge the library by. It sees only the public headers.
 add_library(mpx_oracle STATIC
-  oracle/contract.cpp oracle/numbers.cpp oracle/problem.cpp oracle/suite.cpp oracle/tolerance.cpp
-  oracle/trial.cpp)
+  oracle/contract.cpp oracle/numbers.cpp oracle/problem.cpp oracle/suite.cpp oracle/thread_network.cpp
+  oracle/tolerance.cpp oracle/trial.cpp oracle/wire_bound.cpp)
 mpx_configure(mpx_oracle)
 target_include_directories(mpx_oracle PUBLIC . $<TARGET_PROPERTY:mpx,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(mpx_oracle PRIVATE mpx_xxhash)
@@ -40,15 +40,26 @@ endif()
 
 find_package(CLI11 2.1 CONFIG REQUIRED)
 
+# The library's reader of safetensors files, which it does not export.
+add_library(mpx_tensor_files STATIC
+  "$<FILTER:$<TARGET_OBJECTS:mpx_optim>,INCLUDE,/(file|safetensors)\\.cpp>"
+  "$<FILTER:$<TARGET_OBJECTS:mpx_scaler>,INCLUDE,/json\\.cpp>")
+set_target_properties(mpx_tensor_files PROPERTIES LINKER_LANGUAGE CXX)
+target_include_directories(mpx_tensor_files INTERFACE ${PROJECT_SOURCE_DIR}/optim/src)
+
 mpx_add_bench_objects(mpx_bench
-  src/baselines.cpp src/check.cpp src/cli.cpp src/comparison.cpp src/device_baselines.cpp
-  src/job.cpp src/main.cpp src/memory.cpp src/models.cpp src/progress.cpp src/report.cpp src/step.cpp
-  src/sweep.cpp src/timing.cpp src/trainee.cpp src/unsharded.cpp src/verdict.cpp)
+  src/baselines.cpp src/blame.cpp src/check.cpp src/cli/check.cpp src/cli/cli.cpp src/cli/flags.cpp
+  src/cli/replay.cpp src/cli/step.cpp src/cli/sweep.cpp src/comparison.cpp src/device_baselines.cpp
+  src/examinee.cpp src/job.cpp src/locate.cpp src/main.cpp src/memory.cpp src/models.cpp
+  src/probe.cpp src/progress.cpp src/replay/gradient_file.cpp src/replay/replay.cpp
+  src/replay/replayer.cpp src/report.cpp src/step.cpp src/sweep.cpp src/timing.cpp src/trainee.cpp
+  src/unsharded.cpp src/verdict.cpp)
 target_compile_definitions(mpx_bench PRIVATE ${MPX_MPI_DEFINITIONS})
 target_link_libraries(mpx_bench PRIVATE
-  MPI::MPI_C CLI11::CLI11 nlohmann_json::nlohmann_json mpx_highway mpx_xxhash ${CMAKE_DL_LIBS})
-mpx_optimize_lightly(src/check.cpp src/cli.cpp src/comparison.cpp src/report.cpp src/step.cpp
-  src/sweep.cpp)
+  MPI::MPI_C CLI11::CLI11 nlohmann_json::nlohmann_json mpx_highway mpx_tensor_files mpx_xxhash
+  ${CMAKE_DL_LIBS})
+mpx_optimize_lightly(src/check.cpp src/cli/cli.cpp src/comparison.cpp src/locate.cpp
+  src/replay/replay.cpp src/report.cpp src/step.cpp src/sweep.cpp)
 mpx_add_cuda_sources(mpx_bench src/cuda/nccl_peer.cpp)
 mpx_add_kernels(mpx_bench src/cuda/unsharded.cu)
 mpx_add_bench_program(mpx-bench mpx_bench mpx_bench_kernels)

@@ -1,5 +1,6 @@
 mpx_add_layer(reduce
-  src/arguments.cpp src/blocks.cpp src/device.cpp src/device_status.cpp src/dtype.cpp
+  src/arguments.cpp src/blocks.cpp src/compress.cpp src/device.cpp src/device_status.cpp
+  src/dtype.cpp
   src/extents.cpp src/host_blocks.cpp src/host_kernels.cpp src/local.cpp src/measure.cpp
   src/names.cpp src/op.cpp src/place.cpp src/quantizer.cpp src/result.cpp src/step.cpp src/tree.cpp)
 target_link_libraries(mpx_reduce PUBLIC mpx_highway)
@@ -8,5 +9,5 @@ mpx_add_cuda_sources(mpx_reduce ABSENT src/cuda/absent.cpp
   src/cuda/events.cpp src/cuda/kernels.cpp src/cuda/queue.cpp src/cuda/runtime.cpp
   src/cuda/sum_planner.cpp)
 mpx_add_kernels(mpx_reduce src/cuda/blocks.cu src/cuda/measure.cu src/cuda/move.cu src/cuda/sum.cu
-  WITH_STACK src/cuda/tree.cu)
+  WITH_STACK src/cuda/compress.cu src/cuda/tree.cu)
 target_link_libraries(mpx PRIVATE $<BUILD_INTERFACE:mpx_reduce_kernels>)

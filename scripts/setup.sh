@@ -14,7 +14,7 @@ _mpx_group_packages() {
   case $1 in
     build) echo g++ cmake ninja-build pkg-config libopenmpi-dev openmpi-bin \
       libhwy-dev libcli11-dev nlohmann-json3-dev libxxhash-dev ;;
-    test) echo libgtest-dev libgmock-dev ;;
+    test) echo libgtest-dev libgmock-dev iproute2 ;;
     fuzz) echo clang libclang-rt-dev ;;
     lint) echo clang-format clang-tidy-22 shellcheck ;;
     *) _mpx_say "unknown package group '$1'" && return 1 ;;

@@ -16,7 +16,7 @@ function(mpx_test_target target)
 endfunction()
 
 add_library(test_support STATIC support/elements.cpp support/expectations.cpp
-  support/net.cpp support/thread_network.cpp support/world.cpp)
+  support/net.cpp  support/world.cpp)
 mpx_test_target(test_support)
 target_link_libraries(test_support PUBLIC mpx_oracle PRIVATE mpx_optim)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/include)
@@ -47,9 +47,9 @@ endfunction()
 mpx_add_suite(reduce reduce/arguments_test.cpp reduce/blocks_test.cpp reduce/codec_test.cpp
   reduce/measure_test.cpp reduce/sum_test.cpp)
 
-mpx_add_shared_tests(comm comm/mistakes_test.cpp comm/numbers_test.cpp comm/property_test.cpp
-  comm/shapes_test.cpp)
-mpx_add_suite(comm $<TARGET_OBJECTS:comm_tests> comm/deadline_test.cpp comm/group_test.cpp
+mpx_add_shared_tests(comm comm/feedback_test.cpp comm/layouts_test.cpp comm/mistakes_test.cpp
+  comm/numbers_test.cpp comm/property_test.cpp comm/shapes_test.cpp comm/wire_test.cpp)
+mpx_add_suite(comm $<TARGET_OBJECTS:comm_tests> comm/deadline_test.cpp
   comm/setup_test.cpp comm/traffic_test.cpp)
 target_include_directories(comm_test PRIVATE ${PROJECT_SOURCE_DIR}/comm/src)
 target_compile_definitions(comm_test PRIVATE MPX_HAS_CUDA=$<BOOL:${MPX_HAS_CUDA}>)
@@ -59,7 +59,7 @@ mpx_add_shared_tests(scaler scaler/fp8_test.cpp scaler/gradients_test.cpp
 mpx_add_suite(scaler $<TARGET_OBJECTS:scaler_tests>)
 
 mpx_add_shared_tests(optim optim/bits_test.cpp optim/checkpoint_test.cpp optim/damage_test.cpp
-  optim/moments_test.cpp optim/semantics_test.cpp optim/step_test.cpp)
+  optim/moments_test.cpp optim/semantics_test.cpp optim/step_test.cpp optim/wire_test.cpp)
 mpx_add_suite(optim $<TARGET_OBJECTS:optim_tests> optim/saving_test.cpp)
 target_include_directories(optim_tests PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
 target_include_directories(optim_test PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
@@ -107,7 +107,8 @@ target_link_libraries(fuzzer PRIVATE fuzz_readers ${library} -fsanitize=fuzzer)
 
 mpx_add_suite(example examples/model_test.cpp ${PROJECT_SOURCE_DIR}/examples/train/model.cpp)
 target_include_directories(example_test PRIVATE ${PROJECT_SOURCE_DIR}/examples/train)
-mpx_add_suite(oracle bench/oracle_test.cpp)
+mpx_add_suite(oracle bench/blame_test.cpp bench/oracle_test.cpp ${PROJECT_SOURCE_DIR}/bench/src/blame.cpp)
+target_include_directories(oracle_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/src)
 
 # CUDA's conversions are plain C++ on the host, and serve as an outside reference.
 find_path(CUDA_HEADERS cuda_fp8.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
@@ -127,7 +128,8 @@ list(APPEND environment TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/ts
   LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/lsan.supp:print_suppressions=0:fast_unwind_on_malloc=0)
 set(with_environment ${CMAKE_COMMAND} -E env ${environment})
 
-add_executable(mpi_test mpi/collectives_test.cpp mpi/main.cpp mpi/memory_test.cpp
+add_executable(mpi_test mpi/collectives_test.cpp mpi/main.cpp mpi/memory_test.cpp mpi/soak_test.cpp
+ 
   support/elements.cpp support/expectations.cpp)
 mpx_test_target(mpi_test)
 target_link_libraries(mpi_test PRIVATE mpx_oracle mpx::mpx mpx_cuda_runtime)
@@ -137,8 +139,9 @@ function(mpx_add_mpirun name ranks filter)
   set_tests_properties(Mpirun.${name} PROPERTIES LABELS mpi TIMEOUT 900 RUN_SERIAL ON)
 endfunction()
 foreach(ranks 1 2 3 4 8)
-  mpx_add_mpirun(On${ranks}Ranks ${ranks} -Huge.*)
+  mpx_add_mpirun(On${ranks}Ranks ${ranks} -Huge.*:Soak.*)
 endforeach()
+mpx_add_mpirun(AHundredThousandRandomCalls 4 Soak.*)
 mpx_add_mpirun(MoreThan2To31Elements 2 Huge.*)
 set_tests_properties(Mpirun.MoreThan2To31Elements PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 
@@ -161,7 +164,8 @@ target_link_libraries(faulty-bench PRIVATE mpx_bench mpx_bench_base mpx_bench_ke
 add_library(launch STATIC support/launch.cpp)
 mpx_test_target(launch)
 target_compile_definitions(launch PUBLIC
-  MPX_MPIEXEC="${MPIEXEC_EXECUTABLE}" MPX_BIN_DIR="${PROJECT_BINARY_DIR}/bin")
+  MPX_MPIEXEC="${MPIEXEC_EXECUTABLE}" MPX_BIN_DIR="${PROJECT_BINARY_DIR}/bin"
+  MPX_HOSTS_SCRIPT="${PROJECT_SOURCE_DIR}/scripts/hosts.sh")
 function(mpx_add_command_suite target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL;PREFIX" "SOURCES;NEEDS")
   add_executable(${target} ${arg_SOURCES})
@@ -174,8 +178,9 @@ function(mpx_add_command_suite target)
 endfunction()
 
 mpx_add_command_suite(command_test LABEL command
-  SOURCES bench/command_test.cpp bench/step_test.cpp examples/train_test.cpp mpi/saver_test.cpp
-    mpi/scenarios_test.cpp ${PROJECT_SOURCE_DIR}/bench/src/models.cpp
+  SOURCES bench/cluster_test.cpp bench/command_test.cpp bench/replay_test.cpp bench/step_test.cpp
+    examples/train_test.cpp mpi/hosts_test.cpp mpi/saver_test.cpp mpi/scenarios_test.cpp
+    ${PROJECT_SOURCE_DIR}/bench/src/models.cpp
   NEEDS mpx-bench faulty-bench mpi_scenarios saver train)
 target_include_directories(command_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/src)
 if(MPX_HAS_CUDA)

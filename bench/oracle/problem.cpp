@@ -41,6 +41,7 @@ std::string describe(const Problem& problem) {
     text << to_string(problem.op) << " in " << to_string(problem.accum) << ", scale "
          << problem.scale << ", ";
   }
+  if (problem.wire != Wire::exact) text << "wire " << to_string(problem.wire) << ", ";
   if (problem.collective == Collective::broadcast) text << "root " << problem.root << ", ";
   text << (problem.in_place ? "in place" : "out of place");
   for (const BufferSpec& buffer : problem.buffers) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "mpx/buffer.hpp"
+#include "mpx/options.hpp"
 #include "oracle/contract.hpp"
 
 namespace mpx::oracle {
@@ -56,11 +57,14 @@ struct Problem {
   Op op = Op::sum;
   DType accum = DType::fp32;
   double scale = 1;
+  Wire wire = Wire::exact;
   int root = 0;
   bool check_inf = false;
   bool in_place = false;    // For the buffers whose two types have one width.
   bool misaligned = false;  // Each rank's buffers start at another offset.
   Memory memory = Memory::host;
+
+  [[nodiscard]] bool lossy() const { return wire != Wire::exact && ranks > 1; }
 };
 
 std::string describe(const Problem& problem);

@@ -36,6 +36,7 @@ class SuiteBuilder {
     }
     for (const Op op : {Op::mean, Op::max, Op::min}) {
       if (!reduces(subject_.collective) || (op == Op::mean && !is_float(subject_.dtype))) continue;
+      if (op != Op::mean && subject_.wire != Wire::exact) continue;
       add({buffer(1 + below(200), Pattern::any_bits)}).op = op;
       add({buffer(near(medium / 2), Pattern::wide)}).op = op;
     }
@@ -83,6 +84,7 @@ class SuiteBuilder {
                                           .ranks = ranks_,
                                           .buffers = buffers,
                                           .accum = subject_.accum,
+                                          .wire = subject_.wire,
                                           .root = static_cast<int>(below(ranks_)),
                                           .check_inf = below(2) == 0,
                                           .in_place = below(2) == 0,
@@ -119,6 +121,23 @@ std::vector<Problem> suite(const Case& subject, int ranks, std::uint64_t seed,
     seed = mix(seed, part);
   }
   return SuiteBuilder(subject, ranks, seed).build(largest_bytes / size_of(subject.dtype));
+}
+
+std::vector<Problem> plain_sums(const Case& subject, int ranks, std::uint64_t seed,
+                                std::size_t largest_bytes) {
+  // Libraries change their algorithm with the size.
+  std::vector<Problem> problems;
+  for (std::size_t count = largest_bytes / size_of(subject.dtype); count > 0; count /= 4) {
+    const std::uint64_t random = mix(seed, count);
+    problems.push_back({.ranks = ranks,
+                        .buffers = {{.count = count + random % (count / 8 + 1),
+                                     .in = subject.dtype,
+                                     .out = subject.dtype,
+                                     .seed = random}},
+                        .accum = subject.accum,
+                        .in_place = (random >> 32) % 2 == 0});
+  }
+  return problems;
 }
 
 }  // namespace mpx::oracle

@@ -11,7 +11,9 @@ struct Tolerance {
 };
 
 std::optional<Tolerance> tolerance_of(const Problem& problem) {
-  if (problem.buffers.size() != 1 || problem.op != Op::sum || problem.scale != 1) return {};
+  if (problem.buffers.size() != 1 || problem.op != Op::sum || problem.scale != 1 ||
+      problem.wire != Wire::exact)
+    return {};
   const BufferSpec& spec = problem.buffers[0];
   if (spec.pattern != Pattern::uniform || spec.multipliers || spec.in != spec.out) return {};
 
@@ -49,16 +51,20 @@ double sum_in_rank_order(const Arithmetic& arithmetic, std::span<const Term> ter
 
 }  // namespace
 
-std::optional<std::uint64_t> outside_mscclpp_tolerance(Trial& trial) {
+bool has_mscclpp_tolerance(DType dtype, DType accum) {
+  return tolerance_of({.buffers = {{.in = dtype, .out = dtype}}, .accum = accum}).has_value();
+}
+
+std::optional<Findings> by_mscclpp_tolerance(Trial& trial, Trial::Scope scope) {
   const std::optional<Tolerance> tolerance = tolerance_of(trial.problem());
   if (!tolerance) return {};
-  std::uint64_t outside = 0;
-  trial.visit_share([&](Data& data, std::size_t position, Code code) {
+  Findings findings;
+  trial.visit(scope, [&](Data& data, std::size_t position, Code code) {
     const double expected = sum_in_rank_order(data.arithmetic(), data.terms(position));
-    const double difference = std::fabs(value_of(data.spec().out, code) - expected);
-    if (!(difference <= tolerance->absolute + tolerance->relative * std::fabs(expected))) ++outside;
+    const double allowed = tolerance->absolute + tolerance->relative * std::fabs(expected);
+    findings.add_bounded(data.spec().out, position, code, {expected - allowed, expected + allowed});
   });
-  return outside;
+  return findings;
 }
 
 }  // namespace mpx::oracle

@@ -7,8 +7,11 @@
 
 namespace mpx::oracle {
 
-// How many elements of this rank's share lie outside mscclpp's tolerance around a sum taken in
-// rank order. Nothing if mscclpp has no tolerance for the problem's types, options or data.
-std::optional<std::uint64_t> outside_mscclpp_tolerance(Trial& trial);
+// Whether mscclpp has a tolerance for sums of this type in this accumulator.
+bool has_mscclpp_tolerance(DType dtype, DType accum);
+
+// The elements that lie outside mscclpp's tolerance around a sum taken in rank order. Nothing if
+// mscclpp has no tolerance for the problem's types, options or data.
+std::optional<Findings> by_mscclpp_tolerance(Trial& trial, Trial::Scope scope);
 
 }  // namespace mpx::oracle

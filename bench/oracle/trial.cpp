@@ -7,6 +7,7 @@
 #include <cstring>
 #include <iomanip>
 #include <sstream>
+#include <utility>
 
 #include "oracle/device_memory.hpp"
 
@@ -56,6 +57,21 @@ void Findings::add_fault(const std::string& what) {
   if (mismatches++ == 0) first = what;
 }
 
+void Findings::add_bounded(DType dtype, std::size_t index, Code got, Interval allowed) {
+  ++compared;
+  const double value = value_of(dtype, got);
+  if (value >= allowed.low && value <= allowed.high) return;
+  const double beyond =
+      std::isnan(value) ? INFINITY : std::max(allowed.low - value, value - allowed.high);
+  max_difference = std::max(max_difference, beyond);
+  total_difference += beyond;
+  if (mismatches++ != 0) return;
+  std::ostringstream text;
+  text << std::setprecision(9) << "index " << index << ": got " << show(dtype, got)
+       << ", expected from " << allowed.low << " to " << allowed.high;
+  first = text.str();
+}
+
 void Findings::merge(const Findings& other) {
   if (mismatches == 0) first = other.first;
   compared += other.compared;
@@ -63,6 +79,7 @@ void Findings::merge(const Findings& other) {
   max_difference = std::max(max_difference, other.max_difference);
   total_difference += other.total_difference;
   expects_flag = expects_flag || other.expects_flag;
+  allows_flag = allows_flag || other.allows_flag;
 }
 
 std::size_t Trial::Region::used() const { return data + bytes + kGuard - memory.get(); }
@@ -71,17 +88,22 @@ Code Trial::Pair::code_at(std::size_t position) const {
   return load(output, position - kept.begin, size_of(data.spec().out));
 }
 
-Trial::Trial(const Problem& problem, int rank)
-    : problem_(problem),
+Trial::Trial(Problem problem, int rank)
+    : problem_(std::move(problem)),
       rank_(rank),
-      reduce_options_{.op = problem.op, .accum = problem.accum, .scale = problem.scale},
-      gather_options_{.check_inf = problem.check_inf} {
-  const bool listed = std::any_of(problem.buffers.begin(), problem.buffers.end(),
+      reduce_options_{.op = problem_.op,
+                      .accum = problem_.accum,
+                      .scale = problem_.scale,
+                      .wire = problem_.wire},
+      gather_options_{.check_inf = problem_.check_inf, .wire = problem_.wire} {
+  const bool listed = std::any_of(problem_.buffers.begin(), problem_.buffers.end(),
                                   [](const BufferSpec& spec) { return !spec.counts.empty(); });
-  for (const BufferSpec& spec : problem.buffers) {
+  for (BufferSpec& spec : problem_.buffers) {
+    // So that blocks repeat too.
+    if (problem_.lossy()) spec.period = std::max(kWireBlock, spec.period / kWireBlock * kWireBlock);
     add_pair(spec);
-    for (int r = 0; listed && r < problem.ranks; ++r) {
-      reduce_options_.counts.push_back(spec.counts.empty() ? spec.count / problem.ranks
+    for (int r = 0; listed && r < problem_.ranks; ++r) {
+      reduce_options_.counts.push_back(spec.counts.empty() ? spec.count / problem_.ranks
                                                            : spec.counts[r]);
     }
   }
@@ -172,6 +194,7 @@ void Trial::fetch() {
 
 Result Trial::call(const Communicator& comm, Stream stream) const {
   reduce_options_.stream = gather_options_.stream = stream;
+  comm_ = &comm;
   switch (problem_.collective) {
     case Collective::allreduce: return comm.allreduce(inputs_, outputs_, reduce_options_);
     case Collective::reduce_scatter: return comm.reduce_scatter(inputs_, outputs_, reduce_options_);
@@ -180,9 +203,9 @@ Result Trial::call(const Communicator& comm, Stream stream) const {
   }
 }
 
-// A part of the output's first period.
-Span Trial::scope_of(const Pair& pair, Scope scope) const {
-  const std::size_t size = std::min(pair.kept.size(), pair.data.spec().period);
+// A part of the output's first `most` elements.
+Span Trial::scope_of(const Pair& pair, Scope scope, std::size_t most) const {
+  const std::size_t size = std::min(pair.kept.size(), most);
   if (scope == Scope::all || problem_.collective == Collective::reduce_scatter) {
     return {pair.kept.begin, pair.kept.begin + size};
   }
@@ -194,7 +217,8 @@ Findings Trial::verify(Scope scope) {
   Findings all;
   for (std::size_t i = 0; i < pairs_.size(); ++i) {
     Findings findings;
-    verify_values(pairs_[i], scope, findings);
+    problem_.lossy() ? verify_bounds(pairs_[i], scope, findings)
+                     : verify_values(pairs_[i], scope, findings);
     verify_surroundings(pairs_[i], findings);
     if (findings.mismatches > 0 && pairs_.size() > 1) {
       findings.first = "buffer " + std::to_string(i) + ", " + findings.first;
@@ -206,7 +230,7 @@ Findings Trial::verify(Scope scope) {
 
 void Trial::verify_values(Pair& pair, Scope scope, Findings& findings) const {
   const DType dtype = pair.data.spec().out;
-  const Span span = scope_of(pair, scope);
+  const Span span = scope_of(pair, scope, pair.data.spec().period);
   for (std::size_t i = span.begin + pair.share.size(); scope == Scope::share && i < span.end; ++i) {
     pair.share.push_back(pair.data.expected(i));
   }
@@ -229,6 +253,23 @@ void Trial::verify_values(Pair& pair, Scope scope, Findings& findings) const {
               findings);
     }
   });
+}
+
+void Trial::verify_bounds(Pair& pair, Scope scope, Findings& findings) const {
+  Senders senders = senders_of(*comm_);
+  if (!pair.bound || pair.bound->senders() != senders)
+    pair.bound.emplace(problem_, pair.data.spec(), std::move(senders));
+  const Span span = scope_of(pair, scope, pair.kept.size());
+  for (std::size_t i = span.begin; i < span.end;) {
+    const Span block = pair.bound->block_at(i);
+    const BlockBounds& bounds = pair.bound->bounds(block);
+    findings.expects_flag = findings.expects_flag || bounds.must_flag;
+    findings.allows_flag = findings.allows_flag || bounds.elements.empty();
+    for (; !bounds.elements.empty() && i < std::min(block.end, span.end); ++i)
+      findings.add_bounded(pair.data.spec().out, i - pair.kept.begin, pair.code_at(i),
+                           bounds.elements[i - block.begin]);
+    i = block.end;
+  }
 }
 
 void Trial::verify_surroundings(const Pair& pair, Findings& findings) {

@@ -8,6 +8,7 @@
 
 #include "mpx/communicator.hpp"
 #include "oracle/problem.hpp"
+#include "oracle/wire_bound.hpp"
 
 namespace mpx::oracle {
 
@@ -18,9 +19,12 @@ struct Findings {
   double max_difference = 0;     // Infinite where just one of two values is finite.
   double total_difference = 0;
   bool expects_flag = false;  // For the elements compared.
+  bool allows_flag = false;   // On a lossy wire, a value may or may not have overflowed.
   std::string first;          // The first mismatch, with its index and both values.
 
   void add_fault(const std::string& what);
+  // Counts an element, which is wrong unless it lies in the interval.
+  void add_bounded(DType dtype, std::size_t index, Code got, Interval allowed);
   void merge(const Findings& other);
 };
 
@@ -28,7 +32,7 @@ struct Findings {
 // host, where they are filled and verified.
 class Trial {
  public:
-  Trial(const Problem& problem, int rank);
+  Trial(Problem problem, int rank);
 
   [[nodiscard]] const Problem& problem() const { return problem_; }
   [[nodiscard]] const ConstBuffer& input(std::size_t buffer) const { return inputs_[buffer]; }
@@ -36,22 +40,22 @@ class Trial {
 
   // Fills the inputs, and poisons the rest.
   void reset();
-  // Collective. The second returns the flag.
+  // Collective. The second returns the flag. For a lossy wire, `comm` must outlive verify().
   Result call(const Communicator& comm, Stream stream = {}) const;
   bool run(const Communicator& comm) const { return call(comm).found_inf(); }
 
   // Where all ranks get the same output, each need only verify its share, and compare hashes.
   enum class Scope { share, all };
   Findings verify(Scope scope);
-  // After verify(). 0 in a reduce_scatter, whose outputs differ.
+  // After verify() or visit(). 0 in a reduce_scatter, whose outputs differ.
   [[nodiscard]] std::uint64_t hash() const;
 
-  // Calls visit(data, position, code) for each output element in this rank's share.
+  // Calls visit(data, position, code) for each output element in the scope, as far as one period.
   template <class Visit>
-  void visit_share(const Visit& visit) {
+  void visit(Scope scope, const Visit& visit) {
     fetch();
     for (Pair& pair : pairs_) {
-      const Span span = scope_of(pair, Scope::share);
+      const Span span = scope_of(pair, scope, pair.data.spec().period);
       for (std::size_t i = span.begin; i < span.end; ++i) visit(pair.data, i, pair.code_at(i));
     }
   }
@@ -79,13 +83,15 @@ class Trial {
     std::byte* output = nullptr;
     std::shared_ptr<void> multiplier = {};
     std::vector<Rounded> share = {};  // What is expected there, once it has been asked for.
+    std::optional<WireBound> bound = {};
 
     [[nodiscard]] Code code_at(std::size_t position) const;
   };
 
   void add_pair(const BufferSpec& spec);
   void fetch();
-  [[nodiscard]] Span scope_of(const Pair& pair, Scope scope) const;
+  [[nodiscard]] Span scope_of(const Pair& pair, Scope scope, std::size_t most) const;
+  void verify_bounds(Pair& pair, Scope scope, Findings& findings) const;
   void verify_values(Pair& pair, Scope scope, Findings& findings) const;
   static void verify_surroundings(const Pair& pair, Findings& findings);
 
@@ -96,6 +102,7 @@ class Trial {
   std::vector<Buffer> outputs_;
   mutable ReduceOptions reduce_options_;  // A call sets their stream.
   mutable GatherOptions gather_options_;
+  mutable const Communicator* comm_ = nullptr;  // Of the last call.
 };
 
 }  // namespace mpx::oracle

@@ -45,12 +45,13 @@ MPI_Op mpi_op(DType dtype, Op op) {
   return user_op;
 }
 
-void mpi_reduce(const Problem& problem, const ConstBuffer& input, const Buffer& output) {
+void mpi_reduce(const Problem& problem, const ConstBuffer& input, const Buffer& output,
+                MPI_Comm comm = MPI_COMM_WORLD) {
   const void* from = input.data == output.data ? MPI_IN_PLACE : input.data;
   const auto collective =
       problem.collective == Collective::allreduce ? MPI_Allreduce : MPI_Reduce_scatter_block;
   collective(from, output.data, static_cast<int>(output.count), mpi_type(output.dtype),
-             mpi_op(output.dtype, problem.op), MPI_COMM_WORLD);
+             mpi_op(output.dtype, problem.op), comm);
 }
 
 // MPI's reduction in the type `work`, with passes before and after it where those are needed.
@@ -102,6 +103,7 @@ std::vector<Contender> mpi_baselines(const std::shared_ptr<Trials>& trials, int 
   const auto add_fp32_sum = [&](const char* name, std::size_t count) {
     Problem other = problem;
     other.op = Op::sum;
+    other.wire = Wire::exact;
     other.accum = other.buffers[0].in = other.buffers[0].out = DType::fp32;
     other.buffers[0].count = is_sliced(problem.collective) ? count - count % problem.ranks : count;
     if (count > INT_MAX || other.buffers[0].count == 0) return;
@@ -128,7 +130,9 @@ std::vector<Contender> mpi_baselines(const std::shared_ptr<Trials>& trials, int 
 
 }  // namespace
 
-void mpi_sum(const Buffer& buffer) { mpi_reduce({}, buffer, buffer); }
+void mpi_sum(const ConstBuffer& input, const Buffer& output, MPI_Comm comm) {
+  mpi_reduce({}, input, output, comm);
+}
 
 std::vector<Contender> baselines(const std::shared_ptr<Trials>& trials, Job& job) {
   Gpu* const gpu = job.gpu();

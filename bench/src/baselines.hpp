@@ -11,7 +11,7 @@ namespace mpx::bench {
 std::vector<Contender> baselines(const std::shared_ptr<Trials>& trials, Job& job);
 std::vector<Contender> nccl_baselines(const std::shared_ptr<Trials>& trials, Job& job);
 
-// Collective. MPI's allreduce in place, in the buffer's own type.
-void mpi_sum(const Buffer& buffer);
+// Collective. MPI's allreduce, in the buffers' own type.
+void mpi_sum(const ConstBuffer& input, const Buffer& output, MPI_Comm comm = MPI_COMM_WORLD);
 
 }  // namespace mpx::bench

@@ -4,6 +4,7 @@
 #include <cinttypes>
 #include <cmath>
 
+#include "examinee.hpp"
 #include "oracle/tolerance.hpp"
 #include "progress.hpp"
 #include "report.hpp"
@@ -20,8 +21,8 @@ struct Tally {
   Findings findings;
   std::optional<std::uint64_t> outside_tolerance;
 
-  void add_outside(std::optional<std::uint64_t> count) {
-    if (count) outside_tolerance = outside_tolerance.value_or(0) + *count;
+  void add_outside(std::uint64_t count) {
+    outside_tolerance = outside_tolerance.value_or(0) + count;
   }
 };
 
@@ -42,13 +43,22 @@ std::string accumulator_of(const Case& subject) {
 
 class Checker {
  public:
-  Checker(Job& job, const CheckSettings& settings)
+  Checker(Job& job, CheckSettings settings)
       : job_(job),
-        settings_(settings),
-        report_(job, "check", settings.json_path),
-        comms_(connect(job, settings)),
-        progress_(job.is_first() && settings.progress.value_or(on_terminal())),
-        tallies_(settings.cases.size(), std::vector<Tally>(comms_.size())) {}
+        settings_(std::move(settings)),
+        report_(job, "check", settings_.json_path),
+        comms_(connect(job, settings_)),
+        progress_(job.is_first() && settings_.progress.value_or(on_terminal())) {
+    for (const Communicator& comm : comms_) examinees_.emplace_back(job, settings_.impl, comm);
+    std::string lack;
+    std::erase_if(settings_.cases, [&](const Case& subject) {
+      lack = examinees_[0].lacks(subject);
+      if (!lack.empty()) settings_.left_out.insert(lack);
+      return !lack.empty();
+    });
+    if (settings_.cases.empty()) throw UsageError(lack);
+    tallies_.assign(settings_.cases.size(), std::vector<Tally>(comms_.size()));
+  }
 
   bool run() {
     report_.introduce(comms_[0], settings_.left_out);
@@ -75,25 +85,16 @@ class Checker {
   }
 
   void run_case(const Case& subject, std::uint64_t seed, std::vector<Tally>& tallies) {
-    // Enough for several rounds of every algorithm. The arithmetic of a rarer accumulator has no
-    // need of them all, since the default one covers the routes.
-    const std::size_t several_rounds = std::size_t{job_.gpu() != nullptr ? 36U : 2U} << 20;
-    const std::size_t bytes =
-        subject.accum == DType::fp32 ? several_rounds : std::size_t{256} << 10;
     std::vector<Tally> mine(comms_.size());
-    for (oracle::Problem& problem : oracle::suite(subject, job_.size(), seed, bytes)) {
-      problem.memory = job_.memory();
+    for (const oracle::Problem& problem : examinees_[0].problems(subject, seed)) {
       oracle::Trial trial(problem, job_.rank());
       for (std::size_t i = 0; i < comms_.size(); ++i) {
-        trial.reset();
-        Findings findings = judge(job_, trial, trial.run(comms_[i]));
-        if (findings.mismatches > 0) {
-          findings.first = whereabouts(comms_[i]) + ", " + findings.first + " [" +
-                           describe(problem) + "; algorithm " + algorithm_of(comms_[i]) +
-                           "; --seed " + std::to_string(seed) + "]";
-        }
+        const Findings findings = examinees_[i].examine(trial, seed);
         mine[i].findings.merge(findings);
-        mine[i].add_outside(oracle::outside_mscclpp_tolerance(trial));
+        const auto loose = settings_.impl == Impl::mpx
+                               ? by_mscclpp_tolerance(trial, oracle::Trial::Scope::share)
+                               : findings;
+        if (loose) mine[i].add_outside(loose->mismatches);
       }
     }
     for (std::size_t i = 0; i < comms_.size(); ++i) {
@@ -109,22 +110,29 @@ class Checker {
     }
   }
 
+  [[nodiscard]] const char* standard() const {
+    if (settings_.impl != Impl::mpx) return "within mscclpp's tolerances";
+    const auto exact = [](const Case& subject) { return subject.wire == Wire::exact; };
+    return std::ranges::all_of(settings_.cases, exact) ? "exact"
+                                                       : "exact or within the wire's bound";
+  }
+
   bool summarize(std::uint64_t passes) {
-    report_.print("#\n# %-14s %-9s %-9s %-9s %-6s %10s %10s %11s %12s  %s\n", "collective", "dtype",
-                  "accum", "algorithm", "result", "max_diff", "mean_diff", "mismatches", "elements",
-                  "mscclpp");
+    report_.print("#\n# %-14s %-9s %-9s %-5s %-9s %-6s %10s %10s %11s %12s  %s\n", "collective",
+                  "dtype", "accum", "wire", "algorithm", "result", "max_diff", "mean_diff",
+                  "mismatches", "elements", "mscclpp");
     Json rows = Json::array();
     std::size_t failed = 0;
     for (std::size_t c = 0; c < tallies_.size(); ++c) {
       for (std::size_t i = 0; i < comms_.size(); ++i) {
-        rows.push_back(print_row(settings_.cases[c], algorithm_of(comms_[i]), tallies_[c][i]));
+        rows.push_back(print_row(settings_.cases[c], examinees_[i].name(), tallies_[c][i]));
         if (tallies_[c][i].findings.mismatches > 0) ++failed;
       }
     }
-    report_.print("#\n# %s: %zu of %zu cases exact, in %" PRIu64 " %s from seed %" PRIu64
+    report_.print("#\n# %s: %zu of %zu cases %s, in %" PRIu64 " %s from seed %" PRIu64
                   " and %.1f s\n",
-                  failed == 0 ? "PASSED" : "FAILED", rows.size() - failed, rows.size(), passes,
-                  passes == 1 ? "pass" : "passes", settings_.seed, elapsed());
+                  failed == 0 ? "PASSED" : "FAILED", rows.size() - failed, rows.size(), standard(),
+                  passes, passes == 1 ? "pass" : "passes", settings_.seed, elapsed());
     report_.json().update({{"seed", settings_.seed},
                            {"passes", passes},
                            {"seconds", elapsed()},
@@ -143,8 +151,10 @@ class Checker {
     const std::string dtype(to_string(subject.dtype));
 
     const auto& outside = tally.outside_tolerance;
-    report_.print("  %-14s %-9s %-9s %-9s %-6s %10.3g %10.3g %11" PRIu64 " %12" PRIu64 "  %s\n",
-                  collective.c_str(), dtype.c_str(), accumulator_of(subject).c_str(), route.c_str(),
+    report_.print("  %-14s %-9s %-9s %-5s %-9s %-6s %10.3g %10.3g %11" PRIu64 " %12" PRIu64
+                  "  %s\n",
+                  collective.c_str(), dtype.c_str(), accumulator_of(subject).c_str(),
+                  std::string(to_string(subject.wire)).c_str(), route.c_str(),
                   found.mismatches == 0 ? "ok" : "FAIL", found.max_difference, mean,
                   found.mismatches, found.compared,
                   !outside        ? "-"
@@ -153,6 +163,7 @@ class Checker {
     return {{"collective", collective},
             {"dtype", dtype},
             {"accum", reduces(subject.collective) ? Json(accumulator_of(subject)) : Json()},
+            {"wire", to_string(subject.wire)},
             {"algorithm", route},
             {"ok", found.mismatches == 0},
             {"max_diff", found.max_difference},
@@ -164,10 +175,11 @@ class Checker {
   }
 
   const Job& job_;
-  const CheckSettings& settings_;
+  CheckSettings settings_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   Report report_;
   std::vector<Communicator> comms_;
+  std::vector<Examinee> examinees_;
   Progress progress_;
   std::vector<std::vector<Tally>> tallies_;  // By case and communicator.
 };

@@ -14,7 +14,8 @@ double error_of(const Job& job, const Contender& contender) {
   take_sample(job, contender);
   std::array<double, 2> squares = {};
   for (oracle::Trial& trial : *contender.trials) {
-    trial.visit_share([&](oracle::Data& data, std::size_t position, oracle::Code code) {
+    trial.visit(oracle::Trial::Scope::share, [&](oracle::Data& data, std::size_t position,
+                                                 oracle::Code code) {
       const double exact = oracle::reduced_in_fp64(data.arithmetic(), data.terms(position));
       const double difference = oracle::value_of(data.spec().out, code) - exact;
       squares[0] += difference * difference;

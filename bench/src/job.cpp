@@ -26,6 +26,29 @@ Job::Job() {
   previous_host_ = host.data();
 }
 
+Job::Job(const Job& all, const Communicator& world, std::span<const int> ranks)
+    : world_(&world), size_(static_cast<int>(ranks.size())), timeout_(all.timeout_) {
+  MPI_Group everyone = MPI_GROUP_NULL;
+  MPI_Group own = MPI_GROUP_NULL;
+  MPI_Comm_group(all.comm_, &everyone);
+  MPI_Group_incl(everyone, size_, ranks.data(), &own);
+  const Watchdog watchdog(*this);
+  MPI_Comm_create_group(all.comm_, own, /*tag=*/2, &comm_);
+  MPI_Group_free(&own);
+  MPI_Group_free(&everyone);
+  MPI_Comm_rank(comm_, &rank_);
+}
+
+Job::~Job() {
+  if (world_ != nullptr && std::uncaught_exceptions() == 0) MPI_Comm_free(&comm_);
+}
+
+std::string Job::whereabouts(const Communicator& comm) const {
+  const Communicator& all = world_ != nullptr ? *world_ : comm;
+  return "rank " + std::to_string(all.rank()) + " on " + all.host(all.rank()) +
+         (all.device() == Device::cpu() ? "" : ", " + to_string(all.device()));
+}
+
 Communicator Job::connect(const CommOptions& options) {
   if (options.device.memory() == Memory::device) {
     std::string fault;
@@ -36,7 +59,7 @@ Communicator Job::connect(const CommOptions& options) {
     }
     refuse_if(fault);
   }
-  const Communicator comm = from_mpi(MPI_COMM_WORLD, options);
+  const Communicator comm = from_mpi(comm_, options);
   if (options.algorithm == Algorithm::shm && comm.algorithm() != Algorithm::shm) {
     throw UsageError("shared memory is not available; MPX_LOG=info says why");
   }
@@ -83,21 +106,27 @@ void Job::fail(const std::string& reason) const {
 
 void Job::barrier() const {
   MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Ibarrier(MPI_COMM_WORLD, &request);
+  MPI_Ibarrier(comm_, &request);
   wait(request);
+}
+
+void Job::rest() const {
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Ibarrier(comm_, &request);
+  wait(request, /*sleeping=*/true);
 }
 
 void Job::reduce(std::span<double> values, MPI_Op op) const {
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_DOUBLE, op,
-                 MPI_COMM_WORLD, &request);
+                 comm_, &request);
   wait(request);
 }
 
 void Job::reduce(std::span<std::uint64_t> values, MPI_Op op) const {
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_UINT64_T, op,
-                 MPI_COMM_WORLD, &request);
+                 comm_, &request);
   wait(request);
 }
 
@@ -115,8 +144,7 @@ std::string Job::first_text(std::string text) const {
   if (source == size_) return {};
   text.resize(reduced<std::uint64_t>(rank_ == source ? text.size() : 0, MPI_SUM));
   MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Ibcast(text.data(), static_cast<int>(text.size()), MPI_CHAR, source, MPI_COMM_WORLD,
-             &request);
+  MPI_Ibcast(text.data(), static_cast<int>(text.size()), MPI_CHAR, source, comm_, &request);
   wait(request);
   return text;
 }
@@ -126,14 +154,15 @@ void Job::refuse_if(const std::string& fault) const {
   if (!first.empty()) throw UsageError(first);
 }
 
-// It never sleeps, since a rank that overslept a barrier would be timed as a slow collective.
-void Job::wait(MPI_Request& request) const {
+// It seldom sleeps, since a rank that overslept a barrier would be timed as a slow collective.
+void Job::wait(MPI_Request& request, bool sleeping) const {
   const auto start = std::chrono::steady_clock::now();
   for (int done = 0, polls = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), done == 0;) {
     if (polls < 64) {
       ++polls;
     } else if (std::chrono::steady_clock::now() - start < timeout_) {
-      std::this_thread::yield();
+      sleeping ? std::this_thread::sleep_for(std::chrono::milliseconds(1))
+               : std::this_thread::yield();
     } else {
       throw std::runtime_error("timed out waiting for the other ranks between two calls");
     }

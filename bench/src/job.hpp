@@ -26,7 +26,17 @@ class UsageError : public std::runtime_error {
 // so that the library does not judge itself. Every wait has a deadline.
 class Job {
  public:
+  // All ranks of MPI_COMM_WORLD.
   Job();
+  // Collective over `ranks` of `all`, which become its own in that order. `world` is that of `all`.
+  Job(const Job& all, const Communicator& world, std::span<const int> ranks);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  ~Job();
+
+  [[nodiscard]] MPI_Comm comm() const { return comm_; }
+  // "rank 1 on its-host", among all ranks of the run. `comm` is this job's.
+  [[nodiscard]] std::string whereabouts(const Communicator& comm) const;
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
@@ -45,6 +55,8 @@ class Job {
 
   // These are collective.
   void barrier() const;
+  // A barrier that sleeps, so that ranks with nothing to do leave the processors to the others.
+  void rest() const;
   void reduce(std::span<double> values, MPI_Op op) const;
   void reduce(std::span<std::uint64_t> values, MPI_Op op) const;
   template <class T>
@@ -74,7 +86,10 @@ class Job {
   [[noreturn]] void fail(const std::string& reason) const;
 
  private:
-  void wait(MPI_Request& request) const;
+  void wait(MPI_Request& request, bool sleeping = false) const;
+
+  MPI_Comm comm_ = MPI_COMM_WORLD;
+  const Communicator* world_ = nullptr;  // Null if this job is the whole run.
 
   int rank_ = 0;
   int size_ = 0;

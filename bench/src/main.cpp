@@ -6,9 +6,11 @@
 #include <string>
 
 #include "check.hpp"
-#include "cli.hpp"
+#include "cli/cli.hpp"
 #include "job.hpp"
+#include "locate.hpp"
 #include "mpx/error.hpp"
+#include "replay/replay.hpp"
 #include "step.hpp"
 #include "sweep.hpp"
 
@@ -31,10 +33,14 @@ ExitStatus run(Job& job, int argc, char** argv) {
     return run_sweep(job, *sweep) ? passed : wrong_result;
   }
   if (const auto* check = std::get_if<CheckSettings>(&command)) {
-    return run_check(job, *check) ? passed : wrong_result;
+    return (check->locate ? run_locate : run_check)(job, *check) ? passed : wrong_result;
   }
   if (const auto* step = std::get_if<StepSettings>(&command)) {
     return run_step(job, *step) ? passed : wrong_result;
+  }
+  if (const auto* replay = std::get_if<ReplaySettings>(&command)) {
+    run_replay(job, *replay);
+    return passed;
   }
   if (job.is_first()) std::fputs(std::get<Notice>(command).text.c_str(), stdout);
   return passed;

@@ -57,7 +57,7 @@ void Report::introduce(const Communicator& comm, const std::set<std::string>& le
   json_["ranks"] = comm.size();
   json_["hosts"] = hosts;
   print("# mpx-bench %s  ranks: %d  hosts: %zu  SIMD: %s  MPI: %s\n",
-        std::string(version()).c_str(), comm.size(), std::set(hosts.begin(), hosts.end()).size(),
+        std::string(version()).c_str(), comm.size(), count_hosts(comm),
         std::string(simd_target()).c_str(), mpi_library().c_str());
   json_["device"] = to_string(Device{comm.device().type});
   if (job_.gpu() != nullptr) {
@@ -78,14 +78,15 @@ void Report::finish() {
   job_.refuse_if(fault);
 }
 
+std::size_t count_hosts(const Communicator& comm) {
+  std::set<std::string_view> hosts;
+  for (int rank = 0; rank < comm.size(); ++rank) hosts.insert(comm.host(rank));
+  return hosts.size();
+}
+
 std::string algorithm_of(const Communicator& comm) {
   const bool unused = comm.algorithm() == Algorithm::shm && comm.device() != Device::cpu();
   return std::string(to_string(unused ? Algorithm::automatic : comm.algorithm()));
-}
-
-std::string whereabouts(const Communicator& comm) {
-  return "rank " + std::to_string(comm.rank()) + " on " + comm.host(comm.rank()) +
-         (comm.device() == Device::cpu() ? "" : ", " + to_string(comm.device()));
 }
 
 }  // namespace mpx::bench

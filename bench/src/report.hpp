@@ -35,10 +35,9 @@ class Report {
   Json json_;
 };
 
+std::size_t count_hosts(const Communicator& comm);
+
 // The one that moves the job's buffers. Shared memory never moves a device's.
 std::string algorithm_of(const Communicator& comm);
-
-// "rank 1 on its-host"
-std::string whereabouts(const Communicator& comm);
 
 }  // namespace mpx::bench

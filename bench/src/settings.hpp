@@ -31,6 +31,7 @@ struct Series {
   DType accum;
   DType out;
   Op op;
+  Wire wire = Wire::exact;
 };
 
 struct SweepSettings {
@@ -46,7 +47,13 @@ struct SweepSettings {
   std::set<std::string> left_out;  // Why combinations that were named do not exist.
 };
 
+// Whose allreduce is checked.
+enum class Impl : std::uint8_t { mpx, mpi, nccl };
+
 struct CheckSettings {
+  Impl impl = Impl::mpx;
+  bool locate = false;
+  double slow_ratio = 2;
   std::vector<oracle::Case> cases;
   std::vector<std::optional<Algorithm>> algorithms;  // One that is not set is the environment's.
   std::uint64_t iterations = 1;
@@ -56,6 +63,17 @@ struct CheckSettings {
   CommOptions comm;
   std::string json_path;
   std::set<std::string> left_out;  // Why combinations that were named do not exist.
+};
+
+struct ReplaySettings {
+  std::vector<std::string> files;  // By rank.
+  std::vector<DType> dtypes = {DType::fp32, DType::bf16, DType::fp16, DType::e4m3fn, DType::e5m2};
+  std::vector<oracle::Case> cases;
+  Op op = Op::sum;
+  double loss_scale = 1;
+  int worst = 3;  // How many tensors are named.
+  CommOptions comm;
+  std::string json_path;
 };
 
 struct StepSettings {

@@ -25,6 +25,7 @@ struct Measurement {
   double algbw = 0;
   double busbw = 0;
   std::optional<std::uint64_t> wrong;
+  double crossing_bytes = 0;  // Of one call, from a host on average.
 };
 
 Communicator connect(Job& job, const SweepSettings& settings, MemoryMeter& meter) {
@@ -77,6 +78,7 @@ class Sweep {
       if (is_float(series.dtype)) name.append(" in ").append(to_string(series.accum));
     }
     if (series.out != series.dtype) name.append(" to ").append(to_string(series.out));
+    if (series.wire != Wire::exact) name.append(" on ").append(to_string(series.wire));
     return name;
   }
 
@@ -95,6 +97,7 @@ class Sweep {
                                  .period = oracle::kPrimePeriod}},
                     .op = series.op,
                     .accum = series.accum,
+                    .wire = series.wire,
                     .root = settings_.root,
                     .memory = job_.memory()};
     const bool has_in_place = size_of(series.dtype) == size_of(series.out);
@@ -111,6 +114,7 @@ class Sweep {
                 {"accum", reduces(collective) ? Json(to_string(series.accum)) : Json()},
                 {"out_dtype", to_string(series.out)},
                 {"op", op},
+                {"wire", to_string(series.wire)},
                 {"root", rooted ? settings_.root : -1}};
     row["out_of_place"] = print_measurement(apart);
     row["in_place"] = print_measurement(in_place);
@@ -134,12 +138,18 @@ class Sweep {
 
   Measurement measure(const Problem& problem, std::size_t bytes) {
     const Contender own = contender(problem, bytes);
+    const Counters before = comm_.counters();
     meter_.start();
     const std::vector<double> times = race(job_, std::vector{own}, settings_.schedule).front();
     meter_.stop();
     latest_.wait();
 
     Measurement result;
+    const Counters after = comm_.counters();
+    result.crossing_bytes =
+        job_.reduced(static_cast<double>(after.between_hosts.bytes - before.between_hosts.bytes),
+                     MPI_SUM) /
+        static_cast<double>((after.calls - before.calls) * count_hosts(comm_));
     result.seconds =
         std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(times.size());
     result.algbw = static_cast<double>(bytes) / result.seconds / 1e9;
@@ -153,7 +163,7 @@ class Sweep {
     for (int check = 0; check < settings_.checks; ++check) {
       if (check > 0) take_sample(job_, own);
       oracle::Findings findings = judge(job_, own.trials->back(), latest_.found_inf());
-      if (findings.mismatches > 0) findings.first = whereabouts(comm_) + ", " + findings.first;
+      if (findings.mismatches > 0) findings.first = job_.whereabouts(comm_) + ", " + findings.first;
       findings = combine(job_, findings);
       if (findings.mismatches > 0 && wrong_ == 0)
         report_.print("# FAIL %s\n", findings.first.c_str());
@@ -173,7 +183,8 @@ class Sweep {
     return {{"time_us", m->seconds * 1e6},
             {"algbw", m->algbw},
             {"busbw", m->busbw},
-            {"wrong", m->wrong ? Json(*m->wrong) : Json()}};
+            {"wrong", m->wrong ? Json(*m->wrong) : Json()},
+            {"bytes_between_hosts", m->crossing_bytes}};
   }
 
   void print_banner() {

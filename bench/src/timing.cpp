@@ -4,15 +4,12 @@
 #include <chrono>
 
 namespace mpx::bench {
-namespace {
 
 double time_on_host(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
   work();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
-
-}  // namespace
 
 std::shared_ptr<Trials> make_trials(oracle::Problem problem, int rank, std::size_t copies) {
   auto trials = std::make_shared<Trials>();

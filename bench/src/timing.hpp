@@ -35,6 +35,8 @@ struct Contender {
   bool has_deadline = false;
 };
 
+double time_on_host(const std::function<void()>& work);
+
 // Collective. This rank's seconds for `work`, which all ranks start together.
 double time_between_barriers(const Job& job, bool has_deadline, const std::function<void()>& work);
 

@@ -167,7 +167,7 @@ void UnshardedAdamW::step(float loss_scale, std::size_t bucket_bytes) {
   for (std::size_t first = 0; first < count; first += bucket) {
     const Buffer part = gradients_.part(first, std::min(bucket, count - first));
     if (nccl_ == nullptr) {
-      mpi_sum(part);
+      mpi_sum(part, part);
     } else {
       nccl_->run(oracle::Collective::allreduce, part, part, Op::sum, 0, gpu_->stream());
     }

@@ -65,6 +65,15 @@ std::uint64_t parse_whole(const std::string& text, std::uint64_t least, std::uin
                               " to " + std::to_string(most));
 }
 
+double parse_above(const std::string& text, int floor) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error == std::errc() && end == text.data() + text.size() && value > floor &&
+      std::isfinite(value))
+    return value;
+  throw std::invalid_argument("'" + text + "' is not a number above " + std::to_string(floor));
+}
+
 double parse_seconds(const std::string& text) {
   const auto [number, unit] = split(text);
   const double scale = unit.empty() || unit == "s" ? 1 : unit == "m" ? 60 : unit == "h" ? 3600 : 0;

@@ -15,6 +15,9 @@ std::size_t parse_size(const std::string& text);
 // A whole number from `least` to `most`, in decimal.
 std::uint64_t parse_whole(const std::string& text, std::uint64_t least, std::uint64_t most);
 
+// A finite number above `floor`.
+double parse_above(const std::string& text, int floor);
+
 // A time above zero: 30, 30s, 10m, 2h.
 double parse_seconds(const std::string& text);
 

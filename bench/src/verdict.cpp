@@ -1,4 +1,5 @@
 #include "verdict.hpp"
+#include "oracle/tolerance.hpp"
 
 #include <array>
 
@@ -10,18 +11,25 @@ using oracle::Trial;
 Findings judge(const Job& job, Trial& trial, bool flag) {
   Findings findings = trial.verify(Trial::Scope::share);
   const std::uint64_t hash = trial.hash();
-  std::array<std::uint64_t, 3> shared = {hash, ~hash, findings.expects_flag ? 1U : 0U};
+  std::array<std::uint64_t, 4> shared = {hash, ~hash, findings.expects_flag ? 1U : 0U,
+                                         findings.allows_flag ? 1U : 0U};
   job.reduce(shared, MPI_BOR);
   if ((shared[0] & shared[1]) != 0) {
     findings = trial.verify(Trial::Scope::all);
-    // Then the hashes were damaged on their way, or an output changed after the call.
+    // Then they differ within a wire's bound, or a hash or an output was damaged after the call.
     if (!job.any(findings.mismatches > 0)) findings.add_fault("the ranks' hashes differ");
   }
-  if (flag != (shared[2] != 0)) {
+  if (flag ? shared[2] == 0 && shared[3] == 0 : shared[2] != 0) {
     findings.add_fault(flag ? "found_inf: got true, expected false"
                             : "found_inf: got false, expected true");
   }
   return findings;
+}
+
+Findings judge_loosely(const Job& job, Trial& trial) {
+  const Findings share = by_mscclpp_tolerance(trial, Trial::Scope::share).value();
+  return job.all_same(trial.hash()) ? share
+                                    : by_mscclpp_tolerance(trial, Trial::Scope::all).value();
 }
 
 Findings combine(const Job& job, const Findings& mine) {

@@ -10,6 +10,9 @@ namespace mpx::bench {
 // the hashes differ does each verify all of its output, to say where.
 oracle::Findings judge(const Job& job, oracle::Trial& trial, bool flag);
 
+// Collective. The same under mscclpp's tolerances, where the ranks' results may differ.
+oracle::Findings judge_loosely(const Job& job, oracle::Trial& trial);
+
 // Collective. The findings of all ranks together. `first` is that of the lowest rank with any.
 oracle::Findings combine(const Job& job, const oracle::Findings& mine);
 

@@ -1,6 +1,7 @@
 #include "arena.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "mailbox.hpp"
 #include "parcel.hpp"
@@ -12,30 +13,38 @@ namespace {
 constexpr std::size_t kBudget = std::size_t{2} << 20;
 constexpr std::size_t kPage = 4096;
 
-// A region is the failure word (used in rank 0's alone), the progress, the notices and the slots.
+// A region is the failure word (used in the first alone), the progress, the notices and the slots.
 constexpr std::size_t kProgressAt = kApart;
 constexpr std::size_t kNoticesAt = kProgressAt + kApart;
 static_assert(sizeof(Arena::Progress) <= kLine);
 
+std::vector<int> all_ranks(const Link& link) {
+  std::vector<int> ranks(link.roster().size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
 }  // namespace
 
+// Every rank reads every rider, so they shrink as ranks grow.
 Arena::Arena(Link& link, const Tuning& tuning)
-    : link_(link),
-      // Every rank reads every rider, so they shrink as ranks grow.
-      notice_bytes_(round_up(
-          kApart + parcel_capacity(tuning.shm_rider_budget, roster().size, tuning.shm_rider_budget),
-          kApart)),
-      slot_bytes_(
-          round_up(parcel_capacity(kBudget, Mailbox::kDepth * roster().size, tuning.shm_slot_bytes),
-                   kApart)),
-      region_bytes_(round_up(
-          kNoticesAt + 2 * notice_bytes_ + Mailbox::kDepth * roster().size * slot_bytes_, kPage)) {}
+    : Arena(link, all_ranks(link),
+            parcel_capacity(kBudget, Mailbox::kDepth * link.roster().size, tuning.shm_slot_bytes),
+            kApart + parcel_capacity(tuning.shm_rider_budget, link.roster().size,
+                                     tuning.shm_rider_budget)) {}
 
-std::unique_ptr<Arena> Arena::connect(Control& control, Link& link, const Tuning& tuning,
-                                      std::string& why_not) {
-  auto arena = std::make_unique<Arena>(link, tuning);
-  const int rank = link.roster().rank;
-  const std::size_t bytes = arena->region_bytes_ * link.roster().size;
+Arena::Arena(Link& link, std::span<const int> members, std::size_t slot_bytes,
+             std::size_t notice_bytes)
+    : link_(link),
+      members_(members.begin(), members.end()),
+      index_(static_cast<int>(std::ranges::find(members, roster().rank) - members.begin())),
+      notice_bytes_(round_up(notice_bytes, kApart)),
+      slot_bytes_(round_up(slot_bytes, kApart)),
+      region_bytes_(round_up(
+          kNoticesAt + 2 * notice_bytes_ + Mailbox::kDepth * size() * slot_bytes_, kPage)) {}
+
+std::string Arena::connect(Control& control) {
+  const std::size_t bytes = region_bytes_ * size();
   std::string fault;
   const auto attempt = [&](const auto& action) {
     try {
@@ -46,18 +55,18 @@ std::unique_ptr<Arena> Arena::connect(Control& control, Link& link, const Tuning
   };
 
   SharedFile::Address address;
-  if (rank == 0) attempt([&] { address = arena->file_.create(bytes); });
-  address = control.gather(address).front();
+  if (index_ == 0) attempt([&] { address = file_.create(bytes); });
+  address = control.gather(address)[members_.front()];
   if (address.descriptor >= 0) {
     attempt([&] {
-      if (rank != 0) arena->file_.open(address);
-      arena->file_.reserve(rank * arena->region_bytes_, arena->region_bytes_);
-      arena->data_ = arena->file_.map(bytes);
+      if (index_ != 0) file_.open(address);
+      file_.reserve(index_ * region_bytes_, region_bytes_);
+      data_ = file_.map(bytes);
     });
   }
-  why_not = faults_by_rank(control.gather_text(fault));
-  arena->file_.close();
-  return why_not.empty() ? std::move(arena) : nullptr;
+  std::string why_not = faults_by_rank(control.gather_text(fault));
+  file_.close();
+  return why_not;
 }
 
 Counter& Arena::failure() const { return *reinterpret_cast<Counter*>(data_); }
@@ -71,11 +80,12 @@ std::byte* Arena::notice(int rank, std::size_t index) const {
 }
 
 std::byte* Arena::slot(int rank, int owner, std::size_t index) const {
-  return notice(rank, 2) + (index * roster().size + owner) * slot_bytes_;
+  return notice(rank, 2) + (index * size() + owner) * slot_bytes_;
 }
 
 bool Arena::keep_waiting(Backoff::Clock::duration waited) const {
-  if (waited >= Backoff::kYieldFor) link_.transport().progress();
+  // With other hosts, this rank has transfers of its own under way.
+  if (waited >= Backoff::kYieldFor || size() < roster().size) link_.transport().progress();
   return waited < roster().timeout && failure().load(std::memory_order_acquire) == 0;
 }
 

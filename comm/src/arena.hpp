@@ -31,11 +31,18 @@ class Arena {
   // How many rounds of each phase a rank has published and released.
   using Progress = std::array<Counter, 4>;
 
-  // Collective. Returns null on every rank, and says why, unless all ranks could map the arena.
-  static std::unique_ptr<Arena> connect(Control& control, Link& link, const Tuning& tuning,
-                                        std::string& why_not);
+  // For the opening and the mailbox of all the link's ranks.
+  Arena(Link& link, const Tuning& tuning);
+  // For the mailbox of this host's ranks, which it numbers as `members` does.
+  Arena(Link& link, std::span<const int> members, std::size_t slot_bytes,
+        std::size_t notice_bytes = 0);
 
-  [[nodiscard]] const Roster& roster() const { return link_.roster(); }
+  // Collective over all of the link's ranks. Unless each could map its arena, it says why on all.
+  [[nodiscard]] std::string connect(Control& control);
+
+  [[nodiscard]] Link& link() const { return link_; }
+  [[nodiscard]] int index() const { return index_; }
+  [[nodiscard]] int size() const { return static_cast<int>(members_.size()); }
   [[nodiscard]] std::size_t region_bytes() const { return region_bytes_; }
   [[nodiscard]] std::size_t notice_bytes() const { return notice_bytes_; }
   [[nodiscard]] std::size_t slot_bytes() const { return slot_bytes_; }
@@ -49,15 +56,18 @@ class Arena {
   // ready.
   template <class Ready>
   void wait(int peer, const Ready& ready) const {
+    Backoff::Clock::duration waited{};
     for (Backoff backoff(kSpins); !ready(peer);) {
-      const auto waited = backoff.pause();
+      waited = backoff.pause();
       if (waited.count() == 0 || keep_waiting(waited) || ready(peer)) continue;
-      std::vector<int> late = {peer};
-      for (int other = 0; other < roster().size; ++other) {
-        if (other != peer && other != roster().rank && !ready(other)) late.push_back(other);
+      std::vector<int> late = {members_[peer]};
+      for (int other = 0; other < size(); ++other) {
+        if (other != peer && other != index_ && !ready(other)) late.push_back(members_[other]);
       }
+      link_.counters().waiting += waited;
       throw_late(late);
     }
+    if (waited.count() != 0) link_.counters().waiting += waited;
   }
 
   // Tells the other ranks that this one has failed, so that they stop waiting.
@@ -65,11 +75,10 @@ class Arena {
   // Throws if some rank has given up.
   void check_nobody_gave_up() const;
 
-  Arena(Link& link, const Tuning& tuning);
-
  private:
   static constexpr int kSpins = 256;
 
+  [[nodiscard]] const Roster& roster() const { return link_.roster(); }
   [[nodiscard]] std::byte* region(int rank) const { return data_ + rank * region_bytes_; }
   [[nodiscard]] Counter& failure() const;
   [[nodiscard]] bool keep_waiting(Backoff::Clock::duration waited) const;
@@ -77,6 +86,8 @@ class Arena {
   [[nodiscard]] Error given_up(std::uint64_t failure) const;
 
   Link& link_;
+  std::vector<int> members_;
+  int index_;
   std::size_t notice_bytes_;
   std::size_t slot_bytes_;
   std::size_t region_bytes_;

@@ -31,6 +31,7 @@ void Call::assign(const Request& request) {
   accum = request.accum;
   scale = request.scale;
   wire = request.wire;
+  has_feedback = request.feedback != nullptr;
   root = request.root;
   check_inf = request.check_inf;
   sum_squares = request.sum_squares;
@@ -46,7 +47,8 @@ void Call::assign(const Request& request) {
   factor = reduction_factor(op, scale, size);
   check_dtype(accum);
   if (op == Op::max || op == Op::min) accum = DType::fp32;  // Ignored, so ranks may differ in it.
-  if (wire != Wire::exact) refuse(to_string(static_cast<int>(wire)) + " is not a valid wire");
+  if (wire > Wire::int8) refuse(to_string(static_cast<int>(wire)) + " is not a valid wire");
+  plan.format = format_of(wire);
   if (root < 0 || root >= size) {
     refuse("root " + to_string(root) + " is not a rank from 0 to " + to_string(size - 1));
   }
@@ -65,12 +67,14 @@ void Call::assign(const Request& request) {
       add_segment(request.inputs[i], request.outputs[i],
                   counts.empty() ? counts : counts.subspan(i * size, size),
                   request.owners.empty() ? Segment::kShared : request.owners[i]);
+      if (!request.first_residuals.empty()) segments[i].first_residual = request.first_residuals[i];
     } catch (const Error& error) {
       if (buffers == 1) throw;
       refuse("buffer " + to_string(i) + ": " + error.what());
     }
   }
   if (buffers > 1) check_segments_apart();
+  plan.assign(*this, request);
 }
 
 void Call::add_segment(ConstBuffer input, const Buffer& output, std::span<const std::size_t> counts,
@@ -94,6 +98,7 @@ void Call::add_segment(ConstBuffer input, const Buffer& output, std::span<const 
                   .out = output.dtype,
                   .partial = reduces() ? partial_type(input.dtype, op, accum, scale) : output.dtype,
                   .narrower = width(input.dtype) < width(output.dtype) ? input.dtype : output.dtype,
+                  .coded = plan.format.dtype,
                   .first_block = blocks,
                   .owner = owner};
   if (collective == Collective::reduce_scatter) {

@@ -7,6 +7,7 @@
 #include "comm/request.hpp"
 #include "reduce/extents.hpp"
 #include "reduce/formats.hpp"
+#include "wire.hpp"
 
 namespace mpx::detail {
 
@@ -30,10 +31,12 @@ struct Segment {
   DType out = DType::fp32;
   DType partial = DType::fp32;   // The type of partial results, in a reduction.
   DType narrower = DType::fp32;  // Of `in` and `out`: what an allgather or broadcast sends.
+  DType coded = DType::fp32;     // Of the elements on a lossy wire.
   std::size_t first_block = 0;   // How many blocks the segments before it have.
   std::size_t bounds = kEqual;   // Where its slices' bounds are in Call::bounds.
 
-  int owner = kShared;  // The rank whose slice is all of it, if the caller named one.
+  int owner = kShared;             // The rank whose slice is all of it, if the caller named one.
+  std::size_t first_residual = 0;  // With an owner, as in Request::first_residuals.
 
   static constexpr std::size_t kEqual = ~std::size_t{0};
   static constexpr int kShared = -1;
@@ -56,11 +59,11 @@ enum class Cut : std::uint8_t {
   slices,  // As the collective defines: each rank its slice, or the root everything.
 };
 
-// A checked collective over a group of ranks, with its options copied. One object serves call after
+// A checked collective, with its options copied. One object serves call after
 // call, so its vectors stop allocating.
 class Call {
  public:
-  Call(int own_rank, int ranks) : rank(own_rank), size(ranks), levels(ranks) {}
+  Call(int own_rank, int ranks) : rank(own_rank), size(ranks) {}
 
   // Throws an Error if this rank's arguments are invalid.
   void assign(const Request& request);
@@ -68,11 +71,16 @@ class Call {
   [[nodiscard]] bool reduces() const {
     return collective == Collective::allreduce || collective == Collective::reduce_scatter;
   }
+  // A single rank sends nothing, and so loses nothing.
+  [[nodiscard]] bool lossy() const { return wire != Wire::exact && size > 1; }
+  // Who owns what, where slices go to their owners first.
+  [[nodiscard]] Cut reduction_cut() const {
+    return collective == Collective::reduce_scatter ? Cut::slices : Cut::even;
+  }
   [[nodiscard]] Range owned(const Segment& segment, Cut cut, int owner) const;
 
-  int rank;  // Within the group.
+  int rank;
   int size;
-  std::vector<int> levels;  // By rank: the Source::level of its input, if that is a partial sum.
   Collective collective = Collective::barrier;
   Memory memory = Memory::host;
   Op op = Op::sum;
@@ -80,6 +88,8 @@ class Call {
   double scale = 1;
   float factor = 1;
   Wire wire = Wire::exact;
+  WirePlan plan;
+  bool has_feedback = false;
   int root = 0;
   bool check_inf = false;
   bool sum_squares = false;

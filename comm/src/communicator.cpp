@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "comm/feedback_state.hpp"
 #include "engine.hpp"
 #include "reduce/arguments.hpp"
 
@@ -10,6 +11,10 @@ namespace {
 
 using detail::Collective;
 using detail::Request;
+
+detail::FeedbackState* state_of(const ErrorFeedback* feedback) {
+  return feedback != nullptr ? &detail::FeedbackAccess::state(*feedback) : nullptr;
+}
 
 Request reduction(Collective collective, ConstBufferList inputs, BufferList outputs,
                   const ReduceOptions& options) {
@@ -22,7 +27,8 @@ Request reduction(Collective collective, ConstBufferList inputs, BufferList outp
           .wire = options.wire,
           .counts = options.counts,
           .stream = options.stream,
-          .status = options.status};
+          .status = options.status,
+          .feedback = state_of(options.feedback)};
 }
 
 template <class T>
@@ -38,6 +44,11 @@ struct detail::EngineAccess {
 
 bool detail::same_communicator(const Communicator& a, const Communicator& b) {
   return &EngineAccess::engine(a) == &EngineAccess::engine(b);
+}
+
+bool detail::keeps_residuals(const Communicator& comm, int owner) {
+  const HostLayout& layout = EngineAccess::engine(comm).layout();
+  return comm.size() > 1 && layout.steward(layout.host(), owner) == comm.rank();
 }
 
 Result detail::submit(const Communicator& comm, const Request& request) {
@@ -71,6 +82,8 @@ Algorithm Communicator::algorithm() const { return engine_->algorithm(); }
 std::chrono::duration<double> Communicator::timeout() const { return engine_->roster().timeout; }
 
 std::size_t Communicator::scratch_bytes() const { return engine_->scratch_bytes(); }
+
+Counters Communicator::counters() const { return engine_->counters(); }
 
 Result Communicator::allreduce(const ConstBuffer& input, const Buffer& output,
                                const ReduceOptions& options) const {
@@ -106,7 +119,8 @@ Result Communicator::allgather(ConstBufferList inputs, BufferList outputs,
                        .check_inf = options.check_inf,
                        .counts = options.counts,
                        .stream = options.stream,
-                       .status = options.status});
+                       .status = options.status,
+                       .feedback = state_of(options.feedback)});
 }
 
 Result Communicator::broadcast(const ConstBuffer& input, const Buffer& output, int root,

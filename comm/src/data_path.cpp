@@ -1,6 +1,6 @@
 #include "data_path.hpp"
 
-#include <numeric>
+#include <algorithm>
 
 #include "shm_mailbox.hpp"
 #include "transport_mailbox.hpp"
@@ -8,25 +8,73 @@
 namespace mpx::detail {
 namespace {
 
-std::unique_ptr<Mailbox> make_mailbox(Memory memory, Link& link, Arena* arena,
-                                      const Tuning& tuning) {
-  if (arena != nullptr) return std::make_unique<ShmMailbox>(*arena, tuning.first_sequence);
-  std::vector<int> everyone(link.roster().size);
-  std::iota(everyone.begin(), everyone.end(), 0);
-  const bool host = memory == Memory::host;
-  return std::make_unique<TransportMailbox>(
-      link, std::move(everyone), host ? tuning.transport_slot_bytes : tuning.device_slot_bytes,
-      host ? tuning.transport_budget : tuning.device_budget);
+bool all_share(const HostLayout& layout, const Arena* arena) {
+  return arena != nullptr && !layout.nested();
+}
+
+std::unique_ptr<Mailbox> mailbox_of_partners(const HostLayout& layout, Link& link, Arena* arena,
+                                             std::size_t parcel_bytes, const Tuning& tuning) {
+  if (all_share(layout, arena)) {
+    return std::make_unique<ShmMailbox>(*arena, tuning.first_sequence,
+                                        link.allocate(Mailbox::kDepth * parcel_bytes));
+  }
+  std::vector<TransportMailbox::Member> members;
+  for (const int rank : layout.partners()) members.push_back({rank, layout.host_of(rank)});
+  return std::make_unique<TransportMailbox>(link, std::move(members), layout.hosts(),
+                                            parcel_bytes * Direct::most_terms_of_a_host(layout));
+}
+
+std::unique_ptr<Mailbox> mailbox_of_neighbours(const HostLayout& layout, Link& link, Arena* arena,
+                                               std::size_t parcel_bytes, const Tuning& tuning) {
+  const auto size = static_cast<int>(layout.neighbours().size());
+  if (size == 1) return nullptr;
+  if (arena != nullptr) return std::make_unique<ShmMailbox>(*arena, tuning.first_sequence, nullptr);
+  std::vector<TransportMailbox::Member> members;
+  for (const int rank : layout.neighbours()) members.push_back({rank, layout.index_on_host(rank)});
+  return std::make_unique<TransportMailbox>(link, std::move(members), size,
+                                            parcel_bytes * layout.most_duties(layout.host()));
+}
+
+// For Payload's sums of groups of terms.
+std::span<std::byte> spare_parcels(const HostLayout& layout, Link& link, std::size_t parcel_bytes) {
+  const auto ranks = static_cast<std::size_t>(link.roster().size);
+  if (!layout.nested() || ranks <= kMostScatteredSources) return {};
+  const std::size_t bytes = (ranks / kMostScatteredSources + 1) * parcel_bytes;
+  return {link.allocate(bytes), bytes};
 }
 
 }  // namespace
 
-DataPath::DataPath(const Call& call, Memory memory, Link& link, Arena* arena, const Tuning& tuning)
+std::size_t link_parcel_bytes(const HostLayout& layout, Memory memory, bool shared,
+                              const Tuning& tuning) {
+  std::size_t near = 0;
+  for (int host = 0; host < layout.hosts(); ++host) {
+    const std::size_t ranks = layout.ranks_on(host).size();
+    if (ranks > 1) near = std::max(near, ranks * layout.most_duties(host));
+  }
+  const std::size_t far = layout.most_partners() * Direct::most_terms_of_a_host(layout);
+  const std::size_t parcels =
+      far * TransportMailbox::kSlots + near * (shared ? Mailbox::kDepth : TransportMailbox::kSlots);
+  if (memory == Memory::device)
+    return parcel_capacity(tuning.device_budget, parcels, tuning.device_slot_bytes);
+  return parcel_capacity(layout.nested() ? tuning.two_level_budget : tuning.transport_budget,
+                         parcels, tuning.transport_slot_bytes);
+}
+
+DataPath::DataPath(const Call& call, const HostLayout& layout, Memory memory, Link& link,
+                   Arena* arena, const Tuning& tuning)
     : status(reinterpret_cast<StatusData*>(link.allocate(sizeof(StatusData)))),
-      payload(call, link.kernels(), status, tuning.streaming_bytes),
-      mailbox(make_mailbox(memory, link, arena, tuning)),
-      direct(payload, *mailbox, /*relay=*/arena == nullptr && call.size > 2) {
-  if (arena != nullptr) return;
+      parcel_bytes(all_share(layout, arena)
+                       ? arena->slot_bytes()
+                       : link_parcel_bytes(layout, memory, arena != nullptr, tuning)),
+      payload(call, link.kernels(), status, spare_parcels(layout, link, parcel_bytes),
+              tuning.streaming_bytes),
+      partners(mailbox_of_partners(layout, link, arena, parcel_bytes, tuning)),
+      neighbours(mailbox_of_neighbours(layout, link, arena, parcel_bytes, tuning)),
+      direct(payload, layout,
+             {*partners, neighbours.get(), parcel_bytes,
+              /*relay=*/!all_share(layout, arena) && call.size > 2}) {
+  if (all_share(layout, arena)) return;
   const std::size_t bytes =
       memory == Memory::host ? tuning.doubling_bytes : tuning.device_doubling_bytes;
   doubling.emplace(payload, link, parcel_capacity(bytes, 1, bytes));

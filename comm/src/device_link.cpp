@@ -1,7 +1,5 @@
 #include "device_link.hpp"
 
-#include <algorithm>
-
 #include "reduce/arguments.hpp"
 #include "reduce/place.hpp"
 
@@ -12,11 +10,8 @@ int index_on_host(const Roster& roster) {
   const int devices = cuda_device_count();
   // A launcher that gives each rank a GPU of its own hides the others.
   if (devices == 1) return 0;
-  const std::string& host = roster.hosts[roster.rank];
-  const auto index = std::count(roster.hosts.begin(), roster.hosts.begin() + roster.rank, host);
-  if (index < devices) return static_cast<int>(index);
-  refuse(host + " has " +
-         std::to_string(std::count(roster.hosts.begin(), roster.hosts.end(), host)) +
+  if (roster.index_on_machine < devices) return roster.index_on_machine;
+  refuse(roster.hosts[roster.rank] + " has " + std::to_string(roster.ranks_on_machine) +
          " ranks, but " + std::to_string(devices) + " GPUs; each rank needs one of its own");
 }
 
@@ -30,10 +25,10 @@ std::unique_ptr<DeviceKernels> kernels_for(const Device& wanted, const Roster& r
 
 }  // namespace
 
-DeviceLink::DeviceLink(const Device& wanted, const Roster& roster)
+DeviceLink::DeviceLink(const Device& wanted, const Roster& roster, Counters& counters, int window)
     : kernels_(kernels_for(wanted, roster)),
       watchdog_(std::make_shared<Watchdog>(*kernels_, roster)),
-      link_(watchdog_, *kernels_, roster),
+      link_(watchdog_, *kernels_, roster, counters, window),
       calls_(kernels_->make_sequence()) {
   DeviceStatus::unreadable(*kernels_);  // So that a capture finds it there.
 }

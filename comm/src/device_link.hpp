@@ -13,7 +13,7 @@ namespace mpx::detail {
 class DeviceLink {
  public:
   // Takes the device that `wanted` means for this rank, and makes it the thread's current one.
-  DeviceLink(const Device& wanted, const Roster& roster);
+  DeviceLink(const Device& wanted, const Roster& roster, Counters& counters, int window);
   DeviceLink(const DeviceLink&) = delete;
   DeviceLink& operator=(const DeviceLink&) = delete;
   // Waits for the calls that are queued.

@@ -16,7 +16,7 @@ Doubling::Doubling(Payload& payload, Link& link, std::size_t parcel_bytes)
       chunks_(call_.size),
       bounds_(call_.size + 1) {}
 
-bool Doubling::beats_direct() const {
+bool Doubling::beats_direct(const HostLayout& layout) const {
   // A message costs about as much as this many more bytes in it.
   constexpr std::size_t kMessageBytes = 4096;
   const std::size_t n = call_.size;
@@ -36,9 +36,11 @@ bool Doubling::beats_direct() const {
   // An allgather's levels add up to the whole. A direct reduce_scatter ends with the flag's levels.
   const std::size_t doubling =
       call_.collective == Collective::allgather ? whole / n * (n - 1) : whole * levels;
-  std::size_t messages = (two_phases ? 2 : 1) * (n - 1);
+  // A host's ranks share what it sends, and each phase has a step within the host.
+  const std::size_t hosts = layout.hosts();
+  std::size_t messages = (two_phases ? 2 : 1) * (layout.nested() ? hosts : hosts - 1);
   if (call_.collective == Collective::reduce_scatter) messages += levels;
-  return doubling + levels * kMessageBytes < direct / n * (n - 1) + messages * kMessageBytes;
+  return doubling + levels * kMessageBytes < direct / n * (hosts - 1) + messages * kMessageBytes;
 }
 
 bool Doubling::run() {
@@ -62,7 +64,7 @@ bool Doubling::start(std::size_t room) {
   const Form form = call_.reduces() ? &Segment::partial : &Segment::narrower;
   for (std::size_t owner = 0; owner < owners_; ++owner) {
     cursors_[owner].start(call_, call_.reduces() ? Cut::whole : Cut::slices,
-                          static_cast<int>(owner), form, form);
+                          static_cast<int>(owner), {form, form, form});
   }
   return plan(room);
 }
@@ -72,7 +74,7 @@ bool Doubling::plan(std::size_t room) {
   bool last = true;
   for (std::size_t owner = 0; owner < owners_; ++owner) {
     cursors_[owner].next(room - bounds_[owner], chunks_[owner]);
-    bounds_[owner + 1] = bounds_[owner] + round_up(parcel_bytes(chunks_[owner], form), kLine);
+    bounds_[owner + 1] = bounds_[owner] + parcel_span(chunks_[owner], form);
     last = last && cursors_[owner].done();
   }
   return last;

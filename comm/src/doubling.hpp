@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "butterfly.hpp"
+#include "layout.hpp"
 #include "link.hpp"
 #include "payload.hpp"
 
@@ -21,7 +22,7 @@ class Doubling {
   [[nodiscard]] const std::vector<Level>& levels() const { return levels_; }
 
   // Whether the call is likely to take less time this way than by direct exchange.
-  [[nodiscard]] bool beats_direct() const;
+  [[nodiscard]] bool beats_direct(const HostLayout& layout) const;
 
   // Returns whether it took one round.
   bool run();

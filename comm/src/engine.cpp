@@ -4,6 +4,7 @@
 #include <new>
 #include <utility>
 
+#include "comm/feedback_state.hpp"
 #include "reduce/arguments.hpp"
 
 namespace mpx::detail {
@@ -58,18 +59,18 @@ Engine::Engine(const Parts& parts, const CommOptions& options)
       tuning_(parts.tuning),
       roster_(roster_of(parts.host.get(), settings_)),
       call_(roster_.rank, roster_.size),
-      host_link_(parts.host, host_kernels(), roster_),
+      host_link_(parts.host, host_kernels(), roster_, counters_, tuning_.window),
       control_(host_link_),
-
       calls_(tuning_.first_sequence) {
   settings_.log = settings_.log && roster_.rank == 0;
   guarded([] { return std::string("set-up"); }, [&] { return connect(parts); });
+  counters_ = {};
 }
 
 Device Engine::device() const { return device_link_ ? device_link_->device() : Device::cpu(); }
 
 Algorithm Engine::algorithm() const {
-  if (arena_) return Algorithm::shm;
+  if (!host_->doubling && settings_.algorithm != Algorithm::two_level) return Algorithm::shm;
   return settings_.algorithm == Algorithm::shm ? Algorithm::automatic : settings_.algorithm;
 }
 
@@ -88,6 +89,7 @@ Result Engine::run(const Request& request) {
   const std::unique_ptr<std::atomic<bool>, decltype(leave)> entered(&busy_, leave);
 
   ++calls_;
+  ++counters_.calls;
   const auto name = [&] {
     return std::string(to_string(request.collective)) + " #" + std::to_string(calls_);
   };
@@ -108,7 +110,7 @@ std::optional<Error> Engine::attempt(const Request& request, Result& result) {
     // the host. They would take the next one's messages for its own.
     if (!fault.empty()) refuse(fault + "; with check_arguments off, that fails the communicator");
     if (call_.memory == Memory::device) {
-      result = queue_on_device(request.status);
+      result = queue_on_device(request);
       return std::nullopt;
     }
   }
@@ -118,8 +120,7 @@ std::optional<Error> Engine::attempt(const Request& request, Result& result) {
     signature_.assign(call_);
     header = {.hash = signature_.hash()};
     *host_->status = {};
-    riding = call_.memory == Memory::host && settings_.algorithm != Algorithm::direct &&
-             opening_->board();
+    riding = call_.memory == Memory::host && !needs_direct() && opening_->board();
   }
   if (opening_->exchange(header, riding).refused != 0) {
     Error error = signature_.explain(control_, fault);
@@ -127,9 +128,9 @@ std::optional<Error> Engine::attempt(const Request& request, Result& result) {
     return error;
   }
   if (is_for_device()) {
-    result = queue_on_device(request.status);
+    result = queue_on_device(request);
   } else {
-    result = finish_on_host(riding ? Route::rider : choose(*host_), request.status);
+    result = finish_on_host(riding ? Route::rider : choose(*host_), request);
   }
   return std::nullopt;
 }
@@ -143,27 +144,44 @@ bool Engine::is_for_device() const {
 std::string Engine::check(const Request& request) {
   try {
     call_.assign(request);
-    if (!is_for_device()) return {};
-    if (!device_link_) {
+    if (is_for_device() && !device_link_) {
       refuse(
           "the buffers are in device memory, but this communicator has no device; make it with "
           "Device::cuda() in its options");
     }
-    device_link_->check_arguments(call_, request);
+    if (is_for_device()) device_link_->check_arguments(call_, request);
+    if (call_.has_feedback && call_.lossy())
+      call_.plan.fit_feedback(call_, request, *layout_, is_for_device() ? device() : Device::cpu());
   } catch (const Error& error) {
-    if (error.code() != ErrorCode::invalid_argument) throw;
+    // The feedback may have found no memory.
+    if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::system) throw;
     return error.what();
   }
   return {};
 }
 
-Engine::Route Engine::choose(const DataPath& path) const {
-  if (!path.doubling || settings_.algorithm == Algorithm::direct) return Route::direct;
-  if (settings_.algorithm == Algorithm::doubling) return Route::doubling;
-  return path.doubling->beats_direct() ? Route::doubling : Route::direct;
+// Doubling would encode a value at every level.
+bool Engine::needs_direct() const {
+  return settings_.algorithm == Algorithm::direct || settings_.algorithm == Algorithm::two_level ||
+         call_.lossy();
 }
 
-Result Engine::finish_on_host(Route route, const Status* total) {
+Engine::Route Engine::choose(const DataPath& path) const {
+  if (!path.doubling || needs_direct()) return Route::direct;
+  if (settings_.algorithm == Algorithm::doubling) return Route::doubling;
+  return path.doubling->beats_direct(*layout_) ? Route::doubling : Route::direct;
+}
+
+void Engine::settle_feedback(const Request& request, Link& link, const DataPath& path) const {
+  if (!call_.has_feedback || !call_.lossy()) return;
+  FeedbackState& state = *request.feedback;
+  state.mark_used();
+  if (!request.first_residuals.empty()) return;
+  link.kernels().copy_if_flagged(state.now(), state.before(), state.count() * sizeof(float),
+                                 path.status, call_.stream);
+}
+
+Result Engine::finish_on_host(Route route, const Request& request) {
   DataPath& path = *host_;
   if (settings_.log) explain(route);
   if (route == Route::doubling) path.doubling->run();
@@ -177,11 +195,12 @@ Result Engine::finish_on_host(Route route, const Status* total) {
       path.status->found_inf = opening_->exchange(own, false).found_inf;
     }
   }
-  if (total != nullptr) StatusAccess::add(*total, *path.status);
+  settle_feedback(request, host_link_, path);
+  if (request.status != nullptr) StatusAccess::add(*request.status, *path.status);
   return Result(path.status->found_inf != 0);
 }
 
-Result Engine::queue_on_device(const Status* total) {
+Result Engine::queue_on_device(const Request& request) {
   DataPath& path = *device_;
   device_link_->watchdog().name_call(call_.collective, calls_);
   device_link_->begin(path.status, call_.stream);
@@ -203,7 +222,8 @@ Result Engine::queue_on_device(const Status* total) {
     device_link_->watchdog().restamp(call_.stream);
     path.direct.share_status();
   }
-  return device_link_->end(path.status, total, call_.stream);
+  settle_feedback(request, device_link_->link(), path);
+  return device_link_->end(path.status, request.status, call_.stream);
 }
 
 void Engine::explain(Route route) {
@@ -218,7 +238,8 @@ void Engine::explain(Route route) {
   settings_.explain(std::string(to_string(call_.collective)) + " #" + std::to_string(calls_) +
                     " of " + std::to_string(elements) + " elements" +
                     (call_.memory == Memory::device ? " on the device" : "") +
-                    " is the first that " + kRoutes.at(index));
+                    " is the first that " + kRoutes.at(index) +
+                    (route == Route::direct && layout_->nested() ? " in two levels" : ""));
 }
 
 }  // namespace mpx::detail

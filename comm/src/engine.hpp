@@ -25,6 +25,8 @@ class Engine {
   Engine(const Parts& parts, const CommOptions& options);
 
   [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] const HostLayout& layout() const { return *layout_; }
+  [[nodiscard]] const Counters& counters() const { return counters_; }
   [[nodiscard]] Device device() const;
   [[nodiscard]] Algorithm algorithm() const;
   [[nodiscard]] std::size_t scratch_bytes() const;
@@ -42,9 +44,11 @@ class Engine {
   void connect_host();
   [[nodiscard]] bool is_for_device() const;
   std::string check(const Request& request);
+  [[nodiscard]] bool needs_direct() const;
   [[nodiscard]] Route choose(const DataPath& path) const;
-  Result finish_on_host(Route route, const Status* total);
-  Result queue_on_device(const Status* total);
+  Result finish_on_host(Route route, const Request& request);
+  Result queue_on_device(const Request& request);
+  void settle_feedback(const Request& request, Link& link, const DataPath& path) const;
   void explain(Route route);
 
   // Runs `action`. If it throws, the communicator has failed.
@@ -54,6 +58,8 @@ class Engine {
   Settings settings_;
   Tuning tuning_;
   Roster roster_;
+  std::optional<HostLayout> layout_;
+  Counters counters_;
   Call call_;
   Signature signature_;
   Link host_link_;

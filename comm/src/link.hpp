@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "comm/roster.hpp"
+#include "mpx/counters.hpp"
 #include "mpx/transport.hpp"
 #include "reduce/kernels.hpp"
 
@@ -13,11 +14,15 @@ namespace mpx::detail {
 // A transport, with a deadline on every wait, and the only memory that it is ever shown.
 class Link {
  public:
-  Link(std::shared_ptr<Transport> transport, Kernels& kernels, const Roster& roster);
+  // A batch is for at most `window` places, and a few such batches are open at a time.
+  Link(std::shared_ptr<Transport> transport, Kernels& kernels, const Roster& roster,
+       Counters& counters, int window);
 
   [[nodiscard]] const Roster& roster() const { return roster_; }
   [[nodiscard]] Transport& transport() const { return *transport_; }
   [[nodiscard]] Kernels& kernels() const { return kernels_; }
+  [[nodiscard]] Counters& counters() const { return counters_; }
+  [[nodiscard]] int window() const { return window_; }
 
   // The memory lives as long as the transport may touch it.
   std::byte* allocate(std::size_t bytes);
@@ -27,21 +32,33 @@ class Link {
   void send(int peer, const void* data, std::size_t bytes);
   void receive(int peer, void* data, std::size_t bytes);
 
-  struct Ticket {
-    Transport::Batch batch = 0;
-    bool open = false;
-  };
+  // Batches count from 1. One with no message is not posted, and has the ticket 0.
+  using Ticket = std::uint64_t;
+  // While too many requests are open, it first waits for the oldest.
   Ticket post(Stream stream);
-  // Returns at once if the ticket is not open. Throws at the deadline.
-  void wait(Ticket& ticket, Stream stream);
+  // For that batch and all before it. Throws at the deadline.
+  void wait(Ticket ticket, Stream stream);
   void post_and_wait(Stream stream);
 
   void abort() noexcept;
 
  private:
+  // A send and a receive in each of four batches.
+  static constexpr std::size_t kRequestsPerPlace = 8;
+
+  struct Open {
+    Transport::Batch batch;
+    std::size_t requests;
+  };
+
   std::shared_ptr<Transport> transport_;
   Kernels& kernels_;
   const Roster& roster_;
+  Counters& counters_;
+  int window_;
+  std::vector<Open> open_;  // Oldest first.
+  std::size_t open_requests_ = 0;
+  Ticket closed_ = 0;
   std::vector<std::shared_ptr<std::byte>> memory_;
   std::size_t allocated_ = 0;
   std::vector<Transport::Send> sends_;

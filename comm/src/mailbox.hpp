@@ -22,14 +22,12 @@ class Mailbox {
 
   virtual ~Mailbox() = default;
 
-  [[nodiscard]] virtual std::size_t slot_bytes() const = 0;
-
   // Starts a call, whose rounds count from 0. All ranks have finished the call before. With
   // `overwrite`, both phases run and lay their parcels out alike, so that a result may be written
   // over a parcel that it is made from.
   virtual void begin(bool overwrite, Stream stream) = 0;
 
-  // The slot for `owner`, which in the gather phase is this rank.
+  // The slot for `owner`, which in the gather phase is this rank. A rank can view its own too.
   virtual std::byte* take(Phase phase, std::size_t round, int owner) = 0;
 
   // For each rank, the bytes that go to it and that come from it. This rank's entries are ignored.

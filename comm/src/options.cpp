@@ -7,11 +7,20 @@
 namespace mpx {
 namespace {
 
-constexpr std::array<detail::Names, 4> kAlgorithms = {
-    {{"auto", "automatic"}, {"shm"}, {"doubling"}, {"direct"}}};
-constexpr std::array<detail::Names, 1> kWires = {{{"exact"}}};
+constexpr std::array<detail::Names, 5> kAlgorithms = {
+    {{"auto", "automatic"}, {"shm"}, {"doubling"}, {"direct"}, {"two_level"}}};
+constexpr std::array kAllWires = {Wire::exact, Wire::bf16, Wire::fp16,
+                                  Wire::mxfp8, Wire::fp8,  Wire::int8};
+constexpr std::array<detail::Names, kAllWires.size()> kWires = {{{"exact"},
+                                                                 {"bf16", "bfloat16"},
+                                                                 {"fp16", "half float16 f16"},
+                                                                 {"mxfp8"},
+                                                                 {"fp8", "float8 f8 e4m3 e4m3fn"},
+                                                                 {"int8", "i8"}}};
 
 }  // namespace
+
+std::span<const Wire> all_wires() { return kAllWires; }
 
 std::string_view to_string(Algorithm algorithm) {
   return detail::canonical_name(kAlgorithms, "algorithm", static_cast<std::size_t>(algorithm));

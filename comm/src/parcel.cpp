@@ -13,15 +13,15 @@ std::size_t parcel_bytes(const Chunk& chunk, Form form) {
   if (chunk.empty()) return 0;
   std::size_t last_start = kFirstPiece;
   for (std::size_t i = 0; i + 1 < chunk.size(); ++i) last_start += stride(chunk[i], form);
-  return last_start + chunk.back().count * width(chunk.back().segment->*form);
+  return last_start + piece_bytes(*chunk.back().segment, chunk.back().count, form);
 }
 
-void Cursor::start(const Call& call, Cut cut, int owner, Form first, Form second) {
+void Cursor::start(const Call& call, Cut cut, int owner, const Forms& forms) {
   call_ = &call;
   cut_ = cut;
   owner_ = owner;
-  first_ = first;
-  second_ = second;
+  forms_ = forms;
+  passed_ = 0;
   entered_ = 0;
   rest_ = {};
   skip_empty();
@@ -29,7 +29,9 @@ void Cursor::start(const Call& call, Cut cut, int owner, Form first, Form second
 
 void Cursor::skip_empty() {
   while (done() && entered_ < call_->segments.size()) {
-    rest_ = call_->owned(call_->segments[entered_++], cut_, owner_);
+    const Segment& segment = call_->segments[entered_++];
+    rest_ = call_->owned(segment, cut_, owner_);
+    if (segment.owner != Segment::kShared) passed_ = segment.first_residual;
   }
 }
 
@@ -37,14 +39,19 @@ void Cursor::next(std::size_t room, Chunk& chunk) {
   chunk.clear();
   for (std::size_t used = kFirstPiece; !done() && used < room;) {
     const Segment& segment = call_->segments[entered_ - 1];
-    const Form wider = width(segment.*first_) > width(segment.*second_) ? first_ : second_;
+    const auto block_bytes = [&](Form form) { return piece_bytes(segment, kBlockElements, form); };
+    Form widest = forms_[0];
+    for (const Form form : {forms_[1], forms_[2]}) {
+      if (form != widest && block_bytes(form) > block_bytes(widest)) widest = form;
+    }
     std::size_t count = rest_.size();
-    if (count * width(segment.*wider) > room - used) {
-      count = (room - used) / width(segment.*wider) / kBlockElements * kBlockElements;
+    if (piece_bytes(segment, count, widest) > room - used) {
+      count = (room - used) / block_bytes(widest) * kBlockElements;
       if (count == 0) return;
     }
-    chunk.push_back({&segment, rest_.begin, count});
-    used += stride(chunk.back(), wider);
+    chunk.push_back({&segment, rest_.begin, count, passed_});
+    used += stride(chunk.back(), widest);
+    passed_ += count;
     rest_.begin += count;
     skip_empty();
   }

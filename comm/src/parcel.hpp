@@ -1,10 +1,11 @@
 // How a call is cut into chunks, and how a chunk is laid out to travel.
 //
 // A parcel is a StatusData, then each piece of the chunk. A piece's elements start on a cache line,
-// and its multiplier lies just before them. Sizes follow from the call alone, so both ends of a
-// message know them.
+// and its multiplier lies just before them. On a wire of blocks, their scales follow. Sizes follow
+// from the call alone, so both ends of a message know them.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <vector>
 
@@ -17,11 +18,14 @@ struct Piece {
   const Segment* segment;
   std::size_t first;
   std::size_t count;
+  std::size_t passed;  // How many of its owner's elements come before it.
 };
 using Chunk = std::vector<Piece>;
 
 // Which of a segment's types a parcel holds.
 using Form = DType Segment::*;
+// All that a chunk travels in. They need not differ.
+using Forms = std::array<Form, 3>;
 
 inline constexpr std::size_t kLine = 64;
 inline constexpr std::size_t kFirstPiece = kLine;  // Where the first piece's elements start.
@@ -34,9 +38,23 @@ constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
   return (value + unit - 1) / unit * unit;
 }
 
+inline bool has_scales(const Segment& segment, Form form) {
+  return form == &Segment::coded && width(segment.coded) == 1;
+}
+
+// Where the scales start, after `count` codes.
+constexpr std::size_t scales_offset(std::size_t count) { return round_up(count, sizeof(float)); }
+
+// MX scales take as much room as an amax does.
+inline std::size_t piece_bytes(const Segment& segment, std::size_t count, Form form) {
+  static_assert(kWireBlock == kBlockElements && kWireBlock / kMxBlock == sizeof(float));
+  if (!has_scales(segment, form)) return count * width(segment.*form);
+  return scales_offset(count) + round_up(count, kWireBlock) / kMxBlock;
+}
+
 // From the start of a piece's elements to the start of the next piece's.
 inline std::size_t stride(const Piece& piece, Form form) {
-  return round_up(piece.count * width(piece.segment->*form) + kPrefix, kLine);
+  return round_up(piece_bytes(*piece.segment, piece.count, form) + kPrefix, kLine);
 }
 
 // The largest size of parcel, with up to `most` bytes of elements, of which `count` fit in
@@ -46,11 +64,15 @@ std::size_t parcel_capacity(std::size_t budget, std::size_t count, std::size_t m
 // 0 for an empty chunk, which is not sent.
 std::size_t parcel_bytes(const Chunk& chunk, Form form);
 
+// From the start of a parcel to that of the next in the same slot.
+inline std::size_t parcel_span(const Chunk& chunk, Form form) {
+  return round_up(parcel_bytes(chunk, form), kLine);
+}
+
 // Walks the elements that one rank owns, a chunk at a time.
 class Cursor {
  public:
-  // A chunk will travel in both forms.
-  void start(const Call& call, Cut cut, int owner, Form first, Form second);
+  void start(const Call& call, Cut cut, int owner, const Forms& forms);
 
   [[nodiscard]] bool done() const { return rest_.size() == 0; }
 
@@ -63,8 +85,8 @@ class Cursor {
   const Call* call_ = nullptr;
   Cut cut_ = Cut::whole;
   int owner_ = 0;
-  Form first_ = nullptr;
-  Form second_ = nullptr;
+  Forms forms_ = {};
+  std::size_t passed_ = 0;
   std::size_t entered_ = 0;  // How many segments. `rest_` is what is left of the last of them.
   Range rest_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 namespace mpx::detail {
 namespace {
@@ -26,6 +27,17 @@ void Payload::merge_status(const std::byte* parcel) {
   kernels_.merge(status_, reinterpret_cast<const StatusData*>(parcel), call_.stream);
 }
 
+void Payload::share_status(Mailbox& mailbox, int index, std::span<std::size_t> sizes) {
+  mailbox.begin(/*overwrite=*/false, call_.stream);
+  send_status(mailbox.take(Phase::gather, 0, index));
+  std::fill(sizes.begin(), sizes.end(), sizeof(StatusData));
+  mailbox.publish(Phase::gather, 0, sizes, sizes);
+  for (int peer = 0; peer < std::ssize(sizes); ++peer) {
+    if (peer != index) merge_status(mailbox.view(Phase::gather, 0, peer));
+  }
+  mailbox.release(Phase::gather, 0);
+}
+
 void Payload::copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   if (bytes != 0) kernels_.copy(to, from, bytes, call_.stream);
 }
@@ -41,34 +53,115 @@ void Payload::pack(const Chunk& chunk, std::byte* parcel) {
   }
 }
 
-void Payload::reduce(const Chunk& chunk, std::span<const std::byte* const> parcels,
-                     std::byte* result) {
-  sources_.resize(parcels.size());
+Source Payload::source_in(const std::byte* elements, const Piece& piece, Form form) const {
+  const DType dtype = piece.segment->*form;
+  if (form == &Segment::in) return packed_source(elements, dtype);
+  if (!has_scales(*piece.segment, form)) return {elements, dtype};
+  return {.data = elements,
+          .dtype = dtype,
+          .scale = call_.plan.format.scale,
+          .scales = elements + scales_offset(piece.count)};
+}
+
+Quantized Payload::coded_at(std::byte* elements, const Piece& piece) const {
+  const bool scaled = elements != nullptr && has_scales(*piece.segment, &Segment::coded);
+  return {call_.plan.format, elements, scaled ? elements + scales_offset(piece.count) : nullptr};
+}
+
+// Calls visit(piece) with its terms in `sources_`.
+template <class Visit>
+void Payload::for_each_sum(const Chunk& chunk, std::span<const Contribution> terms,
+                           const Visit& visit) {
+  const Form summed = call_.lossy() ? &Segment::coded : &Segment::partial;
+  sources_.resize(terms.size());
   std::size_t in_at = kFirstPiece;
-  std::size_t out_at = kFirstPiece;
+  std::size_t summed_at = kFirstPiece;
   for (const Piece& piece : chunk) {
-    const Segment& segment = *piece.segment;
-    const auto source = [&](int rank) {
-      return rank == call_.rank ? input_source(piece)
-                                : packed_source(parcels[rank] + in_at, segment.in);
-    };
-    std::byte* const copy = result != nullptr ? result + out_at : nullptr;
-    if (call_.reduces()) {
-      for (int rank = 0; rank < call_.size; ++rank) {
-        sources_[rank] = source(rank);
-        sources_[rank].level = call_.levels[rank];
-      }
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      const auto& [parcel, form, level] = terms[i];
+      sources_[i] = parcel == nullptr
+                        ? input_source(piece)
+                        : source_in(parcel + (form == summed ? summed_at : in_at), piece, form);
+      sources_[i].level = level;
+    }
+    visit(piece);
+    in_at += stride(piece, &Segment::in);
+    summed_at += stride(piece, summed);
+  }
+}
+
+void Payload::sum_exactly(const Chunk& chunk, std::span<const Contribution> terms,
+                          std::byte* parcel) {
+  std::size_t at = kFirstPiece;
+  for_each_sum(chunk, terms, [&](const Piece& piece) {
+    round_partial(piece, sources_, parcel + at);
+    at += stride(piece, &Segment::partial);
+  });
+}
+
+void Payload::sum_for(int owner, const Chunk& chunk, std::span<const Contribution> inputs,
+                      std::byte* parcel) {
+  if (call_.lossy()) {
+    std::size_t at = kFirstPiece;
+    for_each_sum(chunk, inputs, [&](const Piece& piece) {
+      kernels_.compress({.sum = {.sources = sources_,
+                                 .accum = piece.segment->partial,
+                                 .count = piece.count,
+                                 .status = status_},
+                         .to = coded_at(parcel + at, piece),
+                         .residuals = call_.plan.stewards_residuals(owner, piece.passed)},
+                        call_.stream);
+      at += stride(piece, &Segment::coded);
+    });
+  } else {
+    sum_exactly(chunk, inputs, parcel);
+  }
+  send_status(parcel);
+}
+
+// A device takes only so many sources that do not lie evenly apart. The sums of aligned groups of
+// as many ranks are subtrees too, and do.
+std::span<const Contribution> Payload::sum_groups(const Chunk& chunk,
+                                                  std::span<const Contribution> terms) {
+  groups_.clear();
+  std::byte* parcel = spare_.data();
+  while (!terms.empty()) {
+    std::size_t taken = 0;
+    std::size_t ranks = 0;
+    while (taken < terms.size() && ranks < kMostScatteredSources)
+      ranks += std::size_t{1} << terms[taken++].level;
+    sum_exactly(chunk, terms.first(taken), parcel);
+    groups_.push_back(
+        {parcel, &Segment::partial, std::countr_zero(std::max(ranks, kMostScatteredSources))});
+    parcel += parcel_span(chunk, &Segment::partial);
+    terms = terms.subspan(taken);
+  }
+  return groups_;
+}
+
+void Payload::reduce(const Chunk& chunk, std::span<const Contribution> terms, std::byte* result) {
+  for (const Contribution& term : terms) {
+    if (term.form != &Segment::in) merge_status(term.parcel);
+  }
+  if (terms.size() > kMostScatteredSources && !spare_.empty() && !call_.lossy())
+    terms = sum_groups(chunk, terms);
+  std::size_t at = kFirstPiece;
+  for_each_sum(chunk, terms, [&](const Piece& piece) {
+    std::byte* const copy = result != nullptr ? result + at : nullptr;
+    if (call_.lossy()) {
+      finish_lossy(piece, copy);
+    } else if (call_.reduces()) {
       finish(piece, copy);
     } else {
-      convert(piece, source(call_.root), {segment.output_at(piece.first), copy});
+      convert(piece, sources_[0], {piece.segment->output_at(piece.first), copy});
     }
-    in_at += stride(piece, &Segment::in);
-    out_at += stride(piece, &Segment::out);
-  }
+    at += stride(piece, call_.lossy() ? &Segment::coded : &Segment::out);
+  });
   if (result != nullptr && !chunk.empty()) send_status(result);
 }
 
 void Payload::share(const Chunk& chunk, std::byte* parcel, bool to_output) {
+  if (call_.lossy()) return reduce(chunk, std::array{Contribution()}, parcel);
   std::size_t at = kFirstPiece;
   for (const Piece& piece : chunk) {
     const Segment& segment = *piece.segment;
@@ -93,17 +186,30 @@ void Payload::unpack(const Chunk& chunk, const std::byte* parcel, Form form) {
   for (const Piece& piece : chunk) {
     const Segment& segment = *piece.segment;
     const DType dtype = segment.*form;
-    const Source source =
-        dtype == segment.out ? Source{parcel + at, dtype} : packed_source(parcel + at, dtype);
-    // The owner has looked for inf and NaN already. In place, this output was read a moment ago.
+    const Sinks output = {segment.output_at(piece.first)};
+    // In place, this output was read a moment ago.
     const bool cached = call_.reduces() && segment.input == segment.output;
-    kernels_.convert({.source = source,
-                      .out = segment.out,
-                      .sinks = {segment.output_at(piece.first)},
-                      .count = piece.count,
-                      .streaming = !cached && call_.output_bytes >= streaming_bytes_,
-                      .status = status_},
-                     call_.stream);
+    const bool streaming = !cached && call_.output_bytes >= streaming_bytes_;
+    if (form == &Segment::coded) {
+      kernels_.reduce({.sources = std::array{source_in(parcel + at, piece, form)},
+                       .factor = call_.plan.late,
+                       .out = segment.out,
+                       .sinks = output,
+                       .count = piece.count,
+                       .streaming = streaming,
+                       .status = status_},
+                      call_.stream);
+    } else {
+      // The owner has looked for inf and NaN already.
+      kernels_.convert({.source = dtype == segment.out ? Source{parcel + at, dtype}
+                                                       : packed_source(parcel + at, dtype),
+                        .out = segment.out,
+                        .sinks = output,
+                        .count = piece.count,
+                        .streaming = streaming,
+                        .status = status_},
+                       call_.stream);
+    }
     at += stride(piece, form);
   }
   if (!chunk.empty()) merge_status(parcel);
@@ -139,6 +245,24 @@ void Payload::finish_partial(const Chunk& chunk, const std::byte* parcel) {
     finish(piece, nullptr);
     at += stride(piece, &Segment::partial);
   }
+}
+
+// The owner too takes its output from the codes, so that all ranks have the same.
+void Payload::finish_lossy(const Piece& piece, std::byte* result) {
+  const Segment& segment = *piece.segment;
+  const Residuals residuals = call_.plan.owners_residuals(piece.passed);
+  if (result == nullptr && residuals.now == nullptr) return finish(piece, nullptr);
+  kernels_.compress({.sum = {.sources = sources_,
+                             .accum = call_.reduces() ? segment.partial : DType::fp32,
+                             .factor = call_.plan.early,
+                             .out = segment.out,
+                             .sinks = {segment.output_at(piece.first)},
+                             .count = piece.count,
+                             .status = status_},
+                     .to = coded_at(result, piece),
+                     .late = call_.plan.late,
+                     .residuals = residuals},
+                    call_.stream);
 }
 
 // Reduces `sources_` to final results. Those that this rank does not keep count for the flag.

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
+#include <limits>
 
 #include "mpx/error.hpp"
 #include "reduce/arguments.hpp"
@@ -25,13 +26,14 @@ void with_variable(const char* name, const Use& use) {
   }
 }
 
-double parse_seconds(std::string_view text) {
-  double seconds = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
+template <class Number>
+Number parse_number(std::string_view text, const char* unit) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || end != text.data() + text.size()) {
-    refuse("'" + std::string(text) + "' is not a number of seconds");
+    refuse("'" + std::string(text) + "' is not a number of " + unit);
   }
-  return seconds;
+  return number;
 }
 
 std::chrono::nanoseconds checked_timeout(double seconds) {
@@ -46,8 +48,9 @@ void apply(const CommOptions& options, Settings& settings) {
   if (options.timeout) {
     settings.timeout = checked_timeout(options.timeout->count());
   } else {
-    with_variable("MPX_TIMEOUT",
-                  [&](auto value) { settings.timeout = checked_timeout(parse_seconds(value)); });
+    with_variable("MPX_TIMEOUT", [&](auto value) {
+      settings.timeout = checked_timeout(parse_number<double>(value, "seconds"));
+    });
   }
   if (options.algorithm) {
     settings.algorithm = parse_algorithm(to_string(*options.algorithm));
@@ -61,6 +64,15 @@ void apply(const CommOptions& options, Settings& settings) {
     with_variable("MPX_CHECK_ARGUMENTS", [&](auto value) {
       constexpr std::array<Names, 2> kSwitch = {{{"off", "0 false no"}, {"on", "1 true yes"}}};
       settings.check_arguments = parse_name(kSwitch, "value", value) == 1;
+    });
+  }
+  if (options.ranks_per_host) {
+    check_range("ranks_per_host", *options.ranks_per_host, 0, std::numeric_limits<int>::max());
+    settings.ranks_per_host = *options.ranks_per_host;
+  } else {
+    with_variable("MPX_RANKS_PER_HOST", [&](auto value) {
+      settings.ranks_per_host = parse_number<int>(value, "ranks");
+      if (settings.ranks_per_host < 0) refuse("it must not be negative");
     });
   }
   settings.device = parse_device(to_string(options.device));

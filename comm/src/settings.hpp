@@ -13,6 +13,7 @@ struct Settings {
   Algorithm algorithm = Algorithm::automatic;                   // MPX_ALGORITHM
   bool log = false;                                             // MPX_LOG
   bool check_arguments = true;                                  // MPX_CHECK_ARGUMENTS
+  int ranks_per_host = 0;                                       // MPX_RANKS_PER_HOST
   std::string nccl;                                             // MPX_NCCL
   Device device;
   // What is invalid, if anything. It is not thrown here, since every rank has to hear of it.

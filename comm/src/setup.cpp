@@ -25,13 +25,15 @@ std::optional<Error> Engine::connect(const Parts& parts) {
                  "the ranks run different versions of mpx; their protocol differs: " +
                      values_by_rank(protocols));
   }
-  roster_.hosts = control_.gather_text(parts.host->host());
+  const std::vector<std::string> machines = control_.gather_text(parts.host->host());
+  roster_.set_hosts(machines, settings_.ranks_per_host);
   const std::string faults = faults_by_rank(control_.gather_text(settings_.fault));
   if (!faults.empty()) return Error(ErrorCode::invalid_argument, faults);
-  const std::array<std::pair<const char*, std::string>, 3> shared = {
+  const std::array<std::pair<const char*, std::string>, 4> shared = {
       {{"algorithm (MPX_ALGORITHM)", std::string(to_string(settings_.algorithm))},
        {"device", to_string(Device{settings_.device.type})},
-       {"check_arguments (MPX_CHECK_ARGUMENTS)", settings_.check_arguments ? "on" : "off"}}};
+       {"check_arguments (MPX_CHECK_ARGUMENTS)", settings_.check_arguments ? "on" : "off"},
+       {"ranks_per_host (MPX_RANKS_PER_HOST)", std::to_string(settings_.ranks_per_host)}}};
   for (const auto& [name, value] : shared) {
     const std::vector<std::string> values = control_.gather_text(value);
     if (!all_equal(values))
@@ -46,25 +48,41 @@ std::optional<Error> Engine::connect(const Parts& parts) {
 }
 
 void Engine::connect_host() {
-  std::string why_not;
-  if (settings_.algorithm == Algorithm::doubling || settings_.algorithm == Algorithm::direct) {
-    why_not = "algorithm " + std::string(to_string(settings_.algorithm)) + " is forced";
-  } else if (!all_equal(roster_.hosts)) {
-    why_not = "the ranks are on several hosts";
-  } else {
-    arena_ = Arena::connect(control_, host_link_, tuning_, why_not);
+  const bool forced =
+      settings_.algorithm == Algorithm::doubling || settings_.algorithm == Algorithm::direct;
+  const bool one_host = all_equal(roster_.hosts);
+  const HostLayout& layout =
+      layout_.emplace(forced || one_host ? HostLayout::flat(roster_.size, roster_.rank)
+                                         : HostLayout(roster_.host_indices, roster_.rank));
+  std::string why_not =
+      forced ? "algorithm " + std::string(to_string(settings_.algorithm)) + " is forced"
+             : "each is on a host of its own";
+  if (layout.nested()) {
+    const std::size_t parcel_bytes =
+        link_parcel_bytes(layout, Memory::host, /*shared=*/true, tuning_);
+    const std::size_t parcels =
+        layout.neighbours().size() > 1 ? layout.most_duties(layout.host()) : 0;
+    arena_ = std::make_unique<Arena>(host_link_, layout.neighbours(), parcels * parcel_bytes);
+  } else if (one_host && !forced) {
+    arena_ = std::make_unique<Arena>(host_link_, tuning_);
   }
-  host_.emplace(call_, Memory::host, host_link_, arena_.get(), tuning_);
-  const std::string ranks = std::to_string(roster_.size) + " ranks use ";
-  if (!arena_) {
-    settings_.explain(ranks + "the transport, not shared memory: " + why_not);
+  if (arena_) why_not = arena_->connect(control_);
+  if (!why_not.empty()) arena_.reset();
+
+  host_.emplace(call_, layout, Memory::host, host_link_, arena_.get(), tuning_);
+  if (host_->doubling) {
     opening_ = std::make_unique<TransportOpening>(host_link_, *host_->doubling,
                                                   tuning_.transport_rider_bytes);
-    return;
+  } else {
+    opening_ = std::make_unique<ShmOpening>(*arena_, host_->payload, tuning_.first_sequence);
   }
-  settings_.explain(ranks + "shared memory, " + std::to_string(arena_->region_bytes()) +
-                    " bytes each");
-  opening_ = std::make_unique<ShmOpening>(*arena_, host_->payload, tuning_.first_sequence);
+  std::string choice = std::to_string(roster_.size) + " ranks ";
+  if (layout.nested())
+    choice +=
+        "on " + std::to_string(layout.hosts()) + " hosts work in two levels, and within a host ";
+  settings_.explain(choice + (arena_ ? "use shared memory, " +
+                                           std::to_string(arena_->region_bytes()) + " bytes each"
+                                     : "use the transport, not shared memory: " + why_not));
 }
 
 std::optional<Error> Engine::connect_device(const Parts& parts) {
@@ -73,8 +91,8 @@ std::optional<Error> Engine::connect_device(const Parts& parts) {
   std::string fault;
   int code = 0;
   try {
-    device_link_.emplace(settings_.device, roster_);
-    device_.emplace(call_, Memory::device, device_link_->link(), nullptr, tuning_);
+    device_link_.emplace(settings_.device, roster_, counters_, tuning_.device_window);
+    device_.emplace(call_, *layout_, Memory::device, device_link_->link(), nullptr, tuning_);
     if (!parts.device) {
       const std::string version = load_nccl(settings_.nccl);
       if (roster_.rank == 0) id = make_nccl_id();
@@ -97,6 +115,7 @@ std::optional<Error> Engine::connect_device(const Parts& parts) {
   // NCCL connects to a peer, and allocates for it, at the first message.
   device_link_->begin(device_->status, {});
   device_->direct.share_status();
+  if (layout_->nested()) device_->doubling->share_status();
   device_link_->end(device_->status, nullptr, {}).wait();
   return std::nullopt;
 }

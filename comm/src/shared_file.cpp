@@ -47,12 +47,12 @@ void SharedFile::open(const Address& address) {
   // In another pid namespace the path may lead to a stranger's file, which must not be opened.
   std::array<char, 128> target{};
   if (readlink(path.c_str(), target.data(), target.size() - 1) < 0)
-    fail("finding rank 0's memory in /proc");
+    fail("finding the first rank's memory in /proc");
   if (std::string_view(target.data()).find(label(address.token)) == std::string_view::npos) {
-    fail("finding rank 0's memory in /proc", ESRCH);
+    fail("finding the first rank's memory in /proc", ESRCH);
   }
   descriptor_ = ::open(path.c_str(), O_RDWR | O_CLOEXEC);
-  if (descriptor_ < 0) fail("opening rank 0's memory in /proc");
+  if (descriptor_ < 0) fail("opening the first rank's memory in /proc");
 }
 
 void SharedFile::reserve(std::size_t offset, std::size_t bytes) const {

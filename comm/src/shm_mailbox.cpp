@@ -4,13 +4,14 @@
 
 namespace mpx::detail {
 
-ShmMailbox::ShmMailbox(Arena& arena, std::uint64_t first_round)
+ShmMailbox::ShmMailbox(Arena& arena, std::uint64_t first_round, std::byte* own)
     : arena_(arena),
-      rank_(arena.roster().rank),
-      size_(arena.roster().size),
+      rank_(arena.index()),
+      size_(arena.size()),
       base_(first_round),
       end_(first_round),
-      seen_(size_) {}
+      seen_(size_),
+      own_(own) {}
 
 void ShmMailbox::begin(bool overwrite, Stream /*stream*/) {
   overwrite_ = overwrite;
@@ -19,6 +20,7 @@ void ShmMailbox::begin(bool overwrite, Stream /*stream*/) {
 
 // Whoever could read the slot a lap ago must have released it. Earlier calls are over.
 std::byte* ShmMailbox::take(Phase phase, std::size_t round, int owner) {
+  if (phase == Phase::reduce && owner == rank_) return contribution(round, rank_, rank_);
   const bool reused = round >= kDepth;
   if (reused && phase == Phase::reduce) await(released, Phase::reduce, round - kDepth, owner);
   const bool held_result =
@@ -29,11 +31,15 @@ std::byte* ShmMailbox::take(Phase phase, std::size_t round, int owner) {
   return phase == Phase::reduce ? contribution(round, rank_, owner) : result(round, owner);
 }
 
-void ShmMailbox::publish(Phase phase, std::size_t round, std::span<const std::size_t> /*outgoing*/,
+void ShmMailbox::publish(Phase phase, std::size_t round, std::span<const std::size_t> outgoing,
                          std::span<const std::size_t> /*incoming*/) {
   end_ = std::max(end_, base_ + round + 1);
   arena_.progress(rank_)[counter(published, phase)].store(base_ + round + 1,
                                                           std::memory_order_release);
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer != rank_ && outgoing[peer] != 0)
+      arena_.link().counters().within_host.add(1, outgoing[peer]);
+  }
 }
 
 const std::byte* ShmMailbox::view(Phase phase, std::size_t round, int peer) {
@@ -51,6 +57,7 @@ void ShmMailbox::release(Phase phase, std::size_t round) {
 
 std::byte* ShmMailbox::contribution(std::size_t round, int from, int owner) const {
   const std::uint64_t total = base_ + round;
+  if (from == owner) return own_ + total % kDepth * arena_.slot_bytes();
   const bool swapped = !overwrite_ && total / kDepth % 2 == 1;
   return swapped ? arena_.slot(owner, from, total % kDepth)
                  : arena_.slot(from, owner, total % kDepth);

@@ -15,9 +15,9 @@ namespace mpx::detail {
 // change hands on each lap of kDepth rounds.
 class ShmMailbox final : public Mailbox {
  public:
-  ShmMailbox(Arena& arena, std::uint64_t first_round);
+  // `own` is kDepth slots for what this rank contributes to itself, or null if it never does.
+  ShmMailbox(Arena& arena, std::uint64_t first_round, std::byte* own);
 
-  [[nodiscard]] std::size_t slot_bytes() const override { return arena_.slot_bytes(); }
   void begin(bool overwrite, Stream stream) override;
   std::byte* take(Phase phase, std::size_t round, int owner) override;
   void publish(Phase phase, std::size_t round, std::span<const std::size_t> outgoing,
@@ -44,6 +44,7 @@ class ShmMailbox final : public Mailbox {
   std::uint64_t end_;   // The rounds so far.
   // Each peer's counters as last read. Reading them again would take their line from the peer.
   std::vector<std::array<std::uint64_t, 4>> seen_;
+  std::byte* own_;
 };
 
 }  // namespace mpx::detail

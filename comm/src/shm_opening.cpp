@@ -15,7 +15,7 @@ bool ShmOpening::board() {
   const int owners = call_.reduces() ? 1 : call_.size;
   for (int owner = 0; owner < owners; ++owner) {
     Cursor cursor;
-    cursor.start(call_, call_.reduces() ? Cut::whole : Cut::slices, owner, form_, form_);
+    cursor.start(call_, call_.reduces() ? Cut::whole : Cut::slices, owner, {form_, form_, form_});
     cursor.next(arena_.notice_bytes() - kApart, chunks_[owner]);
     if (!cursor.done()) return false;
   }
@@ -39,15 +39,18 @@ Header ShmOpening::exchange(const Header& header, bool riding) {
   notice(call_.rank)->header = header;
   notice(call_.rank)->sequence.store(sequence, std::memory_order_release);
 
+  arena_.link().counters().within_host.add(
+      call_.size - 1, sizeof(Header) + (riding ? parcel_bytes(chunk_of(call_.rank), form_) : 0));
+
   Header merged = header;
   for (int peer = 0; peer < call_.size; ++peer) {
-    parcels_[peer] = rider(peer);
     if (peer == call_.rank) continue;
+    parcels_[peer].parcel = rider(peer);
     const std::size_t bytes = riding ? parcel_bytes(chunk_of(peer), form_) : 0;
     arena_.wait(peer, [&](int rank) {
       return notice(rank)->sequence.load(std::memory_order_acquire) == sequence;
     });
-    prefetch(parcels_[peer], bytes);
+    prefetch(parcels_[peer].parcel, bytes);
     merged.merge(notice(peer)->header);
   }
   if (riding && merged.refused == 0) finish_rider();
@@ -62,7 +65,7 @@ void ShmOpening::finish_rider() {
   // Not from its own parcel, whose lines the peers are taking.
   payload_.share(chunks_[call_.rank], nullptr, true);
   for (int owner = 0; owner < call_.size; ++owner) {
-    if (owner != call_.rank) payload_.unpack(chunks_[owner], parcels_[owner], form_);
+    if (owner != call_.rank) payload_.unpack(chunks_[owner], parcels_[owner].parcel, form_);
   }
 }
 

@@ -36,7 +36,7 @@ class ShmOpening final : public Opening {
   std::uint64_t sequence_;
   Form form_ = nullptr;
   std::vector<Chunk> chunks_;  // By owner. A reduction uses the first alone.
-  std::vector<const std::byte*> parcels_;
+  std::vector<Contribution> parcels_;
 };
 
 }  // namespace mpx::detail

@@ -19,6 +19,7 @@ void Signature::assign(const Call& call) {
   add(Kind::buffers, call.segments.size());
   add(Kind::memory, call.memory);
   add(Kind::wire, call.wire);
+  if (call.wire != Wire::exact) add(Kind::feedback, call.has_feedback);
   if (call.reduces()) {
     add(Kind::op, call.op);
     add(Kind::accum, call.accum);
@@ -83,21 +84,14 @@ Error Signature::explain(Control& control, const std::string& fault) const {
 }
 
 std::string Signature::name(const std::vector<Field>& fields, std::size_t position) {
-  static constexpr std::array kNames = {"collective",
-                                        "number of buffers",
-                                        "memory",
-                                        "op",
-                                        "accumulator",
-                                        "scale",
-                                        "wire",
-                                        "root",
-                                        "check_inf",
-                                        "input dtype",
-                                        "output dtype",
-                                        "owner",
-                                        "the list of counts",
-                                        "count",
-                                        "count"};
+  static constexpr std::array kNames = {"collective",  "number of buffers",
+                                        "memory",      "op",
+                                        "accumulator", "scale",
+                                        "wire",        "whether there is error feedback",
+                                        "root",        "check_inf",
+                                        "input dtype", "output dtype",
+                                        "owner",       "the list of counts",
+                                        "count",       "count"};
   const Field& field = fields[position];
   std::string text = kNames.at(static_cast<std::size_t>(field.kind));
   if (field.kind == Kind::slice) {
@@ -121,6 +115,7 @@ std::string Signature::text(Kind kind, std::uint64_t value) {
     case Kind::out: return std::string(to_string(static_cast<DType>(value)));
     case Kind::scale: return number_text(std::bit_cast<double>(value));
     case Kind::wire: return std::string(to_string(static_cast<Wire>(value)));
+    case Kind::feedback:
     case Kind::check_inf: return value != 0 ? "true" : "false";
     case Kind::owner:
       return static_cast<int>(value) == Segment::kShared ? "none" : std::to_string(value);

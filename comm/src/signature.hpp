@@ -33,6 +33,7 @@ class Signature {
     accum,
     scale,
     wire,
+    feedback,
     root,
     check_inf,
     // Of a segment:

@@ -3,37 +3,47 @@
 #include <algorithm>
 #include <utility>
 
-#include "parcel.hpp"
-
 namespace mpx::detail {
 
-TransportMailbox::TransportMailbox(Link& link, std::vector<int> members, std::size_t most,
-                                   std::size_t budget)
+TransportMailbox::TransportMailbox(Link& link, std::vector<Member> members, int places,
+                                   std::size_t slot_bytes)
     : link_(link),
       members_(std::move(members)),
-      rank_(static_cast<int>(std::find(members_.begin(), members_.end(), link.roster().rank) -
-                             members_.begin())),
-      size_(static_cast<int>(members_.size())),
-      slot_bytes_(parcel_capacity(budget, kDepth * rows * size_, most)),
-      slots_(link.allocate(kDepth * rows * size_ * slot_bytes_)) {}
+      index_(static_cast<int>(std::ranges::find(members_, link.roster().rank, &Member::rank) -
+                              members_.begin())),
+      slot_bytes_(slot_bytes),
+      slots_(link.allocate(kSlots * members_.size() * slot_bytes_)) {
+  for (int member = 0; member < std::ssize(members_); ++member) {
+    if (member == index_) continue;
+    const int ahead = (members_[member].place + places - members_[index_].place) % places;
+    turns_.push_back({ahead, member, true});
+    turns_.push_back({places - ahead, member, false});
+  }
+  std::ranges::stable_sort(turns_, {}, &Turn::distance);
+}
 
 void TransportMailbox::begin(bool /*overwrite*/, Stream stream) { stream_ = stream; }
 
 std::byte* TransportMailbox::take(Phase phase, std::size_t round, int owner) {
-  return slot(phase == Phase::reduce ? to_owners : from_owners, round, owner);
+  return owner == index_ ? inbox(phase, round, owner) : slot(to_owners, round, owner);
 }
 
 void TransportMailbox::publish(Phase phase, std::size_t round,
                                std::span<const std::size_t> outgoing,
                                std::span<const std::size_t> incoming) {
-  // Each rank starts with its neighbour, so that they do not all send to one rank at once.
-  for (int distance = 1; distance < size_; ++distance) {
-    const int to = (rank_ + distance) % size_;
-    const int from = (rank_ + size_ - distance) % size_;
-    link_.send(members_[to], take(phase, round, phase == Phase::reduce ? to : rank_), outgoing[to]);
-    link_.receive(members_[from], inbox(phase, round, from), incoming[from]);
+  Link::Ticket last = 0;
+  int batch = 0;
+  for (const auto& [distance, member, sends] : turns_) {
+    const int window = (distance - 1) / link_.window();
+    if (std::exchange(batch, window) != window) last = std::max(last, link_.post(stream_));
+    if (sends) {
+      link_.send(members_[member].rank,
+                 take(phase, round, phase == Phase::reduce ? member : index_), outgoing[member]);
+    } else {
+      link_.receive(members_[member].rank, inbox(phase, round, member), incoming[member]);
+    }
   }
-  ticket(phase, round) = link_.post(stream_);
+  ticket(phase, round) = std::max(last, link_.post(stream_));
 }
 
 const std::byte* TransportMailbox::view(Phase phase, std::size_t round, int peer) {
@@ -46,8 +56,8 @@ void TransportMailbox::release(Phase phase, std::size_t round) {
   link_.wait(ticket(phase, round), stream_);
 }
 
-std::byte* TransportMailbox::slot(Row row, std::size_t round, int rank) const {
-  return slots_ + (((round % kDepth) * rows + row) * size_ + rank) * slot_bytes_;
+std::byte* TransportMailbox::slot(Row row, std::size_t round, int member) const {
+  return slots_ + (((round % kDepth) * rows + row) * members_.size() + member) * slot_bytes_;
 }
 
 std::byte* TransportMailbox::inbox(Phase phase, std::size_t round, int peer) const {

@@ -8,14 +8,25 @@
 
 namespace mpx::detail {
 
-// A mailbox whose slots are this rank's own. Each round of a phase is one batch on a transport.
+// A mailbox whose slots are this rank's own. Each round of a phase is a batch on a transport, or
+// several where there are more members than the link's window.
 class TransportMailbox final : public Mailbox {
- public:
-  // It serves a group of the link's ranks, and numbers them by their places in `members`. Slots
-  // hold up to `most` bytes of elements, and fewer if all together would pass `budget`.
-  TransportMailbox(Link& link, std::vector<int> members, std::size_t most, std::size_t budget);
+  // A round has three rows with a slot for each member.
+  enum Row : std::size_t { to_owners, from_peers, from_owners, rows };
 
-  [[nodiscard]] std::size_t slot_bytes() const override { return slot_bytes_; }
+ public:
+  static constexpr std::size_t kSlots = kDepth * rows;  // For each member.
+
+  // Ranks stand on a circle of places, on which all agree. Each sends to the next place first, so
+  // that they do not all send to one at once, and both ends put a message in the same batch.
+  struct Member {
+    int rank;
+    int place;
+  };
+
+  // It serves a group of the link's ranks, this one among them, and numbers them as `members` does.
+  TransportMailbox(Link& link, std::vector<Member> members, int places, std::size_t slot_bytes);
+
   void begin(bool overwrite, Stream stream) override;
   std::byte* take(Phase phase, std::size_t round, int owner) override;
   void publish(Phase phase, std::size_t round, std::span<const std::size_t> outgoing,
@@ -24,21 +35,24 @@ class TransportMailbox final : public Mailbox {
   void release(Phase phase, std::size_t round) override;
 
  private:
-  // A round has three rows with a slot for each rank.
-  enum Row : std::size_t { to_owners, from_peers, from_owners, rows };
+  struct Turn {
+    int distance;
+    int member;
+    bool sends;
+  };
 
-  [[nodiscard]] std::byte* slot(Row row, std::size_t round, int rank) const;
+  [[nodiscard]] std::byte* slot(Row row, std::size_t round, int member) const;
   [[nodiscard]] std::byte* inbox(Phase phase, std::size_t round, int peer) const;
   Link::Ticket& ticket(Phase phase, std::size_t round);
 
   Link& link_;
-  std::vector<int> members_;
-  int rank_;
-  int size_;
+  std::vector<Member> members_;
+  int index_;
+  std::vector<Turn> turns_;  // By distance.
   std::size_t slot_bytes_;
   std::byte* slots_;
   Stream stream_;
-  std::array<std::array<Link::Ticket, kDepth>, 2> tickets_;
+  std::array<std::array<Link::Ticket, kDepth>, 2> tickets_ = {};
 };
 
 }  // namespace mpx::detail

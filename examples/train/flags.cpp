@@ -30,6 +30,8 @@ Usage: train [FLAGS] [TEXT...]
   TEXT               Files, or folders of files [/usr/share/common-licenses]
   --policy NAME      fp32, fp16, bf16, mixed_fp16, mixed_bf16, fp8, or O0 to O3 [mixed_bf16]
   --state NAME       The optimizer's: fp32, bf16, fp16, fp8, hif8 or mxfp8 [fp8]
+  --wire NAME        The gradients': exact, bf16, fp16, mxfp8, fp8 or int8 [exact]
+  --error-feedback   Carry what the wire rounds away into the next step
   --steps N          The length of the schedule [3000]
   --stop-at N        Stop after this step, before the schedule's end
   --batch N          Samples a step, over all ranks [128]
@@ -47,6 +49,7 @@ Flags parse_flags(int argc, const char* const* argv) {
   const std::map<std::string, std::function<void(Value)>> readers = {
       {"--policy", [&](Value value) { flags.policy = mpx::parse_policy(value); }},
       {"--state", [&](Value value) { flags.state = mpx::parse_state_format(value); }},
+      {"--wire", [&](Value value) { flags.wire = mpx::parse_wire(value); }},
       {"--steps", [&](Value value) { flags.steps = number<int>(value, 1); }},
       {"--stop-at", [&](Value value) { flags.stop_at = number<int>(value, 0); }},
       {"--batch", [&](Value value) { flags.batch = number<int>(value, 1); }},
@@ -61,6 +64,8 @@ Flags parse_flags(int argc, const char* const* argv) {
     const std::string name = word.substr(0, word.find('='));
     if (word == "-h" || word == "--help") {
       flags.help = true;
+    } else if (word == "--error-feedback") {
+      flags.error_feedback = true;
     } else if (!word.starts_with("-")) {
       flags.texts.push_back(word);
     } else if (!readers.contains(name)) {
@@ -77,6 +82,8 @@ Flags parse_flags(int argc, const char* const* argv) {
       }
     }
   }
+  if (flags.error_feedback && flags.wire == mpx::Wire::exact)
+    throw std::invalid_argument("--error-feedback needs a lossy --wire");
   if (flags.texts.empty()) flags.texts = {"/usr/share/common-licenses"};
   return flags;
 }

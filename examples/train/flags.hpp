@@ -14,6 +14,8 @@ struct Flags {
   std::vector<std::string> texts;
   mpx::PrecisionPolicy policy;
   mpx::StateFormat state = mpx::StateFormat::fp8;
+  mpx::Wire wire = mpx::Wire::exact;
+  bool error_feedback = false;
   int steps = 3000;
   std::optional<int> stop_at;
   int batch = 128;

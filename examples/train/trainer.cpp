@@ -5,6 +5,7 @@
 #include <cinttypes>
 #include <cmath>
 #include <cstdio>
+#include <map>
 #include <numbers>
 
 namespace train {
@@ -30,9 +31,20 @@ mpx::AdamWOptions adam_options(const Flags& flags) {
   options.groups["no_decay"].weight_decay = 0;
   options.max_grad_norm = 1;
   options.accum = flags.policy.accum;
+  options.wire = flags.wire;
   options.state = flags.state;
   options.seed = flags.seed;
   return options;
+}
+
+// Residuals suit one layout of hosts, so their name says which. On another, they start from zero.
+std::string feedback_name(const mpx::Communicator& comm) {
+  std::string name = "feedback " + std::string(mpx::to_string(comm.algorithm()));
+  std::map<std::string, std::size_t> hosts;
+  for (int rank = 0; rank < comm.size(); ++rank)
+    name.append(" ").append(
+        std::to_string(hosts.emplace(comm.host(rank), hosts.size()).first->second));
+  return name;
 }
 
 // A short warm-up, and then a cosine down to zero.
@@ -50,7 +62,9 @@ Trainer::Trainer(const mpx::Communicator& comm, const Flags& flags, const Text& 
       text_(text),
       model_(text.vocabulary(), flags.seed),
       scaler_(comm, scaler_options(flags)),
-      adam_(comm, make_parameters(), adam_options(flags)) {}
+      adam_(comm, make_parameters(), adam_options(flags)) {
+  if (flags.error_feedback) adam_.set_error_feedback(feedback_);
+}
 
 std::vector<mpx::Parameter> Trainer::make_parameters() {
   std::vector<mpx::Parameter> parameters;
@@ -125,18 +139,29 @@ double Trainer::held_out_loss() {
 }
 
 // The samples follow from the step, so that is all the position in the data.
-std::vector<mpx::NamedBuffer> Trainer::own_state() {
-  return {{"step", {&step_, 1, mpx::DType::int32}}};
+std::vector<mpx::NamedBuffer> Trainer::own_state(bool with_feedback) {
+  std::vector<mpx::NamedBuffer> state = {{"step", {&step_, 1, mpx::DType::int32}}};
+  if (with_feedback) state.push_back({feedback_name(comm_), feedback_.state(), /*per_rank=*/true});
+  return state;
 }
 
-void Trainer::save() { mpx::save_checkpoint(flags_.checkpoint, adam_, scaler_, own_state()); }
+void Trainer::save() {
+  mpx::save_checkpoint(flags_.checkpoint, adam_, scaler_, own_state(flags_.error_feedback));
+}
 
 void Trainer::resume() {
   if (flags_.checkpoint.empty()) return;
-  if (!mpx::inspect_checkpoint(flags_.checkpoint, comm_)) return save();  // Fails now, if it will.
-  const mpx::CheckpointInfo info =
-      mpx::load_checkpoint(flags_.checkpoint, adam_, scaler_, own_state());
+  const std::optional<mpx::CheckpointInfo> saved =
+      mpx::inspect_checkpoint(flags_.checkpoint, comm_);
+  if (!saved) return save();  // Fails now, if it will.
+  const bool has_feedback = std::ranges::count(saved->buffers, feedback_name(comm_),
+                                               &mpx::CheckpointInfo::Entry::name) != 0;
+  const mpx::CheckpointInfo info = mpx::load_checkpoint(
+      flags_.checkpoint, adam_, scaler_, own_state(flags_.error_feedback && has_feedback));
   scaler_.set_mode(flags_.policy.scaler_mode);
+  mpx::AdamWOptions options = adam_.options();
+  options.wire = flags_.wire;
+  adam_.set_options(options);
   if (comm_.rank() == 0)
     std::printf("resumed after step %d, which was saved on %d ranks\n", step_, info.ranks);
 }

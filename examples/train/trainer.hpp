@@ -36,7 +36,7 @@ class Trainer {
   double train_step();
   double held_out_loss();
   double mean_over_ranks(double sum, std::size_t count);
-  std::vector<mpx::NamedBuffer> own_state();
+  std::vector<mpx::NamedBuffer> own_state(bool with_feedback);
   void save();
   void resume();
   void report(double loss);
@@ -49,6 +49,7 @@ class Trainer {
   std::vector<Storage> gradients_;
   mpx::LossScaler scaler_;
   mpx::ShardedAdamW adam_;
+  mpx::ErrorFeedback feedback_;
   std::int32_t step_ = 0;
   float grad_norm_ = 0;
 };

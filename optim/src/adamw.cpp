@@ -87,6 +87,10 @@ void ShardedAdamW::set_lr(double lr) {
   set_options(changed);
 }
 
+void ShardedAdamW::set_error_feedback(const ErrorFeedback& feedback) {
+  step_->take_feedback(feedback);
+}
+
 void ShardedAdamW::reload_weights() {
   detail::agree(optimizer_->comm, "ShardedAdamW::reload_weights", {});
   optimizer_->take_first_ranks_weights();

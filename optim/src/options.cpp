@@ -107,6 +107,7 @@ void check_options(const AdamWOptions& options) {
   if (options.max_grad_norm) check_max_norm(*options.max_grad_norm, "max_grad_norm");
   check_norm_type(options.norm_type);
   if (!is_float(options.accum)) refuse("accum must be a float type");
+  to_string(options.wire);
   to_string(options.state);
   check_block_size(options.block_size);
 }
@@ -150,6 +151,7 @@ void describe(Terms& terms, const AdamWOptions& options) {
   terms.add("max_grad_norm", options.max_grad_norm.value_or(INFINITY));
   terms.add("norm_type", options.norm_type);
   terms.add("accum", to_string(options.accum));
+  terms.add("wire", to_string(options.wire));
   terms.add("state", to_string(options.state));
   terms.add("block_size", static_cast<double>(options.block_size));
   terms.add("seed", std::to_string(options.seed));

@@ -14,6 +14,7 @@ class PartCall {
     inputs_.clear();
     outputs_.clear();
     owners_.clear();
+    first_residuals_.clear();
   }
   [[nodiscard]] bool empty() const { return owners_.empty(); }
 
@@ -22,6 +23,9 @@ class PartCall {
     outputs_.push_back(output);
     owners_.push_back(owner);
   }
+
+  // With error feedback, for each buffer after it has been added.
+  void place_residuals(std::size_t first) { first_residuals_.push_back(first); }
 
   // For an allgather, after which every rank's `elements` are those of their owner.
   void add_in_place(const Buffer& elements, int owner, int rank) {
@@ -34,18 +38,20 @@ class PartCall {
     request.inputs = inputs_;
     request.outputs = outputs_;
     request.owners = owners_;
+    request.first_residuals = first_residuals_;
     request.placed = true;
     return detail::submit(comm, request);
   }
 
   [[nodiscard]] std::size_t bytes() const {
-    return bytes_of(inputs_) + bytes_of(outputs_) + bytes_of(owners_);
+    return bytes_of(inputs_) + bytes_of(outputs_) + bytes_of(owners_) + bytes_of(first_residuals_);
   }
 
  private:
   std::vector<ConstBuffer> inputs_;
   std::vector<Buffer> outputs_;
   std::vector<int> owners_;
+  std::vector<std::size_t> first_residuals_;
 };
 
 }  // namespace mpx::detail

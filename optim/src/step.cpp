@@ -51,6 +51,27 @@ Stepper::Stepper(Optimizer& optimizer)
     : optimizer_(optimizer), progress_(optimizer.parameters.size()), clock_(optimizer.device) {}
 
 void Stepper::discard() {
+  close();
+  if (!residuals_ || !residuals_->changed()) return;
+  optimizer_.kernels().wait_for_all();
+  residuals_->undo({});
+  optimizer_.kernels().wait({});
+}
+
+void Stepper::take_feedback(const ErrorFeedback& feedback) {
+  discard();
+  std::optional<PartResiduals> taken;
+  agree(optimizer_.comm, "ShardedAdamW::set_error_feedback", attempt([&] {
+          taken.emplace(feedback, optimizer_.comm, optimizer_.shard, optimizer_.device);
+        }));
+  residuals_ = std::move(taken);
+  residuals_->state().mark_used();
+  residuals_->state().has_optimizer = true;
+}
+
+bool Stepper::feeds_back() const { return residuals_ && optimizer_.options.wire != Wire::exact; }
+
+void Stepper::close() {
   std::fill(progress_.begin(), progress_.end(), Progress::waiting);
   loss_scale_.reset();
   check_.reset();
@@ -86,6 +107,7 @@ void Stepper::check_reducible(std::span<const std::size_t> indices, const LossSc
   place.refuse_capture();
   if (check_) refuse("the step was finished already; call apply() or discard() after finish()");
   check_same_scale(scaler);
+  if (feeds_back()) residuals_->check();
   const OpenStep* const open = scaler != nullptr ? &ScalerAccess::core(*scaler).step : nullptr;
   if (open != nullptr && open->optimizers.contains(optimizer_.id)) {
     refuse("the scaler is still in the step before; call its update() after each finish()");
@@ -144,6 +166,7 @@ void Stepper::add_gradient(std::size_t parameter, const Presence& presence) {
                           optimizer_.device.memory()};
   for (const Part& part : optimizer_.shard.parts_of(parameter)) {
     const Holding* held = optimizer_.shard.holding(part);
+    if (feeds_back()) fed_.push_back(&part - optimizer_.shard.parts().data());
     // All ranks cut a part alike, so that those without a gradient need only so many zeros.
     const std::size_t piece = presence.lacking != 0 ? kZeros : part.count;
     for (std::size_t first = 0; first < part.count; first += piece) {
@@ -152,6 +175,7 @@ void Stepper::add_gradient(std::size_t parameter, const Presence& presence) {
                                                    : slice(zeros, 0, count),
                           held != nullptr ? slice(held->gradients(), first, count) : Buffer(),
                           part.owner);
+      if (feeds_back()) optimizer_.call.place_residuals(residuals_->start_of(fed_.back()) + first);
     }
   }
 }
@@ -190,6 +214,7 @@ void Stepper::submit_gradients(std::span<const std::size_t> indices, const LossS
                                Stream stream) {
   for (const bool in_norm : {true, false}) {
     optimizer_.call.clear();
+    fed_.clear();
     for (std::size_t i = 0; i < indices.size(); ++i) {
       if (presence_[i].highest != 0 && optimizer_.parameters[indices[i]].in_norm == in_norm)
         add_gradient(indices[i], presence_[i]);
@@ -201,10 +226,13 @@ void Stepper::submit_gradients(std::span<const std::size_t> indices, const LossS
                             .op = Op::mean,
                             .accum = optimizer_.options.accum,
                             .scale = inverse_of(scale_of(scaler)),
+                            .wire = optimizer_.options.wire,
                             .sum_squares = true,
                             .streaming = optimizer_.shard.memory().gradients >= kStreamingBytes,
                             .stream = stream,
-                            .status = status});
+                            .status = status,
+                            .feedback = feeds_back() ? &residuals_->state() : nullptr});
+    if (feeds_back()) residuals_->note_changed(fed_);
     latest_ = status;
   }
 }
@@ -342,7 +370,8 @@ bool Stepper::apply_as_checked(Stream stream) {
           [&](std::size_t index) { return progress_[index] == Progress::reduced; }, stream);
     });
   }
-  discard();
+  if (residuals_) applied ? residuals_->keep() : residuals_->undo(stream);
+  close();
   return applied;
 }
 

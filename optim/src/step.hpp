@@ -7,6 +7,7 @@
 
 #include "cohort.hpp"
 #include "optimizer.hpp"
+#include "residuals.hpp"
 #include "scaler/norm.hpp"
 #include "step_clock.hpp"
 
@@ -28,6 +29,9 @@ class Stepper {
 
   void discard();
 
+  // Collective.
+  void take_feedback(const ErrorFeedback& feedback);
+
   [[nodiscard]] StepTimes times() const { return clock_.times(); }
   [[nodiscard]] std::size_t bytes() const;
 
@@ -43,6 +47,8 @@ class Stepper {
 
   template <class Action>
   auto or_discard(const Action& action);
+  void close();
+  [[nodiscard]] bool feeds_back() const;
   void check_same_scale(const LossScaler* scaler) const;
   void check_reducible(std::span<const std::size_t> indices, const LossScaler* scaler,
                        Stream stream);
@@ -67,6 +73,9 @@ class Stepper {
   Status replicas_;                   // and of the others.
   const Status* latest_ = &counted_;  // The one whose call was queued last.
   StepClock clock_;
+
+  std::optional<PartResiduals> residuals_;
+  std::vector<std::size_t> fed_;  // The parts of the current call, if it has feedback.
 
   std::vector<Presence> presence_;
   std::vector<std::size_t> rest_;

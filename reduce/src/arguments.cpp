@@ -32,8 +32,6 @@ void check_float_type(DType dtype, std::string_view role) {
 
 }  // namespace
 
-void refuse(const std::string& message) { throw Error(ErrorCode::invalid_argument, message); }
-
 std::string number_text(double value) {
   std::array<char, 32> text{};
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "compress.hpp"
 #include "host_blocks.hpp"
 #include "measure.hpp"
 #include "mpx/error.hpp"
@@ -62,6 +63,11 @@ class HostKernels final : public Kernels {
     if (bytes != 0) std::memcpy(to, from, bytes);
   }
 
+  void copy_if_flagged(void* to, const void* from, std::size_t bytes, const StatusData* status,
+                       Stream stream) override {
+    if (status->found_inf != 0) copy(to, from, bytes, stream);
+  }
+
   void store(float* to, Multiplier multiplier, Stream /*stream*/) override {
     *to = multiplier.pointer() != nullptr ? *multiplier.pointer() : multiplier.value();
   }
@@ -71,6 +77,11 @@ class HostKernels final : public Kernels {
     const StandardFloatMode mode;
     if (reduce_tree(reduction)) reduction.status->found_inf = 1;
     if (reduction.streaming) hwy::FlushStream();
+  }
+
+  void compress(const Compression& compression, Stream /*stream*/) override {
+    const StandardFloatMode mode;
+    if (run_compression(compression)) compression.sum.status->found_inf = 1;
   }
 
   void convert(const Conversion& job, Stream stream) override {

@@ -31,11 +31,11 @@ std::array<std::byte*, 2> sinks_from(const Reduction& job, std::size_t first) {
 
 class Tree {
  public:
-  explicit Tree(const Reduction& reduction) : job_(reduction) {
+  Tree(const Reduction& reduction, std::size_t skipped) : job_(reduction), skipped_(skipped) {
     std::size_t ranks = 0;
     for (const Source& source : job_.sources) ranks += std::size_t{1} << source.level;
     const std::size_t depth = std::min(job_.sources.size(), std::bit_width(ranks) + std::size_t{1});
-    tile_ = std::min(kMaxTile, kPoolFloats / depth / 64 * 64);
+    tile_ = std::min(kMaxTile, kPoolFloats / depth / kWireBlock * kWireBlock);
   }
 
   bool run() {
@@ -57,7 +57,10 @@ class Tree {
     for (const Source& source : job_.sources) {
       // Combining is put off until another source comes, so that the last step writes the sinks.
       while (depth_ > 1 && stack_[depth_ - 2].level == stack_[depth_ - 1].level) combine_top();
-      stack_[depth_++] = {operand_of(source, first), source.level};
+      stack_[depth_] = {source.scales != nullptr ? decoded(source, skipped_ + first)
+                                                 : operand_of(source, skipped_ + first),
+                        source.level};
+      ++depth_;
       if (needs_rounding(stack_[depth_ - 1].value)) round_to_accumulator(depth_ - 1);
     }
     while (depth_ > (can_finish_with_two() ? 2 : 1)) combine_top();
@@ -75,6 +78,16 @@ class Tree {
                        .count = count_,
                        .total = &job_.status->sum_of_squares});
     }
+  }
+
+  // Into the tile of the node that is being pushed.
+  Operand decoded(const Source& source, std::size_t first) {
+    const Quantized blocks = {wire_blocks(source.dtype, source.scale),
+                              static_cast<std::byte*>(const_cast<void*>(source.data)),
+                              const_cast<std::byte*>(source.scales)};
+    std::byte* const values = tile(depth_ * tile_);
+    decode_blocks(blocks.from(first), count_, reinterpret_cast<float*>(values));
+    return {values};
   }
 
   // A step computes in fp32, so an fp32 accumulator rounds nothing.
@@ -117,6 +130,7 @@ class Tree {
   std::byte* tile(std::size_t offset) { return pool_.data() + offset * sizeof(float); }
 
   const Reduction& job_;
+  std::size_t skipped_;
   std::size_t tile_ = 0;
   std::size_t count_ = 0;
   std::size_t depth_ = 0;
@@ -134,16 +148,17 @@ Operand operand_of(const Source& source, std::size_t first) {
           weight != nullptr ? *weight : source.multiplier.value()};
 }
 
-bool reduce_tree(const Reduction& job) {
+bool reduce_tree(const Reduction& job, std::size_t skipped) {
   // A tree of one step needs no tiles.
   const std::size_t n = job.sources.size();
   const auto [first, second] = job.sinks;
-  if (n > 2 || job.sum_squares || job.accum != DType::fp32 ||
-      job.sources[0].dtype != job.sources[n - 1].dtype || (first == nullptr && second == nullptr)) {
-    return Tree(job).run();
+  if (n > 2 || job.sum_squares || job.accum != DType::fp32 || job.sources[0].scales != nullptr ||
+      job.sources[n - 1].scales != nullptr || job.sources[0].dtype != job.sources[n - 1].dtype ||
+      (first == nullptr && second == nullptr)) {
+    return Tree(job, skipped).run();
   }
-  return run_step({.a = operand_of(job.sources[0], 0),
-                   .b = n == 2 ? operand_of(job.sources[1], 0) : Operand(),
+  return run_step({.a = operand_of(job.sources[0], skipped),
+                   .b = n == 2 ? operand_of(job.sources[1], skipped) : Operand(),
                    .op = job.op,
                    .factor = job.factor,
                    .out = job.out,

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "support/launch.hpp"
+#include "bench/output.hpp"
 
 namespace mpx::test {
 namespace {
@@ -17,34 +17,6 @@ using testing::ContainsRegex;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
-
-using Row = std::vector<std::string>;
-
-// The lines that are not comments, as a health check would split them.
-std::vector<Row> rows_of(const std::string& text) {
-  std::vector<Row> rows;
-  for (const std::string& line : lines_starting(text, "")) {
-    std::istringstream words(line);
-    if (!line.starts_with("#"))
-      rows.emplace_back(std::istream_iterator<std::string>(words),
-                        std::istream_iterator<std::string>());
-  }
-  return rows;
-}
-
-Row column(const std::string& text, std::size_t index) {
-  Row values;
-  for (const Row& row : rows_of(text)) values.push_back(row.at(index));
-  return values;
-}
-
-json results_of(int ranks, const std::string& command, int status = 0,
-                const std::string& environment = "") {
-  const TemporaryFile file;
-  const Outcome run = launch(ranks, command + " -J " + file.path(), environment);
-  EXPECT_EQ(run.status, status) << run.out << run.err;
-  return json::parse(file.text());
-}
 
 TEST(Sweep, PrintsTheTableAndFooterOfNcclTests) {
   const Outcome run = launch(
@@ -162,9 +134,9 @@ TEST(Check, TakesMscclppsFlagsAndRunsOnOddRankCounts) {
                              "--accum-type fp16 --iters 2 --seed 7");
   EXPECT_EQ(run.status, 0);
   EXPECT_EQ(run.err, "");
-  EXPECT_THAT(column(run.out, 3), ElementsAre("shm", "doubling", "direct"));
-  EXPECT_THAT(rows_of(run.out).at(0), ElementsAre("allreduce", "e4m3fn", "fp16", "shm", "ok", "0",
-                                                  "0", "0", testing::_, "ok"));
+  EXPECT_THAT(column(run.out, 4), ElementsAre("shm", "doubling", "direct"));
+  EXPECT_THAT(rows_of(run.out).at(0), ElementsAre("allreduce", "e4m3fn", "fp16", "exact", "shm",
+                                                  "ok", "0", "0", "0", testing::_, "ok"));
   EXPECT_THAT(run.out, HasSubstr("# PASSED: 3 of 3 cases exact, in 2 passes from seed 7"));
 }
 
@@ -172,7 +144,7 @@ TEST(Check, ChecksOnlyTheAlgorithmThatTheEnvironmentForces) {
   for (const std::string algorithm : {"shm", "direct"}) {
     const Outcome run =
         launch(1, "mpx-bench check --collective allgather -d u8", "MPX_ALGORITHM=" + algorithm);
-    EXPECT_THAT(column(run.out, 3), ElementsAre(algorithm));
+    EXPECT_THAT(column(run.out, 4), ElementsAre(algorithm));
   }
 }
 

@@ -150,15 +150,32 @@ TEST(Trial, SeesEachKindOfDamage) {
   EXPECT_THAT(finding_after([](Trial& t) { t.reset(); }), HasSubstr("index 0: got 90 (0x5A)"));
 }
 
+TEST(WireBound, FailsAResultThatIsOffByAFewRoundings) {
+  World{2}.run([](const Communicator& comm) {
+    for (const auto& [wire, step] : {std::pair{Wire::bf16, 0x1p-7F},
+                                     {Wire::fp16, 0x1p-10F},
+                                     {Wire::mxfp8, 0.125F},
+                                     {Wire::fp8, 0.125F},
+                                     {Wire::int8, 1.0F / 127}}) {
+      // The inputs are in [-1, 1].
+      Trial trial({.ranks = 2, .buffers = {{.count = 1000}}, .wire = wire}, comm.rank());
+      trial.run(comm);
+      EXPECT_EQ(trial.verify(Trial::Scope::all).mismatches, 0);
+      for (int i = 0; i < 1000; ++i) static_cast<float*>(trial.output(0).data)[i] += 4.5F * step;
+      EXPECT_EQ(trial.verify(Trial::Scope::all).mismatches, 1000) << to_string(wire);
+    }
+  });
+}
+
 TEST(MscclppTolerance, PassesALastBitAndFailsAFirstOne) {
   World{1}.run([](const Communicator& comm) {
     Trial trial({.buffers = {{.count = 1000, .in = DType::fp16, .out = DType::fp16}}}, 0);
     trial.run(comm);
     auto* codes = static_cast<std::uint16_t*>(trial.output(0).data);
     for (int i = 0; i < 1000; ++i) codes[i] ^= 1;
-    EXPECT_EQ(oracle::outside_mscclpp_tolerance(trial), 0);
+    EXPECT_EQ(by_mscclpp_tolerance(trial, oracle::Trial::Scope::share).value().mismatches, 0);
     codes[5] ^= 0x4000;
-    EXPECT_EQ(oracle::outside_mscclpp_tolerance(trial), 1);
+    EXPECT_EQ(by_mscclpp_tolerance(trial, oracle::Trial::Scope::share).value().mismatches, 1);
   });
   EXPECT_EQ(oracle::widest_gap(DType::e4m3fn, 8), 0.5);
 }

@@ -49,7 +49,7 @@ TEST_P(Deadline, ALateRankIsNamedAndLaterCallsFailEverywhere) {
     EXPECT_THAT(error_of(ErrorCode::aborted, [&] { comm.barrier(); }),
                 HasSubstr("barrier #3: the communicator failed earlier, in allreduce #2"));
   });
-  const std::string host = GetParam().one_host ? "node0" : "node3";
+  const std::string host = "node" + std::to_string(GetParam().host_of(3));
   EXPECT_THAT(errors.texts, testing::Each(HasSubstr("allreduce #2: ")));
   EXPECT_THAT(errors.texts,
               Contains(HasSubstr("timed out after 1 s waiting for rank 3 on " + host)));

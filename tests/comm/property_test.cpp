@@ -28,12 +28,6 @@ TEST_P(Property, RandomProblemsGetTheContractsBits) {
   const Mode mode = std::get<0>(GetParam());
   const int ranks = std::get<1>(GetParam());
 
-  // Each rank checks its share against the oracle, and all must end with the same bytes.
-  struct Outcome {
-    std::uint64_t hash;
-    bool flag;
-    bool expects_flag;
-  };
   std::vector<oracle::Problem> problems;
   for (int i = 0; i < (ranks <= 9 ? 12 : 4); ++i) {
     const std::uint64_t random = oracle::mix(ranks, i);
@@ -41,30 +35,11 @@ TEST_P(Property, RandomProblemsGetTheContractsBits) {
     const bool narrow = is_float(dtype) && i >= 4;
     const oracle::Case subject{oracle::all_collectives()[i % 4], dtype,
                                narrow ? kFloatTypes[random / 10 % 8] : DType::fp32};
-    for (oracle::Problem& problem :
-         oracle::suite(subject, ranks, random, std::size_t{4096} * std::min(ranks, 32))) {
-      problem.memory = target().memory;
-      problems.push_back(problem);
-    }
+    std::ranges::copy(
+        oracle::suite(subject, ranks, random, std::size_t{4096} * std::min(ranks, 32)),
+        std::back_inserter(problems));
   }
-  std::vector outcomes(problems.size(), std::vector<Outcome>(ranks));
-  World{ranks, mode, tiny_chunks()}.run([&](const Communicator& comm) {
-    for (std::size_t i = 0; i < problems.size(); ++i) {
-      oracle::Trial trial(problems[i], comm.rank());
-      const bool flag = trial.run(comm);
-      const oracle::Findings findings = trial.verify(oracle::Trial::Scope::share);
-      EXPECT_EQ(findings.mismatches, 0) << findings.first << "\n" << describe(problems[i]);
-      outcomes[i][comm.rank()] = {trial.hash(), flag, findings.expects_flag};
-    }
-  });
-  for (std::size_t i = 0; i < problems.size(); ++i) {
-    const bool flag = std::any_of(outcomes[i].begin(), outcomes[i].end(),
-                                  [](Outcome o) { return o.expects_flag; });
-    for (const Outcome& outcome : outcomes[i]) {
-      ASSERT_EQ(outcome.hash, outcomes[i][0].hash) << describe(problems[i]);
-      ASSERT_EQ(outcome.flag, flag) << describe(problems[i]);
-    }
-  }
+  expect_all_right(World{ranks, mode, tiny_chunks()}, problems);
 }
 
 // Slots are reused and change hands, so a rank that runs ahead must not overwrite an unread one.

@@ -10,6 +10,7 @@
 
 #include "nccl_transport.hpp"
 #include "support/expectations.hpp"
+#include "support/folder.hpp"
 #include "support/world.hpp"
 
 namespace mpx::test {
@@ -88,6 +89,10 @@ TEST(FallBack, WhenFilesMayNotGrow) {
     EXPECT_EQ(comm.algorithm(), Algorithm::automatic);
     expect_usable(comm);
   });
+  World{6, kTwoLevel}.run([](const Communicator& comm) {
+    expect_usable(comm);
+    EXPECT_THAT(read_file("/proc/self/maps"), testing::Not(testing::HasSubstr("memfd:mpx")));
+  });
   setrlimit(RLIMIT_FSIZE, &before);
 }
 
@@ -117,6 +122,21 @@ TEST(Settings, TheEnvironmentAppliesUnlessAnOptionIsSet) {
       {.timeout = std::chrono::seconds(60), .algorithm = Algorithm::doubling});
 }
 
+TEST(Settings, EachMachineCanPoseAsSeveralHosts) {
+  const Variable posing("MPX_RANKS_PER_HOST", "2");
+  World{6, {"", Algorithm::automatic, round_robin<2>}}.run([](const Communicator& comm) {
+    std::string hosts;
+    for (int rank = 0; rank < comm.size(); ++rank) hosts += comm.host(rank) + " ";
+    EXPECT_EQ(hosts, "node0#0 node1#0 node0#0 node1#0 node0#1 node1#1 ");
+    expect_usable(comm);
+  });
+  World{2}.run_unconnected([](int rank, const detail::Parts& parts) {
+    EXPECT_THAT(
+        error_of(ErrorCode::mismatch, [&] { Communicator(parts.host, {.ranks_per_host = rank}); }),
+        testing::HasSubstr("(MPX_RANKS_PER_HOST) differs: rank 0 has 0, rank 1 has 1"));
+  });
+}
+
 TEST(Settings, AnEndlessTimeoutIsAccepted) {
   with_defaults(expect_usable,
                 {.timeout = std::chrono::hours::max(), .algorithm = Algorithm::direct});
@@ -127,6 +147,8 @@ TEST(Settings, ABadVariableIsNamed) {
       {"MPX_TIMEOUT", "10m", "MPX_TIMEOUT: '10m' is not a number of seconds"},
       {"MPX_TIMEOUT", "-1", "MPX_TIMEOUT: the timeout must be more than 0 seconds"},
       {"MPX_ALGORITHM", "ring", "MPX_ALGORITHM: unknown algorithm 'ring'"},
+      {"MPX_RANKS_PER_HOST", "2.5", "MPX_RANKS_PER_HOST: '2.5' is not a number of ranks"},
+      {"MPX_RANKS_PER_HOST", "-1", "MPX_RANKS_PER_HOST: it must not be negative"},
       {"MPX_LOG", "loud", "MPX_LOG: unknown level 'loud'; use one of: off, info"}};
   for (const auto& words : cases) {
     const Variable variable(words[0], words[1]);
@@ -173,7 +195,7 @@ TEST(Settings, TheLogExplainsTheAutomaticChoices) {
     }
   });
   EXPECT_EQ(testing::internal::GetCapturedStderr(),
-            "mpx: 4 ranks use the transport, not shared memory: the ranks are on several hosts\n"
+            "mpx: 4 ranks use the transport, not shared memory: each is on a host of its own\n"
             "mpx: allreduce #1 of 8 elements is the first that rides with the header\n"
             "mpx: allreduce #3 of 1000 elements is the first that goes by recursive doubling\n"
             "mpx: allreduce #4 of 500000 elements is the first that goes by direct exchange\n");
@@ -210,9 +232,7 @@ TEST(Settings, DevicesHavePyTorchsNames) {
 
 TEST(Resources, NothingIsLeftOpenOrMapped) {
   const auto mapped = [] {
-    std::ifstream maps("/proc/self/maps");
-    return std::string(std::istreambuf_iterator<char>(maps), {}).find("memfd:mpx") !=
-           std::string::npos;
+    return read_file("/proc/self/maps").find("memfd:mpx") != std::string::npos;
   };
   const auto descriptors = [] {
     return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});

@@ -1,52 +1,227 @@
-// The bytes that cross a transport.
+// The messages and bytes of each algorithm, against the formulas of the manual, and what stays
+// bounded as ranks grow.
+#include <map>
 #include <thread>
 
+#include "data_path.hpp"
 #include "support/expectations.hpp"
-#include "support/thread_network.hpp"
+#include "support/wires.hpp"
 
 namespace mpx::test {
 namespace {
 
 using oracle::Collective;
 
-constexpr int kRanks = 4;
-constexpr std::size_t kCount = 1 << 20;
+// Counts apart from the library.
+class Meter final : public Transport {
+ public:
+  explicit Meter(std::shared_ptr<Transport> inner) : inner_(std::move(inner)) {}
 
-// The most that any rank sends, in bytes an element of the whole vector.
-double most_sent(Collective collective, DType in, DType out) {
-  ThreadNetwork network(kRanks);
-  {
-    std::vector<std::jthread> ranks;
-    ranks.reserve(kRanks);
-    for (int rank = 0; rank < kRanks; ++rank) {
-      ranks.emplace_back([&, rank] {
-        const Communicator comm(network.transport(rank, std::to_string(rank)));
-        expect_right(comm, {.collective = collective,
-                            .ranks = kRanks,
-                            .buffers = {{.count = kCount, .in = in, .out = out, .period = 101}}});
-      });
+  [[nodiscard]] int rank() const override { return inner_->rank(); }
+  [[nodiscard]] int size() const override { return inner_->size(); }
+  [[nodiscard]] std::string host() const override { return inner_->host(); }
+  Batch post(std::span<const Send> sends, std::span<const Receive> receives,
+             Stream stream) override {
+    for (const Send& send : sends) sent[send.peer].add(1, send.bytes);
+    most_open = std::max(most_open, open_ += sends.size() + receives.size());
+    const Batch batch = inner_->post(sends, receives, stream);
+    requests_[batch] = sends.size() + receives.size();
+    return batch;
+  }
+  std::vector<int> wait(Batch batch, Stream stream, Deadline deadline) override {
+    open_ -= requests_.extract(batch).mapped();
+    return inner_->wait(batch, stream, deadline);
+  }
+  bool abort() noexcept override { return inner_->abort(); }
+
+  std::map<int, Traffic> sent;
+  std::size_t most_open = 0;
+
+ private:
+  std::shared_ptr<Transport> inner_;
+  std::map<Batch, std::size_t> requests_;
+  std::size_t open_ = 0;
+};
+
+// Of one call, summed over the ranks of the first host.
+struct Sent {
+  double messages = 0;
+  double bytes = 0;
+  double bytes_within = 0;
+  std::size_t most_open = 0;  // On one of them.
+  std::size_t scratch = 0;
+};
+
+Sent measure(const World& world, oracle::Problem problem) {
+  problem.ranks = world.size;
+  for (oracle::BufferSpec& spec : problem.buffers) spec.period = 128;
+  Sent all;
+  std::mutex mutex;
+  world.run_unconnected([&](int rank, detail::Parts parts) {
+    const auto meter = std::make_shared<Meter>(parts.host);
+    parts.host = meter;
+    const Communicator comm = detail::assemble(parts, world.options());
+    meter->sent.clear();
+    oracle::Trial trial(problem, rank);
+    trial.run(comm);
+    const Counters counters = comm.counters();
+    Traffic crossing;
+    for (const auto& [peer, traffic] : meter->sent) {
+      if (comm.host(peer) != comm.host(rank))
+        crossing = {crossing.messages + traffic.messages, crossing.bytes + traffic.bytes};
+    }
+    EXPECT_EQ(counters.calls, 1);
+    EXPECT_EQ(counters.between_hosts.messages, crossing.messages);
+    EXPECT_EQ(counters.between_hosts.bytes, crossing.bytes);
+    EXPECT_EQ(trial.verify(oracle::Trial::Scope::share).mismatches, 0);
+    if (comm.host(rank) != comm.host(0)) return;
+    const std::lock_guard lock(mutex);
+    all.messages += static_cast<double>(crossing.messages);
+    all.bytes += static_cast<double>(crossing.bytes);
+    all.bytes_within += static_cast<double>(counters.within_host.bytes);
+    all.most_open = std::max(all.most_open, meter->most_open);
+    all.scratch = std::max(all.scratch, comm.scratch_bytes());
+  });
+  return all;
+}
+
+constexpr double kCount = 3 << 20;
+
+oracle::Problem large(Collective collective, DType in = DType::bf16, DType out = DType::bf16,
+                      Wire wire = Wire::exact) {
+  return {.collective = collective,
+          .buffers = {{.count = static_cast<std::size_t>(kCount), .in = in, .out = out}},
+          .wire = wire};
+}
+
+// Between hosts, for each element of the whole vector.
+double bytes_of_each(const World& world, const oracle::Problem& problem) {
+  return measure(world, problem).bytes / kCount;
+}
+
+template <int kRanks>
+World hosts(int count, Algorithm algorithm = Algorithm::automatic) {
+  return {count * kRanks, {"", algorithm, hosts_of<kRanks>}};
+}
+
+TEST(Traffic, DirectExchangeSendsTheBytesOfARing) {
+  const World world{4, kSeveralHosts};
+  EXPECT_NEAR(bytes_of_each(world, large(Collective::allreduce)), (2 + 2) * 0.75, 0.01);
+  EXPECT_NEAR(bytes_of_each(world, large(Collective::reduce_scatter, DType::e4m3fn, DType::fp32)),
+              0.75, 0.01);
+  EXPECT_NEAR(bytes_of_each(world, large(Collective::allgather, DType::fp32, DType::bf16)),
+              2 * 0.75, 0.01);
+  EXPECT_NEAR(bytes_of_each(world, large(Collective::allgather, DType::bf16, DType::fp32)),
+              2 * 0.75, 0.01);
+  EXPECT_NEAR(bytes_of_each(world, large(Collective::broadcast, DType::uint8, DType::uint8)),
+              2 * 0.75, 0.01);
+}
+
+TEST(Traffic, MessagesAreTheOpeningsAndOneForEachPeerPhaseAndRound) {
+  // Parcels of 256 KiB: 6 rounds of bf16 for each of 4 owners, and 3 of fp32 for each of 16.
+  EXPECT_EQ(measure({4, kSeveralHosts}, large(Collective::allreduce)).messages, 2 + 2 * 3 * 6);
+  EXPECT_EQ(measure(hosts<4>(4), large(Collective::allreduce)).messages, 4 * (2 + 2 * 3 * 3));
+}
+
+TEST(Traffic, DoublingSendsAllPartialSumsAtEachLevel) {
+  const Sent sent = measure({8, {"", Algorithm::doubling, own_host}}, large(Collective::allreduce));
+  EXPECT_NEAR(sent.bytes / kCount, 3 * 4, 0.02);
+  EXPECT_EQ(sent.messages, 3 + 3 * kCount * 4 / (64 << 10));
+}
+
+TEST(Traffic, TwoLevelsSendEachSubtreesSumAndEachResultOnce) {
+  const Sent sent = measure(hosts<4>(2), large(Collective::allreduce));
+  EXPECT_NEAR(sent.bytes / kCount, (4 + 2) / 2.0, 0.01);
+  EXPECT_NEAR(sent.bytes_within / kCount, 3 * (2 + 2), 0.02);
+  EXPECT_NEAR(bytes_of_each(hosts<4>(2, Algorithm::direct), large(Collective::allreduce)), 8, 0.02);
+  EXPECT_NEAR(bytes_of_each(hosts<4>(3), large(Collective::reduce_scatter)), 4 * 2 / 3.0, 0.01);
+  EXPECT_NEAR(bytes_of_each(hosts<4>(3), large(Collective::allgather)), 2 * 2 / 3.0, 0.01);
+  // Subtrees of 4 and 2.
+  EXPECT_NEAR(bytes_of_each(hosts<6>(2), large(Collective::allreduce)), (4 + 4 + 2) / 2.0, 0.01);
+}
+
+TEST(Traffic, TheAutomaticChoiceNeverSendsMoreThanAFlatExchange) {
+  // Two inputs of one byte are shorter than their sum, and ranks placed in turn have no subtrees.
+  const oracle::Problem narrow = large(Collective::allreduce, DType::e5m2, DType::e5m2);
+  EXPECT_NEAR(bytes_of_each(hosts<2>(2), narrow), (2 + 1) / 2.0, 0.01);
+  EXPECT_NEAR(bytes_of_each(hosts<2>(2, Algorithm::direct), narrow), 2, 0.01);
+  EXPECT_NEAR(
+      bytes_of_each({8, {"", Algorithm::automatic, round_robin<2>}}, large(Collective::allreduce)),
+      (4 * 2 + 2) / 2.0, 0.01);
+}
+
+TEST(Traffic, ALossyWireSendsOneCodeEachWayOnAnyLayout) {
+  for (const Wire wire : kLossyWires) {
+    const double width = wire == Wire::bf16 || wire == Wire::fp16 ? 2 : 1 + 1.0 / 32;
+    const oracle::Problem problem = large(Collective::allreduce, DType::bf16, DType::bf16, wire);
+    for (const World& world : {hosts<1>(2), World{6, {"", Algorithm::automatic, round_robin<2>}}})
+      EXPECT_NEAR(bytes_of_each(world, problem), width, 0.01) << to_string(wire);
+  }
+}
+
+TEST(Traffic, SharedMemoryCountsWithinTheHost) {
+  const Sent sent = measure({3, kShm}, large(Collective::allreduce));
+  EXPECT_EQ(sent.bytes, 0);
+  EXPECT_NEAR(sent.bytes_within / kCount, 2 * (2 + 2), 0.02);
+}
+
+TEST(Counters, WaitingIsTheTimeThatALateRankCosts) {
+  for (const Mode& mode : {kShm, kDirect}) {
+    std::atomic<bool> called = false;
+    World{2, mode}.run([&](const Communicator& comm) {
+      while (comm.rank() == 1 && !called) std::this_thread::yield();
+      if (comm.rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(400));
+      const auto start = std::chrono::steady_clock::now();
+      called = true;
+      comm.barrier();
+      EXPECT_LE(comm.counters().waiting, std::chrono::steady_clock::now() - start);
+      EXPECT_GE(comm.counters().waiting.count(), comm.rank() == 0 ? 0.1 : 0);
+    });
+  }
+}
+
+TEST(Scale, Of256RanksIn32HostsOf8HasTheContractsBitsAndTheFormulasBytes) {
+  const World world = hosts<8>(32);
+  std::vector<oracle::Problem> problems;
+  for (const Collective collective : oracle::all_collectives()) {
+    for (const Wire wire : {Wire::exact, Wire::mxfp8}) {
+      if (collective == Collective::broadcast && wire != Wire::exact) continue;
+      problems.push_back({.collective = collective,
+                          .ranks = world.size,
+                          .buffers = {{.count = std::size_t{256} * 2100,
+                                       .in = DType::bf16,
+                                       .pattern = oracle::Pattern::ordered,
+                                       .period = 509}},
+                          .wire = wire,
+                          .root = 77});
     }
   }
-  std::size_t most = 0;
-  for (int rank = 0; rank < kRanks; ++rank) most = std::max(most, network.bytes_sent(rank));
-  return static_cast<double>(most) / kCount;
+  expect_all_right(world, problems);
+
+  oracle::Problem problem = large(Collective::allreduce);
+  problem.buffers[0].count = 1 << 20;
+  const Sent sent = measure(world, problem);
+  EXPECT_NEAR(sent.bytes / (1 << 20), (4 + 2) * 31 / 32.0, 0.1);
+  EXPECT_EQ(sent.messages, 8 * (5 + 2 * 31));
+  EXPECT_LE(sent.scratch, 37 << 20);
 }
 
-TEST(Traffic, ALargeAllreduceSendsTheBytesOfARing) {
-  EXPECT_NEAR(most_sent(Collective::allreduce, DType::bf16, DType::bf16), 2 * 2 * 0.75, 0.01);
+TEST(Scale, OpenRequestsStayBounded) {
+  const Sent sent = measure({150, kSeveralHosts}, {.buffers = {{.count = 900'000}}});
+  EXPECT_GT(sent.messages, 4 * 149);
+  EXPECT_LE(sent.most_open, 256);
 }
 
-TEST(Traffic, AReduceScatterSendsTheInputType) {
-  EXPECT_NEAR(most_sent(Collective::reduce_scatter, DType::e4m3fn, DType::fp32), 0.75, 0.01);
-}
-
-TEST(Traffic, AConvertingAllgatherSendsTheNarrowerType) {
-  EXPECT_NEAR(most_sent(Collective::allgather, DType::fp32, DType::bf16), 2 * 0.75, 0.01);
-  EXPECT_NEAR(most_sent(Collective::allgather, DType::bf16, DType::fp32), 2 * 0.75, 0.01);
-}
-
-TEST(Traffic, ABroadcastsRootDoesNotSendEveryRankAWholeCopy) {
-  EXPECT_NEAR(most_sent(Collective::broadcast, DType::uint8, DType::uint8), 2 * 0.75, 0.01);
+// Too many for threads, so this works out the slots as a rank does.
+TEST(Scale, ParcelsShrinkSoThatScratchStaysBounded) {
+  for (const auto& [count, kib] : {std::pair{2, 256}, {32, 32}, {64, 16}, {1024, 1}}) {
+    std::vector<int> indices;
+    for (int rank = 0; rank < 8 * count; ++rank) indices.push_back(rank / 8);
+    const std::size_t parcel =
+        link_parcel_bytes(detail::HostLayout(indices, 0), Memory::host, true, {});
+    EXPECT_EQ(parcel, 64 + (kib << 10));
+    EXPECT_LE(parcel * (9 + 3 * 8) * count, 36 << 20);
+  }
 }
 
 }  // namespace

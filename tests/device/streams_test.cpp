@@ -5,6 +5,7 @@
 #include "support/expectations.hpp"
 #include "support/folder.hpp"
 #include "support/net.hpp"
+#include "support/wires.hpp"
 #include "support/world.hpp"
 
 namespace mpx::test {
@@ -40,6 +41,28 @@ TEST_P(Streams, ACallComesAfterEarlierWorkAndBeforeLater) {
     stream.wait();
     EXPECT_THAT(result.values(), Each(3));
     EXPECT_THAT(data.values(), Each(0));
+  });
+}
+
+TEST_P(Streams, AGraphsReplaysCarryTheErrorFeedbackOn) {
+  world_for_graphs().run([](const Communicator& comm) {
+    const SideStream stream;
+    Elements input = floats(normal(300, comm.rank()));
+    Elements called(DType::bf16, 300);
+    Elements replayed(DType::bf16, 300);
+    ErrorFeedback of_calls;
+    ErrorFeedback of_graph;
+    const Graph graph(stream, [&] {
+      comm.allreduce(input.buffer(), replayed.buffer(),
+                     {.wire = Wire::fp8, .stream = stream, .feedback = &of_graph});
+    });
+    for (int step = 0; step < 3; ++step) {
+      comm.allreduce(input.buffer(), called.buffer(), {.wire = Wire::fp8, .feedback = &of_calls})
+          .wait();
+      graph.launch(stream);
+      stream.wait();
+      EXPECT_EQ(replayed, called);
+    }
   });
 }
 

@@ -39,6 +39,16 @@ class Trainer : public testing::Test {
   TemporaryFolder folder;
 };
 
+TEST_F(Trainer, LearnsOnALossyWireAndResumesWithItsFeedback) {
+  const std::string flags = "--wire mxfp8 --error-feedback";
+  const double whole = number_after(train(2, flags), "held-out loss ");
+  EXPECT_NEAR(whole / number_after(train(2, ""), "held-out loss "), 1, 0.02);
+  const std::string saving = flags + " --checkpoint " + (folder.path() / "saved").string();
+  train(2, saving + " --stop-at 70");
+  EXPECT_EQ(number_after(train(2, saving), "held-out loss "), whole);
+  EXPECT_EQ(train(3, saving).status, 0);
+}
+
 TEST_F(Trainer, LearnsUnderEveryPolicyAndStateFormat) {
   for (const char* flags :
        {"--policy fp32 --state fp32", "--policy fp16 --state fp16", "--policy bf16 --state bf16",

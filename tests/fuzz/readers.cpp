@@ -6,9 +6,9 @@
 #include <random>
 
 #include "checkpoint/manifest.hpp"
+#include "oracle/thread_network.hpp"
 #include "support/folder.hpp"
 #include "support/net.hpp"
-#include "support/thread_network.hpp"
 
 namespace mpx::test {
 namespace {
@@ -111,7 +111,7 @@ class Target {
   }
 
   TemporaryFolder folder_;
-  ThreadNetwork network_{1};
+  oracle::ThreadNetwork network_{1};
   Communicator comm_{network_.transport(0)};
   Net net_{{3, 0, 40, 130, 33, 70}, DType::bf16};
   ShardedAdamW adam_{

@@ -33,11 +33,15 @@ using oracle::Collective;
 
 TEST(Memory, NothingIsAllocatedInTheSteadyState) {
   if (allocations == 0) GTEST_SKIP() << "allocations are not counted under a sanitizer";
-  for (const Algorithm algorithm : {Algorithm::shm, Algorithm::doubling, Algorithm::direct}) {
-    const Communicator comm = from_mpi(MPI_COMM_WORLD, {.algorithm = algorithm});
+  for (const Algorithm algorithm :
+       {Algorithm::shm, Algorithm::doubling, Algorithm::direct, Algorithm::two_level}) {
+    const bool two_level = algorithm == Algorithm::two_level;
+    const Communicator comm =
+        from_mpi(MPI_COMM_WORLD, {.algorithm = algorithm, .ranks_per_host = two_level ? 2 : 0});
     for (const Collective collective : oracle::all_collectives()) {
+      const Wire wire = two_level && collective == Collective::allreduce ? Wire::fp8 : Wire::exact;
       for (const oracle::Problem& problem :
-           oracle::suite({collective, DType::bf16}, comm.size(), 0, 1 << 19)) {
+           oracle::suite({collective, DType::bf16, DType::fp32, wire}, comm.size(), 0, 1 << 19)) {
         const oracle::Trial trial(problem, comm.rank());
         trial.run(comm);
         const std::size_t before = allocations;

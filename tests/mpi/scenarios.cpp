@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 #include <functional>
 #include <string>
 #include <thread>
@@ -71,6 +72,36 @@ void stop_in_a_call(const std::string& how) {
   MPI_Finalize();
 }
 
+// Long allreduces until one fails. Rank `victim` raises `signal` well inside one, unless that is 0.
+void run_until_failure(const std::string& folder, int victim, int signal) {
+  static int raised = signal;
+  MPI_Init(nullptr, nullptr);
+  {
+    const mpx::Communicator comm = mpx::from_mpi(MPI_COMM_WORLD, {.timeout = 2s});
+    const std::string rank = "rank " + std::to_string(comm.rank());
+
+    std::vector<float> data(4 << 20);
+    if (comm.rank() == victim && signal != 0) {
+      std::signal(SIGALRM, [](int) { std::raise(raised); });
+      ualarm(300'000, 0);
+    }
+    // A rank whose link is cut cannot reach mpirun's output, so each has a file.
+    if (std::freopen((folder + "/" + rank).c_str(), "w", stdout) == nullptr) _exit(2);
+    report("process " + std::to_string(getpid()), [] {});
+    auto start = std::chrono::steady_clock::now();
+    report(rank, [&] {
+      for (;; start = std::chrono::steady_clock::now()) comm.allreduce({data.data(), data.size()});
+    });
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    std::printf("seconds %f\n", taken.count());
+  }
+  std::ifstream maps("/proc/self/maps");
+  const std::string mapped(std::istreambuf_iterator<char>(maps), {});
+  if (mapped.find("memfd:mpx") == std::string::npos) report("no shared memory", [] {});
+  std::this_thread::sleep_for(1s);  // For the others to have their say.
+  _exit(1);
+}
+
 void late_for_set_up() {
   MPI_Init(nullptr, nullptr);
   int rank = 0;
@@ -88,5 +119,7 @@ int main(int argc, char** argv) {
   const std::string name = argc > 1 ? argv[1] : "";
   if (name == "lifetime") lifetime();
   if (name == "asleep" || name == "killed") stop_in_a_call(name);
+  if (name == "fail" && argc == 5)
+    run_until_failure(argv[2], std::stoi(argv[3]), std::stoi(argv[4]));
   if (name == "late") late_for_set_up();
 }

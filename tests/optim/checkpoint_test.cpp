@@ -78,6 +78,7 @@ TEST(Checkpoint, TenStepsASaveALoadAndTenStepsGiveTheBitsOfTwenty) {
                            0.5,
                            INFINITY,
                            DType::bf16,
+                           Wire::fp8,
                            state,
                            128,
                            ~0ULL});

@@ -1,10 +1,10 @@
 // A step's parts, skipping, wider scalers, memory and mistakes.
 #include <cmath>
 
+#include "oracle/thread_network.hpp"
 #include "support/expectations.hpp"
 #include "support/folder.hpp"
 #include "support/net.hpp"
-#include "support/thread_network.hpp"
 #include "support/world.hpp"
 
 namespace mpx::test {
@@ -103,7 +103,8 @@ TEST(Step, SkipsAndClipsTogetherInAllGroupsUnderOneScaler) {
 }
 
 TEST(Step, RefusesAScalerOnOtherRanksOfTheSameNumber) {
-  std::array<ThreadNetwork, 2> columns = {ThreadNetwork(2), ThreadNetwork(2)};
+  std::array<oracle::ThreadNetwork, 2> columns = {oracle::ThreadNetwork(2),
+                                                  oracle::ThreadNetwork(2)};
   World{4}.run_in_groups(2, [&](const Communicator& all, const Communicator& row) {
     Net net({1});
     ShardedAdamW adam(row, net.parameters());

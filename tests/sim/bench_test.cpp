@@ -41,6 +41,12 @@ TEST(Bench, ComparesASumWithNcclsAndACopy) {
   EXPECT_LT(compare["nccl"]["error"], 3 * once);
 }
 
+TEST(Bench, JudgesNcclsOwnAllreduceAndSweepsAWire) {
+  EXPECT_EQ(run_bench(2, "check --impl nccl -d fp32,e4m3b15")["cases"].size(), 1);
+  const json results = run_bench(2, "--sizes 100K -n 1 -w 0 --wire mxfp8 --compare")["results"];
+  EXPECT_NEAR(results[0]["compare"]["mpx"]["error"], 0.035, 0.005);
+}
+
 TEST(Bench, HasBaselinesThatComputeTheSameCollective) {
   for (const std::string flags :
        {"--collective reduce_scatter -d fp16,e4m3fn,hif8 --out-dtype fp32",

@@ -6,10 +6,10 @@
 
 #include "device/streams.hpp"
 #include "oracle/device_memory.hpp"
+#include "oracle/thread_network.hpp"
 #include "sim/control.hpp"
 #include "support/expectations.hpp"
 #include "support/net.hpp"
-#include "support/thread_network.hpp"
 #include "support/world.hpp"
 
 namespace mpx::test {
@@ -24,7 +24,7 @@ class DeviceSetUp : public testing::Test {
   // Ranks on these hosts, with no device of their own beforehand.
   static void on_hosts(const std::vector<std::string>& hosts,
                        const std::function<void(int, const std::shared_ptr<Transport>&)>& body) {
-    ThreadNetwork network(static_cast<int>(hosts.size()));
+    oracle::ThreadNetwork network(static_cast<int>(hosts.size()));
     on_host([&] {
       World{static_cast<int>(hosts.size())}.run_unconnected(
           [&](int rank, const detail::Parts& /*parts*/) {

@@ -29,7 +29,7 @@ void expect_right(const Communicator& comm, const oracle::Problem& problem) {
       findings.expects_flag = data.expected(i).flagged;
     }
   }
-  EXPECT_EQ(flag, findings.expects_flag) << describe(problem);
+  EXPECT_EQ(flag, findings.expects_flag || (flag && findings.allows_flag)) << describe(problem);
 }
 
 void expect_usable(const Communicator& comm) {

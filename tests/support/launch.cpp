@@ -41,6 +41,17 @@ Outcome launch(int ranks, const std::string& command, const std::string& environ
   return shell(environment + " " + launch_line(ranks, command));
 }
 
+Outcome launch_on_hosts(const std::string& flags, const std::string& command,
+                        const std::string& environment) {
+  return shell(environment + " \"" MPX_HOSTS_SCRIPT "\" " + flags + " \"" MPX_BIN_DIR "\"/" +
+               command);
+}
+
+std::string why_no_hosts() {
+  const Outcome run = shell("\"" MPX_HOSTS_SCRIPT "\" --hosts 1 true");
+  return run.status == 77 ? run.err : "";
+}
+
 std::vector<std::string> lines_starting(const std::string& text, const std::string& prefix) {
   std::vector<std::string> lines;
   std::istringstream stream(text);

@@ -32,6 +32,12 @@ Outcome launch(int ranks, const std::string& command, const std::string& environ
 // The shell command that launch() runs.
 std::string launch_line(int ranks, const std::string& command);
 
+// Runs a program of this build on hosts made of namespaces. `flags` are those of scripts/hosts.sh.
+Outcome launch_on_hosts(const std::string& flags, const std::string& command,
+                        const std::string& environment = "");
+// Why that cannot be done here, or nothing.
+std::string why_no_hosts();
+
 Outcome shell(const std::string& line);
 
 std::vector<std::string> lines_starting(const std::string& text, const std::string& prefix);

@@ -1,10 +1,12 @@
 #include "support/world.hpp"
 
+#include <algorithm>
 #include <deque>
 #include <thread>
 
 #include "oracle/device_memory.hpp"
-#include "support/thread_network.hpp"
+#include "oracle/thread_network.hpp"
+#include "oracle/trial.hpp"
 
 namespace mpx::test {
 namespace {
@@ -20,8 +22,8 @@ struct Networks {
             .tuning = world.tuning};
   }
 
-  ThreadNetwork host;
-  ThreadNetwork device;
+  oracle::ThreadNetwork host;
+  oracle::ThreadNetwork device;
 };
 
 thread_local int device_here = Device::kAutomatic;
@@ -30,8 +32,8 @@ thread_local int device_here = Device::kAutomatic;
 
 std::vector<Mode> all_modes() {
   // On a device, the algorithm shm is the automatic choice.
-  if (on_device()) return {kDoubling, kDirect, kSeveralHosts};
-  return {kShm, kDoubling, kDirect, kSeveralHosts};
+  if (on_device()) return {kDoubling, kDirect, kSeveralHosts, kTwoLevel};
+  return {kShm, kDoubling, kDirect, kSeveralHosts, kTwoLevel};
 }
 
 detail::Tuning tiny_chunks() {
@@ -40,6 +42,8 @@ detail::Tuning tiny_chunks() {
           .doubling_bytes = 2048,
           .device_slot_bytes = 1024,
           .device_doubling_bytes = 2048,
+          .window = 2,
+          .device_window = 2,
           .shm_rider_budget = 512,
           .transport_rider_bytes = 512,
           .streaming_bytes = 4096};
@@ -83,11 +87,40 @@ void World::run_unconnected(const std::function<void(int, const detail::Parts&)>
                    std::to_string(size));
       try {
         if (on_device()) oracle::use_device(device_here = rank % cuda_device_count());
-        body(rank, networks.parts(rank, "node" + std::to_string(mode.one_host ? 0 : rank), *this));
+        body(rank, networks.parts(rank, "node" + std::to_string(mode.host_of(rank)), *this));
       } catch (const std::exception& error) {
         ADD_FAILURE() << error.what();
       }
     });
+  }
+}
+
+void expect_all_right(const World& world, std::vector<oracle::Problem> problems) {
+  struct Outcome {
+    std::uint64_t hash;
+    bool flag;
+    bool expects_flag;
+    bool allows_flag;
+  };
+  for (oracle::Problem& problem : problems) problem.memory = target().memory;
+  std::vector outcomes(problems.size(), std::vector<Outcome>(world.size));
+  world.run([&](const Communicator& comm) {
+    for (std::size_t i = 0; i < problems.size(); ++i) {
+      oracle::Trial trial(problems[i], comm.rank());
+      const bool flag = trial.run(comm);
+      const oracle::Findings findings = trial.verify(oracle::Trial::Scope::share);
+      EXPECT_EQ(findings.mismatches, 0) << findings.first << "\n" << describe(problems[i]);
+      outcomes[i][comm.rank()] = {trial.hash(), flag, findings.expects_flag, findings.allows_flag};
+    }
+  });
+  for (std::size_t i = 0; i < problems.size(); ++i) {
+    const bool flag =
+        std::ranges::any_of(outcomes[i], &Outcome::expects_flag) ||
+        (outcomes[i][0].flag && std::ranges::any_of(outcomes[i], &Outcome::allows_flag));
+    for (const Outcome& outcome : outcomes[i]) {
+      ASSERT_EQ(outcome.hash, outcomes[i][0].hash) << describe(problems[i]);
+      ASSERT_EQ(outcome.flag, flag) << describe(problems[i]);
+    }
   }
 }
 

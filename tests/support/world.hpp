@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 
 #include "comm/assemble.hpp"
 #include "mpx/mpx.hpp"
+#include "oracle/problem.hpp"
 #include "support/target.hpp"
 
 namespace mpx::test {
@@ -18,13 +20,27 @@ namespace mpx::test {
 struct Mode {
   const char* name;
   Algorithm algorithm;
-  bool one_host;
+  int (*host_of)(int rank);
 };
 
-inline constexpr Mode kShm{"shm", Algorithm::shm, true};
-inline constexpr Mode kDoubling{"doubling", Algorithm::doubling, true};
-inline constexpr Mode kDirect{"direct", Algorithm::direct, true};
-inline constexpr Mode kSeveralHosts{"several_hosts", Algorithm::automatic, false};
+constexpr int one_host(int /*rank*/) { return 0; }
+constexpr int own_host(int rank) { return rank; }
+// Hosts of 2, 3, 1 and 4 ranks, and then the same hosts again.
+constexpr int uneven_hosts(int rank) { return std::array{0, 0, 1, 1, 1, 2, 3, 3, 3, 3}[rank % 10]; }
+template <int kRanks>
+constexpr int hosts_of(int rank) {
+  return rank / kRanks;
+}
+template <int kHosts>
+constexpr int round_robin(int rank) {
+  return rank % kHosts;
+}
+
+inline constexpr Mode kShm{"shm", Algorithm::shm, one_host};
+inline constexpr Mode kDoubling{"doubling", Algorithm::doubling, one_host};
+inline constexpr Mode kDirect{"direct", Algorithm::direct, one_host};
+inline constexpr Mode kSeveralHosts{"several_hosts", Algorithm::automatic, own_host};
+inline constexpr Mode kTwoLevel{"two_level", Algorithm::two_level, uneven_hosts};
 
 // Those that differ on the target.
 std::vector<Mode> all_modes();
@@ -57,5 +73,9 @@ struct World {
   [[nodiscard]] CommOptions options() const;
   [[nodiscard]] bool uses_nccl() const;
 };
+
+// Runs the problems on the target. Each rank checks its share against the oracle, and all must end
+// with the same bytes and the right flag.
+void expect_all_right(const World& world, std::vector<oracle::Problem> problems);
 
 }  // namespace mpx::test

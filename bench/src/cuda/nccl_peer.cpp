@@ -15,9 +15,9 @@ namespace {
 
 void* find(const char* name) {
   const char* const path = std::getenv("MPX_NCCL");
+  const char* const file = path != nullptr && *path != '\0' ? path : "libnccl.so.2";
   // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): it only finds what is loaded.
-  static void* const library =
-      dlopen(path != nullptr && *path != '\0' ? path : "libnccl.so.2", RTLD_NOW | RTLD_NOLOAD);
+  static void* const library = dlopen(file, RTLD_NOW | RTLD_NOLOAD);
   void* const function = library != nullptr ? dlsym(library, name) : nullptr;
   if (function == nullptr) throw std::runtime_error(std::string("cannot find NCCL's ") + name);
   return function;

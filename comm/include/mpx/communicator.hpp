@@ -6,6 +6,7 @@
 #include <string>
 
 #include "mpx/buffer.hpp"
+#include "mpx/counters.hpp"
 #include "mpx/export.hpp"
 #include "mpx/options.hpp"
 #include "mpx/result.hpp"
@@ -50,16 +51,17 @@ class MPX_EXPORT Communicator {
 
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
-  /// The name of a rank's host.
+  /// The name of a rank's host. One that poses as several has a number after `#`.
   [[nodiscard]] const std::string& host(int rank) const;
   /// The device of CommOptions, with its index.
   [[nodiscard]] Device device() const;
-  /// `shm` if host buffers go through shared memory. Otherwise the forced algorithm, or
-  /// `automatic`.
+  /// The forced algorithm. Without one, `shm` if all ranks share memory, and otherwise `automatic`.
   [[nodiscard]] Algorithm algorithm() const;
   [[nodiscard]] std::chrono::duration<double> timeout() const;
   /// The bytes of scratch and shared memory that this rank has set aside, for messages of any size.
   [[nodiscard]] std::size_t scratch_bytes() const;
+  /// They only grow, so the difference of two readings is what happened between them.
+  [[nodiscard]] Counters counters() const;
 
   /// Every rank gets the reduction of all ranks' inputs. In place: `output.data == input.data`.
   Result allreduce(const ConstBuffer& input, const Buffer& output,

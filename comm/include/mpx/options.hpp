@@ -4,30 +4,41 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include "mpx/buffer.hpp"
 #include "mpx/device.hpp"
+#include "mpx/error_feedback.hpp"
 #include "mpx/export.hpp"
 #include "mpx/op.hpp"
 #include "mpx/result.hpp"
 
 namespace mpx {
 
-/// How data moves. Every algorithm gives the same bits.
+/// How data moves. On the exact wire, every algorithm gives the same bits.
 enum class Algorithm : std::uint8_t {
-  automatic = 0,  ///< Shared memory on one host, or else one of the others by message size.
+  automatic = 0,  ///< Shared memory on one host, or else one of the others by size and layout.
   shm = 1,        ///< Shared memory. All ranks must be on one host.
   doubling = 2,   ///< Recursive doubling over the transport.
   direct = 3,     ///< Direct exchange over the transport.
+  two_level = 4,  ///< Direct exchange between hosts, of what each host has summed, at every size.
 };
 
-/// The form in which values travel.
+/// The form in which values cross between hosts. On one host, or where `direct` or `doubling` is
+/// forced, each rank counts as a host. A lossy wire takes floats, and no max or min. It encodes a
+/// value at most twice, and all ranks end with the same bits, which depend on the layout of hosts.
 enum class Wire : std::uint8_t {
   exact = 0,  ///< Nothing is lost on the way.
+  bf16 = 1,
+  fp16 = 2,
+  mxfp8 = 3,  ///< e4m3fn, with a power of two as the scale of each 32 elements.
+  fp8 = 4,    ///< e4m3fn, with the fp32 amax of each 128 elements.
+  int8 = 5,   ///< Likewise, with codes from -127 to 127.
 };
 
+MPX_EXPORT std::span<const Wire> all_wires();
 MPX_EXPORT std::string_view to_string(Algorithm algorithm);
 MPX_EXPORT std::string_view to_string(Wire wire);
 
@@ -48,10 +59,13 @@ struct CommOptions {
   /// arguments, and so do not wait for the other ranks' hosts. A mistake may then give wrong
   /// results, and an invalid argument fails the communicator. It must be the same on all ranks.
   std::optional<bool> check_arguments = {};
+  /// `MPX_RANKS_PER_HOST`. Each machine poses as several hosts, of this many of its ranks in turn.
+  /// By default, or with 0, it is one host. It must be the same on all ranks.
+  std::optional<int> ranks_per_host = {};
 };
 
-// In the options of a collective, `stream` and `status` are each rank's own. All ranks must agree
-// on the other fields.
+// In the options of a collective, `stream`, `status` and `feedback` are each rank's own. All ranks
+// must agree on the other fields, and on whether there is feedback.
 
 struct ReduceOptions {
   Op op = Op::sum;
@@ -66,10 +80,13 @@ struct ReduceOptions {
   Stream stream = {};
   /// If set, the call's flag is added to it.
   Status* status = nullptr;
+  /// If set, what a lossy wire rounds away is kept there for the next call.
+  ErrorFeedback* feedback = nullptr;
 };
 
 struct GatherOptions {
-  /// Whether to flag inf and NaN among elements that are only copied. A conversion always does.
+  /// Whether to flag inf and NaN among elements that are only copied. A conversion and a lossy wire
+  /// always do.
   bool check_inf = false;
   Wire wire = Wire::exact;
   /// How many elements each rank gives, one buffer's after another's. If it is empty, all ranks
@@ -77,6 +94,7 @@ struct GatherOptions {
   std::vector<std::size_t> counts = {};
   Stream stream = {};
   Status* status = nullptr;
+  ErrorFeedback* feedback = nullptr;
 };
 
 struct BroadcastOptions {

@@ -8,6 +8,8 @@
 
 namespace mpx::detail {
 
+class FeedbackState;
+
 enum class Collective : std::uint8_t { barrier, allreduce, reduce_scatter, allgather, broadcast };
 
 std::string_view to_string(Collective collective);
@@ -35,10 +37,17 @@ struct Request {
   bool placed = false;
   Stream stream = {};
   Status* status = nullptr;
+  FeedbackState* feedback = nullptr;
+  // With owners: the feedback has been fitted, and each buffer's residuals start here in it, on the
+  // ranks that keep them. A flag then does not undo the call.
+  std::span<const std::size_t> first_residuals = {};
 };
 
 // Whether both are handles to one.
 bool same_communicator(const Communicator& a, const Communicator& b);
+
+// Whether this rank keeps the residuals of what its host sends to `owner`.
+bool keeps_residuals(const Communicator& comm, int owner);
 
 // Collective. For what the public options do not offer.
 Result submit(const Communicator& comm, const Request& request);

@@ -12,7 +12,17 @@ struct Roster {
   int rank = 0;
   int size = 0;
   std::chrono::nanoseconds timeout{};
-  std::vector<std::string> hosts;  // By rank. Empty until set-up has exchanged them.
+  std::vector<std::string> hosts;      // By rank. Empty until set-up has exchanged them.
+  std::vector<int> host_indices = {};  // Likewise. Hosts count in the order of their first ranks.
+  int index_on_machine = 0;  // This rank's, and how many there are, whatever they pose as.
+  int ranks_on_machine = 1;
+
+  // From the name of each rank's machine, which poses as hosts of `ranks_per_host` unless that is
+  // 0.
+  void set_hosts(std::span<const std::string> machines, int ranks_per_host);
+  [[nodiscard]] bool is_neighbour(int other) const {
+    return host_indices.empty() || host_indices[other] == host_indices[rank];
+  }
 
   // "rank 1 on a; ranks 4-7 on b"
   [[nodiscard]] std::string locate(std::span<const int> ranks) const;

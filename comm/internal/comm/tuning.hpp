@@ -8,7 +8,7 @@ namespace mpx::detail {
 // Sizes that decide a call's route and its chunks, and never its bits. All ranks use the same.
 struct Tuning {
   // Ranks compare this first of all. Raise it with any change to what they send each other.
-  std::uint64_t protocol = 3;
+  std::uint64_t protocol = 4;
   // The most bytes of elements in a parcel.
   std::size_t shm_slot_bytes = std::size_t{64} << 10;
   std::size_t transport_slot_bytes = std::size_t{256} << 10;
@@ -18,7 +18,11 @@ struct Tuning {
   std::size_t device_doubling_bytes = std::size_t{256} << 10;
   // The most bytes of elements in all of a transport's slots.
   std::size_t transport_budget = std::size_t{9} << 20;
+  std::size_t two_level_budget = std::size_t{36} << 20;  // With those in shared memory.
   std::size_t device_budget = std::size_t{144} << 20;
+  // How many hosts, or ranks of one host, a batch reaches at most.
+  int window = 32;
+  int device_window = 128;
   // What rides with the header: in shared memory from all ranks together, otherwise in a message.
   std::size_t shm_rider_budget = std::size_t{16} << 10;
   std::size_t transport_rider_bytes = 1024;

@@ -142,6 +142,11 @@ class MPX_EXPORT ShardedAdamW {
   /// The same for `lr` alone. Groups with an `lr` of their own keep it.
   void set_lr(double lr);
 
+  /// Collective, and discards an open step. From now on, what a lossy wire rounds away from the
+  /// gradients is kept in `feedback` for the next step, and a step that is skipped leaves it as it
+  /// was. It gets its size here: 8 bytes a parameter, shared among the ranks of a host.
+  void set_error_feedback(const ErrorFeedback& feedback);
+
   /// Collective. Every rank's weights, and their masters, become rank 0's weights.
   void reload_weights();
 

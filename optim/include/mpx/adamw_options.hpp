@@ -11,6 +11,7 @@
 
 #include "mpx/buffer.hpp"
 #include "mpx/export.hpp"
+#include "mpx/options.hpp"
 
 namespace mpx {
 
@@ -58,6 +59,8 @@ struct AdamWOptions {
   double norm_type = 2;
   /// The type that the ranks' gradients are summed in.
   DType accum = DType::fp32;
+  /// The form in which gradients travel to their owners. Weights always travel exactly.
+  Wire wire = Wire::exact;
 
   StateFormat state = StateFormat::fp8;
   /// Elements that share an amax scale: a power of two from 32 to 4096.

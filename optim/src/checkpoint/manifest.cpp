@@ -78,9 +78,13 @@ Checksums read_checksums(const Field& field) {
 }
 
 Json options_json(const AdamWOptions& options) {
-  Json json = {{"groups", Json::object()},          {"norm_type", number_json(options.norm_type)},
-               {"accum", to_string(options.accum)}, {"state", to_string(options.state)},
-               {"block_size", options.block_size},  {"seed", std::to_string(options.seed)}};
+  Json json = {{"groups", Json::object()},
+               {"norm_type", number_json(options.norm_type)},
+               {"accum", to_string(options.accum)},
+               {"wire", to_string(options.wire)},
+               {"state", to_string(options.state)},
+               {"block_size", options.block_size},
+               {"seed", std::to_string(options.seed)}};
   if (options.max_grad_norm) json["max_grad_norm"] = number_json(*options.max_grad_norm);
   for_each_hyperparameter([&](const char* name, auto value) { json[name] = value_json(value); },
                           options);
@@ -99,6 +103,7 @@ AdamWOptions read_options(const Field& stored) {
   AdamWOptions options;
   options.norm_type = stored["norm_type"].number();
   options.accum = parse_dtype(stored["accum"].text());
+  options.wire = parse_wire(stored["wire"].text());
   options.state = parse_state_format(stored["state"].text());
   options.block_size = stored["block_size"].whole();
   options.seed = read_digits(stored["seed"], stored["seed"].text(), 10);

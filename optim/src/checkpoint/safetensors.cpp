@@ -28,10 +28,23 @@ constexpr std::array<std::pair<std::string_view, DType>, 8> kTypes = {
      {"U8", DType::uint8},
      {kMxScaleType, DType::uint8}}};
 
+// The format's other types of whole bytes, with their widths.
+constexpr std::array<std::pair<std::string_view, std::size_t>, 10> kForeignTypes = {
+    {{"BOOL", 1},
+     {"I8", 1},
+     {"F8_E5M2FNUZ", 1},
+     {"I16", 2},
+     {"U16", 2},
+     {"U32", 4},
+     {"I64", 8},
+     {"U64", 8},
+     {"F64", 8},
+     {"C64", 8}}};
+
 TensorEntry read_entry(const Field& stored, std::size_t data_bytes) {
   TensorEntry entry{stored["dtype"].text(), 1};
   for (const Field& extent : stored["shape"].items()) {
-    if (__builtin_mul_overflow(entry.count, extent.whole(), &entry.count))
+    if (__builtin_mul_overflow(entry.count, entry.shape.emplace_back(extent.whole()), &entry.count))
       stored.fail("has an impossible shape");
   }
   const std::vector<Field> offsets = stored["data_offsets"].items();
@@ -54,9 +67,17 @@ std::string_view tensor_type(DType dtype) {
   return "U8";
 }
 
-std::size_t tensor_width(std::string_view type) {
+std::optional<DType> tensor_dtype(std::string_view type) {
   for (const auto& [name, dtype] : kTypes) {
-    if (name == type) return size_of(dtype);
+    if (name == type) return dtype;
+  }
+  return type == "F8_E4M3FNUZ" ? std::optional(DType::e4m3fnuz) : std::nullopt;
+}
+
+std::size_t tensor_width(std::string_view type) {
+  if (const std::optional<DType> dtype = tensor_dtype(type)) return size_of(*dtype);
+  for (const auto& [name, bytes] : kForeignTypes) {
+    if (name == type) return bytes;
   }
   bad_format("a tensor has the type '" + std::string(type.substr(0, 32)) +
              "', which mpx does not read");

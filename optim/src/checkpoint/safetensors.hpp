@@ -5,9 +5,11 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "mpx/dtype.hpp"
 
@@ -18,12 +20,15 @@ inline constexpr std::string_view kMxScaleType = "F8_E8M0";
 
 // The format's name for a type. Codes that it does not know are `U8`.
 std::string_view tensor_type(DType dtype);
+// Nothing for a type that mpx has not.
+std::optional<DType> tensor_dtype(std::string_view type);
 std::size_t tensor_width(std::string_view type);
 
 struct TensorEntry {
   std::string type;
   std::size_t count = 0;
-  std::size_t offset = 0;  // Within the data.
+  std::size_t offset = 0;               // Within the data.
+  std::vector<std::size_t> shape = {};  // As it was read.
 };
 using TensorTable = std::map<std::string, TensorEntry, std::less<>>;
 

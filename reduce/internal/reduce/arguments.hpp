@@ -15,7 +15,9 @@ namespace mpx::detail {
 
 class Place;
 
-[[noreturn]] void refuse(const std::string& message);
+[[noreturn, gnu::noinline]] inline void refuse(const std::string& message) {
+  throw Error(ErrorCode::invalid_argument, message);
+}
 
 // The shortest text that reads back as `value`.
 std::string number_text(double value);

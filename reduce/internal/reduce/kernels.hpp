@@ -34,6 +34,9 @@ struct Source {
   DType dtype = DType::fp32;
   Multiplier multiplier = {};
   int level = 0;  // It stands for a subtree of up to 2^level ranks.
+  // With scales, it is in the blocks of a wire and has no multiplier. Only a sum reads those.
+  BlockScale scale = BlockScale::amax;
+  const std::byte* scales = nullptr;
 };
 
 inline Source source_of(const ConstBuffer& input) {
@@ -60,6 +63,29 @@ struct Reduction {
   bool sum_squares = false;  // Add the rounded results' squares to the status, in fp64.
   bool streaming = false;    // As in a Conversion.
   StatusData* status = nullptr;
+};
+
+// What earlier roundings have lost, for each element.
+struct Residuals {
+  float* now = nullptr;     // Null without error feedback.
+  float* before = nullptr;  // Gets what `now` held.
+  float load = 1;           // Multiplies a residual as it is read,
+  float store = 1;          // and as it is written.
+};
+
+// A sum on its way to a lossy wire, in one pass. Each operation is one in fp32:
+//
+//     y        = the sum times its factor, plus residual * load
+//     codes    = y, rounded to the wire
+//     output   = the codes' value times `late`, rounded to the sum's `out`
+//     residual = (y * late - output) * store
+//
+// The output goes to the sum's first sink, if there is one. Without codes, their value is y.
+struct Compression {
+  Reduction sum;
+  Quantized to = {};  // From wire_blocks(), or a plain float type with null scales.
+  float late = 1;
+  Residuals residuals = {};
 };
 
 // Copies bits within one dtype when the multiplier is 1. Otherwise it rounds once, and flags.
@@ -126,8 +152,11 @@ class Kernels {
   virtual std::shared_ptr<std::byte> allocate(std::size_t bytes) = 0;
 
   virtual void copy(void* to, const void* from, std::size_t bytes, Stream stream) = 0;
+  virtual void copy_if_flagged(void* to, const void* from, std::size_t bytes,
+                               const StatusData* status, Stream stream) = 0;
   virtual void store(float* to, Multiplier multiplier, Stream stream) = 0;
   virtual void reduce(const Reduction& reduction, Stream stream) = 0;
+  virtual void compress(const Compression& compression, Stream stream) = 0;
   virtual void convert(const Conversion& conversion, Stream stream) = 0;
   virtual void measure(const Measurement& measurement, Stream stream) = 0;
   virtual void saturate(const Saturation& saturation, Stream stream) = 0;

@@ -32,6 +32,14 @@ void check_block_size(std::size_t block_size);
 // Fills in what is implied: the size of MX blocks, and the target. All else takes such a format.
 BlockFormat completed(BlockFormat format);
 
+// The blocks of a lossy wire, whose codes are e4m3fn or int8.
+inline constexpr std::size_t kWireBlock = 128;
+constexpr BlockFormat wire_blocks(DType codes, BlockScale scale) {
+  constexpr float kLargestE4m3 = largest_value(DType::e4m3fn);
+  return {codes, scale, scale == BlockScale::amax ? kWireBlock : kMxBlock,
+          codes == kInt8 ? 127 : kLargestE4m3};
+}
+
 constexpr bool is_scaled(DType codes) { return codes != DType::fp32 && codes != DType::bf16; }
 
 // Bytes a scale.

@@ -1,6 +1,6 @@
 // The block quantisers.
+#include "cuda/blocks.cuh"
 #include "cuda/sources.cuh"
-#include "reduce/cuda/scales.cuh"
 
 namespace mpx::detail::gpu {
 namespace {
@@ -17,18 +17,9 @@ __global__ __launch_bounds__(kMostThreads) void encode_all(const __grid_constant
     const Bits amax = block_amax(pass.format, x);
     if (amax >= kInfBits) raise_flag(pass.status);
     const Factors factors = encoding(pass.format, amax, pass.scales, first, count);
-    AnyRun codes = {};
-    if (pass.out == kInt8) {
-#pragma unroll
-      for (int i = 0; i < kRun; ++i) {
-        put_code<1>(codes, i, signed_code<kInt8>(nearest_code<kInt8>(factors.size(x[i])), x[i]));
-      }
-    } else {
-#pragma unroll
-      for (int i = 0; i < kRun; ++i) x[i] = copy_sign(factors.size(x[i]), x[i]);
-      bool ignored = false;
-      codes = narrow_any(pass.out, x, ignored);
-    }
+    bool ignored = false;
+    const AnyRun codes = pass.out == kInt8 ? int8_codes(factors, x)
+                                           : narrow_any(pass.out, scaled(factors, x), ignored);
     store_any(codes, pass.sink, pass.out_width, first, count);
   });
 }
@@ -37,13 +28,8 @@ __global__ __launch_bounds__(kThreads) void decode_all(const __grid_constant__ P
   for_each_run(pass, [&](const AnyRun& run, std::size_t first, int count) {
     if (count == 0) return;
     const Factors factors = decoding(pass.format, load_scale(pass.format, pass.scales, first));
-    Values<kRun> x;
-    if (pass.source.dtype == kInt8) {
-#pragma unroll
-      for (int i = 0; i < kRun; ++i) x[i] = int8_value(code_at<1>(run, i));
-    } else {
-      x = widen_any(pass.source.dtype, run);
-    }
+    Values<kRun> x =
+        pass.source.dtype == kInt8 ? int8_values(run) : widen_any(pass.source.dtype, run);
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       // Another program's codes may be inf or NaN, which no scale changes.

@@ -22,12 +22,13 @@ struct Move {
   std::byte* to = nullptr;
   std::byte* also_to = nullptr;
   const std::byte* from = nullptr;
-  std::uint64_t bytes = 0;  // Or a Beat's tag.
+  const StatusData* if_flagged = nullptr;  // A copy may depend on this.
+  std::uint64_t bytes = 0;                 // Or a Beat's tag.
 };
 
 struct Moves {
   StatusData* guard = nullptr;
-  JobTable<Move, 80> table;
+  JobTable<Move, 72> table;
 };
 
 Kernel move_kernel();
@@ -40,16 +41,28 @@ struct Partials {
   unsigned arrived;  // It is 0 between kernels.
 };
 
+enum class Scaling : std::uint8_t { none, amax, mx };
+
+constexpr Scaling scaling_of(const std::byte* scales, BlockScale scale) {
+  if (scales == nullptr) return Scaling::none;
+  return scale == BlockScale::amax ? Scaling::amax : Scaling::mx;
+}
+
+constexpr BlockFormat wire_blocks(DType codes, Scaling scaling) {
+  return detail::wire_blocks(codes, scaling == Scaling::amax ? BlockScale::amax : BlockScale::mx);
+}
+
 // Sources that lie `stride` bytes apart, as their multipliers do if those are pointers.
 struct SourceRun {
   const std::byte* data = nullptr;
-  const float* weight_at = nullptr;
+  const float* weight_at = nullptr;  // Or the scales of a wire's blocks.
   std::uint32_t stride = 0;
   float weight = 1;
   std::uint32_t count = 1;
   DType dtype = DType::fp32;
   std::uint8_t width = sizeof(float);
   std::uint8_t level = 0;
+  Scaling scaling = Scaling::none;
 };
 
 // sum.cu and tree.cu: reductions and conversions.
@@ -70,15 +83,17 @@ struct Sum {
   bool check_inf = false;
 };
 
+using SourceRuns = std::array<SourceRun, 80>;
+static_assert(kMostScatteredSources <= std::tuple_size_v<SourceRuns>);
+
 struct Sums {
   const StatusData* guard = nullptr;
   StatusData* status = nullptr;
   Partials* partials = nullptr;  // Null unless a job sums squares.
   std::uint32_t run_count = 0;
   JobTable<Sum, 30> table;
-  std::array<SourceRun, 80> runs;
+  SourceRuns runs;
 };
-static_assert(kMostScatteredSources <= std::tuple_size_v<decltype(Sums::runs)>);
 
 // A kernel for the common case: a sum in fp32 of sources of one type and level, each a run of its
 // own, whose pointers are all aligned to 16 bytes. A count is a multiple of 16 bytes of the input.
@@ -96,6 +111,31 @@ std::span<const FusedSum> fused_sums();
 // The kernel for everything else.
 inline constexpr std::size_t kTreeTile = std::size_t{kThreads} * kRun;
 Kernel tree_kernel();
+
+// compress.cu: a Compression, in tiles of kTreeTile.
+
+struct Compress {
+  Sum sum;  // Into fp32, with no sinks.
+  std::byte* codes = nullptr;
+  std::byte* scales = nullptr;
+  std::byte* sink = nullptr;
+  Residuals residuals = {};
+  float late = 1;
+  DType wire = DType::fp32;
+  Scaling scaling = Scaling::none;
+  DType out = DType::fp32;
+  std::uint8_t out_width = sizeof(float);
+};
+
+struct Compressions {
+  const StatusData* guard = nullptr;
+  StatusData* status = nullptr;
+  std::uint32_t run_count = 0;
+  JobTable<Compress, 14> table;
+  SourceRuns runs;
+};
+
+Kernel compress_kernel();
 
 // measure.cu and blocks.cu: passes over one source. A tile has this many elements for each thread.
 

@@ -32,8 +32,9 @@ class CudaKernels final : public DeviceKernels {
 
   void prepare() override {
     const OnDevice on(device_);
-    for (const Kernel& kernel : {move_kernel(), tree_kernel(), measure_kernel(2), measure_kernel(3),
-                                 saturate_kernel(), encode_kernel(), decode_kernel()})
+    for (const Kernel& kernel :
+         {move_kernel(), tree_kernel(), compress_kernel(), measure_kernel(2), measure_kernel(3),
+          saturate_kernel(), encode_kernel(), decode_kernel()})
       kernel.load();
     for (const FusedSum& fused : fused_sums()) fused.kernel.load();
     partials();
@@ -71,6 +72,14 @@ class CudaKernels final : public DeviceKernels {
 
   void copy(void* to, const void* from, std::size_t bytes, Stream stream) override {
     add_copy(Move::copy, {to}, from, bytes, stream);
+  }
+
+  void copy_if_flagged(void* to, const void* from, std::size_t bytes, const StatusData* status,
+                       Stream stream) override {
+    if (bytes == 0) return;
+    queue_.describe().reads(status, sizeof *status).reads(from, bytes).writes(to, bytes);
+    queue_.add({.to = bytes_at(to), .from = bytes_at(from), .if_flagged = status, .bytes = bytes},
+               tiles_of(bytes, kMoveTile), stream);
   }
 
   void store(float* to, Multiplier multiplier, Stream stream) override {
@@ -120,6 +129,10 @@ class CudaKernels final : public DeviceKernels {
 
   void reduce(const Reduction& reduction, Stream stream) override {
     sums_.add(reduction, reduction.sum_squares ? partials() : nullptr, stream);
+  }
+
+  void compress(const Compression& compression, Stream stream) override {
+    sums_.add(compression, stream);
   }
 
   void convert(const Conversion& job, Stream stream) override {

@@ -78,6 +78,7 @@ __global__ __launch_bounds__(kThreads) void move_all(const __grid_constant__ Mov
     auto* const into = reinterpret_cast<StatusData*>(job.to);
     const auto* const from = reinterpret_cast<const StatusData*>(job.from);
     if (job.kind == Move::copy || job.kind == Move::guarded_copy) {
+      if (job.if_flagged != nullptr && __ldcg(&job.if_flagged->found_inf) == 0) return;
       if (job.kind == Move::copy || !has_failed(moves.guard)) copy_tile(job, begin, end);
     } else if (job.kind == Move::zero) {
       for (std::size_t at = begin + threadIdx.x; at < end; at += kThreads) {

@@ -54,24 +54,33 @@ void Queue::add(const Move& job, std::uint64_t tiles, Stream stream) {
   moves_.table.add(job, tiles);
 }
 
+template <class Batch>
+void Queue::admit(Batch& batch, bool alike, Sum& job, std::span<const SourceRun> runs,
+                  StatusData* status, Stream stream) {
+  const bool has_room = !batch.table.full() && batch.run_count + runs.size() <= batch.runs.size();
+  admit(batch.table.count == 0 || (alike && batch.status == status && has_room), stream);
+  if (batch.table.count == 0) {
+    batch.guard = guard();
+    batch.status = status;
+    batch.run_count = 0;
+  }
+  job.first_run = static_cast<std::uint8_t>(batch.run_count);
+  job.runs = static_cast<std::uint8_t>(runs.size());
+  for (const SourceRun& run : runs) batch.runs.at(batch.run_count++) = run;
+}
+
 void Queue::add(Sum job, std::span<const SourceRun> runs, const FusedSum* fused, StatusData* status,
                 Partials* partials, Stream stream) {
   Sums& sums = fused != nullptr ? fused_sums_ : tree_sums_;
-  const bool alike = sums.status == status && (fused == nullptr || fused == fused_);
-  const bool has_room = !sums.table.full() && sums.run_count + runs.size() <= sums.runs.size();
-  admit(sums.table.count == 0 || (alike && has_room), stream);
-  if (sums.table.count == 0) {
-    sums.guard = guard();
-    sums.status = status;
-    sums.partials = nullptr;
-    sums.run_count = 0;
-  }
+  admit(sums, fused == nullptr || fused == fused_, job, runs, status, stream);
   if (fused != nullptr) fused_ = fused;
-  if (partials != nullptr) sums.partials = partials;
-  job.first_run = static_cast<std::uint8_t>(sums.run_count);
-  job.runs = static_cast<std::uint8_t>(runs.size());
-  for (const SourceRun& run : runs) sums.runs.at(sums.run_count++) = run;
+  if (partials != nullptr || sums.table.count == 0) sums.partials = partials;
   sums.table.add(job, tiles_of(job.count, fused != nullptr ? fused->tile : kTreeTile));
+}
+
+void Queue::add(Compress job, std::span<const SourceRun> runs, StatusData* status, Stream stream) {
+  admit(compressions_, /*alike=*/true, job.sum, runs, status, stream);
+  compressions_.table.add(job, tiles_of(job.sum.count, kTreeTile));
 }
 
 void Queue::add(const Measurement& measurement, const SourceRun& source, Partials* partials,
@@ -90,13 +99,13 @@ void Queue::add(const Measurement& measurement, const SourceRun& source, Partial
 void Queue::flush() {
   // Whatever happens, no job is left for a later call to launch.
   const auto empty = [](Queue* queue) {
-    queue->moves_.table.count = queue->measures_.table.count = 0;
+    queue->moves_.table.count = queue->measures_.table.count = queue->compressions_.table.count = 0;
     queue->fused_sums_.table.count = queue->tree_sums_.table.count = 0;
     queue->waiting_.clear();
   };
   const std::unique_ptr<Queue, decltype(empty)> emptied(this, empty);
   if (moves_.table.count + fused_sums_.table.count + tree_sums_.table.count +
-          measures_.table.count ==
+          compressions_.table.count + measures_.table.count ==
       0)
     return;
 
@@ -108,6 +117,7 @@ void Queue::flush() {
   // The large kernels go first, and run while the host launches the others.
   if (fused_ != nullptr) launch(fused_->kernel, fused_sums_, fused_sums_.partials);
   launch(tree_kernel(), tree_sums_, tree_sums_.partials);
+  launch(compress_kernel(), compressions_, nullptr);
   launch(measure_kernel(measures_.power), measures_, measures_.partials);
   launch(move_kernel(), moves_, nullptr);
 }

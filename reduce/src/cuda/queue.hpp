@@ -49,6 +49,7 @@ class Queue {
   // Without `fused`, it is for the tree kernel. `partials` is null unless it sums squares.
   void add(Sum job, std::span<const SourceRun> runs, const FusedSum* fused, StatusData* status,
            Partials* partials, Stream stream);
+  void add(Compress job, std::span<const SourceRun> runs, StatusData* status, Stream stream);
   void add(const Measurement& measurement, const SourceRun& source, Partials* partials,
            Stream stream);
 
@@ -57,6 +58,11 @@ class Queue {
  private:
   // Flushes unless the next job can join those that wait. `fits` is whether its own table takes it.
   void admit(bool fits, Stream stream);
+
+  // Admits a job with sources to `batch`, which takes them. The job itself is still to be added.
+  template <class Batch>
+  void admit(Batch& batch, bool alike, Sum& job, std::span<const SourceRun> runs,
+             StatusData* status, Stream stream);
 
   int device_;
   Stream stream_;
@@ -67,6 +73,7 @@ class Queue {
   const FusedSum* fused_ = nullptr;
   Sums fused_sums_;
   Sums tree_sums_;
+  Compressions compressions_;
   Measures measures_;
 };
 

@@ -22,7 +22,8 @@ bool extend(SourceRun& run, const SourceRun& next) {
                                                                      std::bit_cast<int>(run.weight)
                                   : address(next.weight_at) - address(run.weight_at) == offset;
   if (!weights_follow || next.dtype != run.dtype || next.level != run.level ||
-      stride > std::numeric_limits<std::uint32_t>::max() || offset != stride * run.count)
+      next.scaling != run.scaling || stride > std::numeric_limits<std::uint32_t>::max() ||
+      offset != stride * run.count)
     return false;
   run.stride = static_cast<std::uint32_t>(stride);
   ++run.count;
@@ -40,11 +41,13 @@ Sum job_for(DType out, const Sinks& sinks, std::size_t count) {
 
 SourceRun run_of(const Source& source) {
   return {.data = static_cast<const std::byte*>(source.data),
-          .weight_at = source.multiplier.pointer(),
+          .weight_at = source.scales != nullptr ? reinterpret_cast<const float*>(source.scales)
+                                                : source.multiplier.pointer(),
           .weight = source.multiplier.value(),
           .dtype = source.dtype,
           .width = static_cast<std::uint8_t>(width(source.dtype)),
-          .level = static_cast<std::uint8_t>(source.level)};
+          .level = static_cast<std::uint8_t>(source.level),
+          .scaling = scaling_of(source.scales, source.scale)};
 }
 
 void SumPlanner::add(const Reduction& reduction, Partials* partials, Stream stream) {
@@ -66,6 +69,44 @@ void SumPlanner::add(const Conversion& conversion, Stream stream) {
   plan(job, conversion.status, nullptr, stream);
 }
 
+void SumPlanner::add(const Compression& compression, Stream stream) {
+  const auto& [sum, to, late, residuals] = compression;
+  if (sum.count == 0) return;
+  take_sources(sum.sources);
+  Compress job = {.sum = job_for(DType::fp32, {}, sum.count),
+                  .codes = to.codes,
+                  .scales = to.scales,
+                  .sink = static_cast<std::byte*>(sum.sinks[0]),
+                  .residuals = residuals,
+                  .late = late,
+                  .wire = to.format.dtype,
+                  .scaling = scaling_of(to.scales, to.format.scale),
+                  .out = sum.out,
+                  .out_width = static_cast<std::uint8_t>(width(sum.out))};
+  job.sum.factor = sum.factor;
+  job.sum.accum = sum.accum;
+  describe(sum.count, sum.status)
+      .writes(job.codes, sum.count * width(job.wire))
+      .writes(job.scales, scale_bytes(to.format, sum.count))
+      .writes(job.sink, sum.count * job.out_width)
+      .writes(residuals.now, sum.count * sizeof(float))
+      .writes(residuals.before, sum.count * sizeof(float));
+  queue_.add(job, runs_, sum.status, stream);
+}
+
+// The footprint of a job on the sources, without what it writes.
+Footprint& SumPlanner::describe(std::size_t count, StatusData* status) {
+  Footprint& footprint = queue_.describe().adds_to(status, sizeof *status);
+  for (const SourceRun& run : runs_) {
+    const std::size_t span = std::size_t{run.stride} * (run.count - 1);
+    const std::size_t weights = run.scaling == Scaling::none
+                                    ? sizeof(float)
+                                    : scale_bytes(wire_blocks(run.dtype, run.scaling), count);
+    footprint.reads(run.data, span + count * run.width).reads(run.weight_at, span + weights);
+  }
+  return footprint;
+}
+
 void SumPlanner::take_sources(std::span<const Source> sources) {
   runs_.clear();
   for (const Source& source : sources) {
@@ -79,7 +120,7 @@ const FusedSum* SumPlanner::find_fused(const Sum& job) const {
   const SourceRun& first = runs_[0];
   const auto fits = [&](const SourceRun& run) {
     return run.count == 1 && run.dtype == first.dtype && run.level == first.level &&
-           is_aligned(run.data);
+           run.scaling == Scaling::none && is_aligned(run.data);
   };
   if (job.op != Op::sum || job.accum != DType::fp32 || job.may_copy ||
       (job.sum_squares && job.out != DType::fp32) || !is_aligned(job.sinks[0]) ||
@@ -109,12 +150,7 @@ void SumPlanner::plan(Sum job, StatusData* status, Partials* partials, Stream st
 void SumPlanner::enqueue(const Sum& job, const FusedSum* fused, StatusData* status,
                          Partials* partials, Stream stream) {
   if (job.count == 0) return;
-  Footprint& footprint = queue_.describe().adds_to(status, sizeof *status);
-  for (const SourceRun& run : runs_) {
-    const std::size_t span = std::size_t{run.stride} * (run.count - 1);
-    footprint.reads(run.data, span + job.count * run.width)
-        .reads(run.weight_at, span + sizeof(float));
-  }
+  Footprint& footprint = describe(job.count, status);
   for (const std::byte* sink : job.sinks) footprint.writes(sink, job.count * job.out_width);
   queue_.add(job, runs_, fused, status, partials, stream);
 }

@@ -27,19 +27,25 @@ MPX_LANE Bits block_amax(const BlockFormat& format, const Values<kRun>& x) {
   return largest_in_group(largest_magnitude(x), static_cast<unsigned>(format.block_size / kRun));
 }
 
+// What is stored for a block.
+MPX_LANE Bits scale_for(const BlockFormat& format, Bits amax) {
+  if (format.scale == BlockScale::amax) return amax_scale(amax);
+  return mx_scale(amax, format.target, format.scale == BlockScale::mx_floor);
+}
+
 // Stores the scale, if the run from `first` starts its block, and gives the way to the codes.
 MPX_LANE Factors encoding(const BlockFormat& format, Bits amax, std::byte* scales,
                           std::size_t first, int count) {
   const bool stores = count > 0 && (first & (format.block_size - 1)) == 0;
   const std::size_t block = block_at(format, first);
+  const Bits scale = scale_for(format, amax);
   if (format.scale == BlockScale::amax) {
-    if (stores) __stcs(reinterpret_cast<Bits*>(scales) + block, amax_scale(amax));
+    if (stores) __stcs(reinterpret_cast<Bits*>(scales) + block, scale);
     return amax_encoding(amax, format.target);
   }
-  const Bits byte = mx_scale(amax, format.target, format.scale == BlockScale::mx_floor);
   if (stores)
-    __stcs(reinterpret_cast<std::uint8_t*>(scales) + block, static_cast<std::uint8_t>(byte));
-  return mx_encoding(byte, format.target);
+    __stcs(reinterpret_cast<std::uint8_t*>(scales) + block, static_cast<std::uint8_t>(scale));
+  return mx_encoding(scale, format.target);
 }
 
 }  // namespace mpx::detail::gpu

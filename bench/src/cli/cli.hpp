@@ -12,7 +12,7 @@ struct Notice {
   std::string text;
 };
 
-using Command = std::variant<Notice, SweepSettings, CheckSettings, StepSettings>;
+using Command = std::variant<Notice, SweepSettings, CheckSettings, StepSettings, ReplaySettings>;
 
 // Throws a UsageError.
 Command parse_command(int argc, const char* const* argv, int ranks);

@@ -1,9 +1,9 @@
-#include "support/thread_network.hpp"
+#include "oracle/thread_network.hpp"
 
 #include <cstring>
 #include <stdexcept>
 
-namespace mpx::test {
+namespace mpx::oracle {
 
 class ThreadNetwork::Endpoint final : public Transport {
  public:
@@ -98,4 +98,4 @@ std::size_t ThreadNetwork::bytes_sent(int rank) {
   return bytes_sent_[rank];
 }
 
-}  // namespace mpx::test
+}  // namespace mpx::oracle

@@ -10,7 +10,7 @@
 
 #include "mpx/transport.hpp"
 
-namespace mpx::test {
+namespace mpx::oracle {
 
 // Transports for ranks that are threads, as strict as the interface allows. Nothing is buffered,
 // sizes must match exactly, a receive's memory is poisoned when it is posted, and bytes move only
@@ -45,4 +45,4 @@ class ThreadNetwork {
   std::vector<std::size_t> bytes_sent_;
 };
 
-}  // namespace mpx::test
+}  // namespace mpx::oracle

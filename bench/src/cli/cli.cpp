@@ -1,0 +1,85 @@
+#include "cli/cli.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include <map>
+
+#include "cli/flags.hpp"
+#include "job.hpp"
+
+namespace mpx::bench {
+namespace {
+
+class AppFlags final : public Flags {
+ public:
+  explicit AppFlags(CLI::App& app) : app_(app) {}
+
+  void add(Text names, Text kind, Text help, std::function<void(Text)> take) override {
+    const auto checked = [take = std::move(take),
+                          flag = names.substr(names.find("--"))](Text text) {
+      try {
+        take(text);
+      } catch (const std::exception& error) {
+        throw UsageError(flag.substr(0, flag.find(',')) + ": " + error.what());
+      }
+    };
+    app_.add_option_function<std::string>(names, checked, help)->type_name(kind)->take_last();
+  }
+
+  void add_switch(Text names, Text help, std::function<void(bool)> take) override {
+    app_.add_flag_function(
+        names, [take](std::int64_t count) { take(count > 0); }, help);
+  }
+
+  void add_words(Text name, Text help, std::vector<std::string>& words) override {
+    app_.add_option(name, words, help)->type_name("");
+  }
+
+  void exclude(Text flag, const std::vector<std::string>& others) override {
+    for (Text other : others) app_.get_option(flag)->excludes(other);
+  }
+
+ private:
+  CLI::App& app_;
+};
+
+}  // namespace
+
+Command parse_command(int argc, const char* const* argv, int ranks) {
+  CLI::App app(
+      "Times mpx's collectives over a range of sizes, and checks their results.\n"
+      "Run it under mpirun.",
+      "mpx-bench");
+  app.set_version_flag("--version", "mpx-bench " + std::string(version()));
+  std::map<const CLI::App*, Finisher> finishers;
+  const auto add_command = [&](CLI::App* command, Finisher (*add_flags)(Flags&, int)) {
+    AppFlags flags(*command);
+    finishers[command] = add_flags(flags, ranks);
+  };
+  add_command(&app, add_sweep_flags);
+  add_command(
+      app.add_subcommand("check", "Test every collective, type and algorithm for exact bits"),
+      add_check_flags);
+  add_command(app.add_subcommand("step", "Time a whole step of the sharded optimizer"),
+              add_step_flags);
+  add_command(app.add_subcommand("replay", "Show what each setting does to your own gradients"),
+              add_replay_flags);
+  app.require_subcommand(0, 1);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    return Notice{app.help()};
+  } catch (const CLI::CallForVersion& request) {
+    return Notice{request.what() + std::string("\n")};
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what() + std::string(" (see --help)"));
+  }
+  if (app.get_subcommands().empty()) return finishers[&app]();
+  if (!app.parse_order().empty()) {
+    throw UsageError(app.parse_order().front()->get_name() + " stands before '" +
+                     app.get_subcommands().front()->get_name() + "'; put its flags after it");
+  }
+  return finishers[app.get_subcommands().front()]();
+}
+
+}  // namespace mpx::bench

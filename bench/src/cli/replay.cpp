@@ -1,0 +1,73 @@
+#include <utility>
+
+#include "cli/flags.hpp"
+#include "job.hpp"
+
+namespace mpx::bench {
+namespace {
+
+class ReplayFlags {
+ public:
+  ReplayFlags(Flags& app, int ranks) : ranks_(ranks) {
+    app.add_words("FILE", "Each rank's gradients, in a safetensors file", settings_.files);
+    app.add("-d,--dtype,--datatype", "LIST",
+            "The gradients' types, or all [fp32,bf16,fp16,e4m3fn,e5m2]",
+            [&](Text text) { settings_.dtypes = parse_list(text, every_float(), parse_float); });
+    app.add("--accum,--accum-type", "LIST",
+            "The accumulator's types, native, fp8 or all [fp32,native]",
+            [&](Text text) { parse_accumulators(accum_ = text, DType::fp32); });
+    add_wire_flag(app, wires_, "all");
+    app.add("-o,--op", "NAME", "sum or avg [sum]", [&](Text text) {
+      settings_.op = parse_op(text);
+      if (settings_.op != Op::sum && settings_.op != Op::mean)
+        throw std::invalid_argument("use sum or avg");
+    });
+    app.add("--loss-scale", "X", "Multiplies the gradients, unless their type has 8 bits [1]",
+            [&](Text text) { settings_.loss_scale = parse_above(text, 0); });
+    add_whole(app, "--worst", "Tensors to name for each setting [3]", settings_.worst, 0,
+              1'000'000);
+    app.add("--ranks-per-host", "N", "The layout to pose as [MPX_RANKS_PER_HOST, or the real one]",
+            [&](Text text) {
+              settings_.comm.ranks_per_host = static_cast<int>(parse_whole(text, 1, 1'000'000));
+            });
+    add_run_flags(app, settings_.comm, settings_.json_path);
+  }
+
+  ReplaySettings finish() {
+    const std::size_t files = settings_.files.size();
+    if (files < 2) throw UsageError("replay needs the files of two or more ranks");
+    if (ranks_ != 1 && std::cmp_not_equal(ranks_, files)) {
+      throw UsageError("there are " + std::to_string(files) + " files, but " +
+                       std::to_string(ranks_) +
+                       " ranks; start one for each file, or a single one for all");
+    }
+    for (const DType dtype : settings_.dtypes) {
+      for (const DType accum : parse_accumulators(accum_, dtype)) {
+        if (!is_float(accum)) throw UsageError(refusal({dtype, accum, dtype, Op::sum}));
+        for (const Wire wire : wires_)
+          settings_.cases.push_back({oracle::Collective::allreduce, dtype, accum, wire});
+      }
+    }
+    return settings_;
+  }
+
+ private:
+  static DType parse_float(Text name) {
+    if (!is_float(parse_dtype(name)))
+      throw std::invalid_argument("gradients are floats, not " + name);
+    return parse_dtype(name);
+  }
+
+  int ranks_;
+  ReplaySettings settings_;
+  std::string accum_ = "fp32,native";
+  std::vector<Wire> wires_{all_wires().begin(), all_wires().end()};
+};
+
+}  // namespace
+
+Finisher add_replay_flags(Flags& app, int ranks) {
+  return [flags = std::make_shared<ReplayFlags>(app, ranks)] { return flags->finish(); };
+}
+
+}  // namespace mpx::bench

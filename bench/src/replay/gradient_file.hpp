@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "checkpoint/file.hpp"
+#include "checkpoint/safetensors.hpp"
+
+namespace mpx::bench {
+
+// One rank's gradients in a safetensors file. Every fault is an Error that names the file.
+class GradientFile {
+ public:
+  explicit GradientFile(const std::string& path);
+
+  // By name, those that are not floats among them.
+  [[nodiscard]] const detail::TensorTable& tensors() const { return tensors_; }
+  static bool holds_floats(const detail::TensorEntry& tensor);
+
+  // Elements of a float tensor from `first` on, exactly.
+  void read(const detail::TensorEntry& tensor, std::size_t first, std::span<double> values);
+
+ private:
+  detail::File file_;
+  std::size_t data_start_ = 0;
+  detail::TensorTable tensors_;
+  std::vector<float> stored_;
+  std::vector<float> widened_;
+};
+
+}  // namespace mpx::bench

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "mpx/error_feedback.hpp"
+#include "reduce/kernels.hpp"
+
+namespace mpx::detail {
+
+// Which elements a list of residuals is of.
+class Shape {
+ public:
+  void add(std::uint64_t value);
+  [[nodiscard]] std::uint64_t hash() const { return hash_; }
+
+ private:
+  std::uint64_t hash_ = 0;
+};
+
+// What an ErrorFeedback is a handle to. Its memory holds a header, the residuals, and the residuals
+// before they last changed. The first two are what is saved.
+class FeedbackState {
+ public:
+  FeedbackState() = default;
+  FeedbackState(std::size_t saved_bytes, const Device& device);
+
+  // Makes it hold `count` residuals. Throws an Error if it has been used for others.
+  void fit(std::size_t count, const Shape& shape, const Device& device);
+  // A call has changed the residuals, or may have.
+  void mark_used() { used_ = undoable_ = true; }
+
+  [[nodiscard]] std::size_t count() const { return count_; }
+  [[nodiscard]] float* now() const;
+  [[nodiscard]] float* before() const;
+
+  // Queues it, and does not flush.
+  void restore(std::size_t first, std::size_t count, Stream stream) const;
+  void undo(Stream stream) const;
+  Buffer saved();
+
+  double loss_scale = 1;
+  bool has_optimizer = false;  // Which undoes a step by itself.
+
+ private:
+  void allocate(std::size_t count, const Device& device);
+  void read_header();
+
+  Device device_;
+  std::size_t count_ = 0;
+  std::shared_ptr<std::byte> memory_;
+  std::uint64_t shape_ = 0;
+  bool used_ = false;
+  bool undoable_ = false;
+  bool exposed_ = false;  // The caller may have written the memory since the header was read.
+};
+
+struct FeedbackAccess {
+  static FeedbackState& state(const ErrorFeedback& feedback) { return *feedback.state_; }
+};
+
+}  // namespace mpx::detail

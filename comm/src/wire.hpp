@@ -1,0 +1,41 @@
+// What a lossy wire adds to a call: its format, its factors and the places of its residuals.
+#pragma once
+
+#include <vector>
+
+#include "comm/request.hpp"
+#include "reduce/kernels.hpp"
+
+namespace mpx::detail {
+
+class Call;
+class HostLayout;
+
+// The blocks of a wire with 8-bit codes, or else only the dtype of its elements.
+BlockFormat format_of(Wire wire);
+
+class WirePlan {
+ public:
+  // For a call whose segments are in place. Throws an Error if the wire does not suit it.
+  void assign(const Call& call, const Request& request);
+  // Gives each residual its place. Throws an Error if the feedback is of another call.
+  void fit_feedback(const Call& call, const Request& request, const HostLayout& layout,
+                    const Device& device);
+
+  // From the `passed`-th element of an owner on: where a steward keeps them, and where the owner.
+  [[nodiscard]] Residuals stewards_residuals(int owner, std::size_t passed) const;
+  [[nodiscard]] Residuals owners_residuals(std::size_t passed) const;
+
+  BlockFormat format;
+  // The call's factor is their product. Results travel before `late`, a power of two, so that they
+  // are as large as the inputs, and a loss scale protects them on an fp16 wire too.
+  float early = 1;
+  float late = 1;
+
+ private:
+  Residuals stewards_;
+  Residuals owners_;
+  std::vector<std::size_t> starts_;  // By owner, among the steward's.
+};
+
+}  // namespace mpx::detail
