@@ -26,6 +26,15 @@ void check(int result, const char* function) {
   throw Error(ErrorCode::transport, std::string(function) + ": " + text.substr(0, length));
 }
 
+// Over TCP, Open MPI sends 64 KiB or more only once the receiver has answered. That answer waits
+// behind the receiver's own data, so the two directions of a link would take turns.
+template <class Use>
+void in_parts(std::size_t bytes, const Use& use) {
+  constexpr std::size_t kLongest = std::size_t{63} << 10;
+  for (std::size_t at = 0; at < bytes; at += kLongest)
+    use(at, static_cast<int>(std::min(kLongest, bytes - at)));
+}
+
 bool finalized() {
   int done = 0;
   MPI_Finalized(&done);
@@ -168,18 +177,22 @@ class MpiTransport final : public Transport {
     while (index < batches_.size() && !batches_[index].requests.empty()) ++index;
     if (index == batches_.size()) batches_.emplace_back();
     Requests& batch = batches_[index];
-    batch.receives = receives.size();
 
     const auto lock = gate_.lock();
     for (const Receive& r : receives) {
-      check(MPI_Irecv(r.data, static_cast<int>(r.bytes), MPI_BYTE, r.peer, kTag, comm_,
-                      batch.add(r.peer)),
-            "MPI_Irecv");
+      in_parts(r.bytes, [&](std::size_t at, int bytes) {
+        check(MPI_Irecv(static_cast<std::byte*>(r.data) + at, bytes, MPI_BYTE, r.peer, kTag, comm_,
+                        batch.add(r.peer)),
+              "MPI_Irecv");
+      });
     }
+    batch.receives = batch.requests.size();
     for (const Send& s : sends) {
-      check(MPI_Isend(s.data, static_cast<int>(s.bytes), MPI_BYTE, s.peer, kTag, comm_,
-                      batch.add(s.peer)),
-            "MPI_Isend");
+      in_parts(s.bytes, [&](std::size_t at, int bytes) {
+        check(MPI_Isend(static_cast<const std::byte*>(s.data) + at, bytes, MPI_BYTE, s.peer, kTag,
+                        comm_, batch.add(s.peer)),
+              "MPI_Isend");
+      });
     }
     return index;
   }
