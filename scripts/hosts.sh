@@ -12,6 +12,7 @@ Usage: scripts/hosts.sh [FLAGS] COMMAND [ARGUMENT...]
   --slow HOST:RATE     Another rate for one host, such as 2:50mbit
   --round-robin        Place the ranks on the hosts in turn
   --cut HOST:SECONDS   Take a host's link down this long after the start
+  --limit SECONDS      End the run after this long
 
 It needs Open MPI 4 and the right to make namespaces, and exits with 77 without them. The ranks get
 this environment. At the end, standard error has the bytes that each host's interface sent.
@@ -30,17 +31,18 @@ if [[ ${1-} == --enter ]]; then
   exec ip netns exec "$MPX_HOSTS_ID-$host" unshare --uts sh -c "hostname $host; $*"
 fi
 
-hosts=2 ranks=1 rate=1gbit map=slot cut=''
+hosts=2 ranks=1 rate=1gbit map=slot cut='' limit=0
 declare -A rates=()
 while [[ ${1-} == -* ]]; do
   case $1 in
     -h | --help) usage && exit ;;
     --) shift && break ;;
     --round-robin) map=node && shift && continue ;;
-    --hosts | --ranks-per-host | --rate | --slow | --cut) (($# > 1)) || refuse "$1 needs a value" ;;&
+    --hosts | --ranks-per-host | --rate | --slow | --cut | --limit) (($# > 1)) || refuse "$1 needs a value" ;;&
     --hosts) hosts=$2 ;;
     --ranks-per-host) ranks=$2 ;;
     --rate) rate=$2 ;;
+    --limit) limit=$2 ;;
     --slow) [[ $2 =~ ^(0|[1-9][0-9]*):(.+)$ ]] || refuse "--slow takes HOST:RATE" ;;&
     --slow) rates[${BASH_REMATCH[1]}]=${BASH_REMATCH[2]} ;;
     --cut) [[ $2 =~ ^(0|[1-9][0-9]*):[0-9.]+$ ]] || refuse "--cut takes HOST:SECONDS" ;;&
@@ -52,6 +54,7 @@ done
 (($# > 0)) || refuse "there is no command (see --help)"
 if ! [[ $hosts =~ ^[1-9][0-9]{0,2}$ ]] || ((hosts > 250)); then refuse "--hosts takes 1 to 250"; fi
 [[ $ranks =~ ^[1-9][0-9]{0,3}$ ]] || refuse "--ranks-per-host takes 1 to 9999"
+[[ $limit =~ ^[0-9]+$ ]] || refuse "--limit takes whole seconds"
 for host in "${!rates[@]}" ${cut:+"${cut%:*}"}; do
   ((host < hosts)) || refuse "there is no host $host among $hosts"
 done
@@ -132,7 +135,8 @@ fi
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 TMPDIR=$work
 # shellcheck disable=SC2016 # The inner shell expands it.
 ip netns exec "$MPX_HOSTS_ID-host0" unshare --uts sh -c 'hostname host0; exec "$@"' sh \
-  mpirun --host "$list" -n $((hosts * ranks)) --map-by "$map" --bind-to none \
+  timeout --foreground --signal KILL "$limit" mpirun --host "$list" -n $((hosts * ranks)) \
+  --map-by "$map" --bind-to none \
   --mca plm_rsh_agent "$work/enter" --mca plm_rsh_no_tree_spawn 1 --mca routed direct \
   --mca pml ob1 --mca btl self,vader,tcp --mca btl_vader_backing_directory "$work" \
   --mca btl_tcp_if_include eth0 --mca oob_tcp_if_include eth1 --mca mpi_yield_when_idle 1 \

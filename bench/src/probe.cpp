@@ -32,7 +32,8 @@ double quickest(const Job& own, const Examinee& examinee) {
                        .memory = own.memory()},
                       own.rank());
   double best = INFINITY;
-  for (int sample = 0; sample < kSamples; ++sample) {
+  // A long call is its own average.
+  for (int sample = 0; sample < kSamples && (sample < 2 || best * sample < 0.5); ++sample) {
     own.barrier();
     const double seconds = time_on_host([&] { examinee.run(trial); });
     best = std::min(best, own.reduced(seconds, MPI_MAX));

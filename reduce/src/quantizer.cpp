@@ -20,15 +20,21 @@ bool encode_tile(const float* values, std::size_t count, const Quantized& to, bo
   TileFactors factors(to.format.block_size);
   const bool flagged =
       is_scaled(T) && write_scales(values, to.format.block_size, count, to, factors);
+  const auto code = [](const Factors& f, Floats value)
+                        HWY_ATTR { return signed_code<T>(nearest_code<T>(f.size(value)), value); };
   const Bits mask = bits(keep_nonzero ? kMagnitudeBits : 0);
-  const auto code = [&](const Factors& f, Floats value) HWY_ATTR {
+  const auto careful_code = [&](const Factors& f, Floats value) HWY_ATTR {
     return signed_code<T>(nonzero_code(nearest_code<T>(f.size(value)), And(as_bits(value), mask)),
                           value);
   };
-  for (std::size_t i = 0; i < count; i += kQuad) {
-    store_codes<width(T)>(factors.map<T, /*kFolded=*/false>(i, code, load_quad(values + i)),
-                          to.codes + i * width(T));
-  }
+  std::byte* const codes = to.codes;
+  const bool usual = factors.foldable() && !keep_nonzero;
+  for (std::size_t i = 0; usual && i < count; i += kQuad)
+    store_codes<width(T)>(factors.map<T, /*kFolded=*/true>(i, code, load_quad(values + i)),
+                          codes + i * width(T));
+  for (std::size_t i = 0; !usual && i < count; i += kQuad)
+    store_codes<width(T)>(factors.map<T, /*kFolded=*/false>(i, careful_code, load_quad(values + i)),
+                          codes + i * width(T));
   return flagged;
 }
 
@@ -38,11 +44,14 @@ void decode_tile(const Quantized& from, std::size_t count, float* values) {
   if (is_scaled(T)) read_scales<T>(from, count, 1, factors);
   const auto value = [](const Factors& f, Floats code)
                          HWY_ATTR { return copy_sign(f.size(code), code); };
-  for (std::size_t i = 0; i < count; i += kQuad) {
-    store_quad(
-        factors.map<T, /*kFolded=*/false>(i, value, Loader<T>::load(from.codes + i * width(T))),
-        values + i);
-  }
+  const std::byte* const codes = from.codes;
+  const auto load = [&](std::size_t i)
+                        HWY_ATTR { return FiniteLoader<T>::load(codes + i * width(T)); };
+  const bool usual = factors.foldable();
+  for (std::size_t i = 0; usual && i < count; i += kQuad)
+    store_quad(factors.map<T, /*kFolded=*/true>(i, value, load(i)), values + i);
+  for (std::size_t i = 0; !usual && i < count; i += kQuad)
+    store_quad(factors.map<T, /*kFolded=*/false>(i, value, load(i)), values + i);
 }
 
 struct TileLoops {

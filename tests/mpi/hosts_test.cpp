@@ -47,7 +47,7 @@ class Hosts : public testing::Test {
 };
 
 TEST_F(Hosts, ACutLinkIsAnErrorOnEveryRank) {
-  const std::string said = fail("--cut 1:3", -1, 0);
+  const std::string said = fail("--cut 1:2", -1, 0);
   EXPECT_THAT(said, ContainsRegex("timed out after 2 s waiting for rank [23] on host1"));
   EXPECT_THAT(said, ContainsRegex("timed out after 2 s waiting for rank [01] on host0"));
 }
@@ -57,7 +57,8 @@ TEST_F(Hosts, AStoppedRankIsNamed) {
 }
 
 TEST_F(Hosts, AKilledRankIsNamed) {
-  EXPECT_THAT(fail("", 3, SIGKILL), HasSubstr("waiting for rank 3 on host1"));
+  // An mpirun that leaves survivors alive on other hosts never ends by itself.
+  EXPECT_THAT(fail("--limit 10", 3, SIGKILL), HasSubstr("waiting for rank 3 on host1"));
 }
 
 TEST_F(Hosts, TheInterfacesCountWhatTheFormulasSay) {

@@ -43,8 +43,8 @@ Outcome launch(int ranks, const std::string& command, const std::string& environ
 
 Outcome launch_on_hosts(const std::string& flags, const std::string& command,
                         const std::string& environment) {
-  return shell(environment + " \"" MPX_HOSTS_SCRIPT "\" " + flags + " \"" MPX_BIN_DIR "\"/" +
-               command);
+  return shell(environment + " \"" MPX_HOSTS_SCRIPT "\" --limit 120 " + flags +
+               " \"" MPX_BIN_DIR "\"/" + command);
 }
 
 std::string why_no_hosts() {
