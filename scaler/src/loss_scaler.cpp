@@ -172,13 +172,18 @@ Result LossScaler::allreduce(ConstBufferList gradients, BufferList outputs,
           if (!options.keep_scaled) check_unscaled_types(core_->state, outputs);
           if (!options.keep_scaled && !options.refilled) check_still_scaled(*core_, gradients);
         }));
+  if (options.feedback != nullptr)
+    options.feedback->set_loss_scale(options.keep_scaled ? scale() : 1);
   const Result result =
       comm.allreduce(gradients, outputs,
                      {.op = options.op,
                       .accum = options.accum,
                       .scale = options.keep_scaled ? 1 : detail::inverse_of(scale()),
                       .wire = options.wire,
-                      .stream = options.stream});
+                      .stream = options.stream,
+                      .feedback = options.feedback});
+  if (options.feedback != nullptr)
+    core_->step.feedbacks.emplace_back(*options.feedback, options.stream);
   core_->step.record(result);
   if (!options.keep_scaled) note_unscaled(*core_, outputs);
   return result;
@@ -231,6 +236,9 @@ bool LossScaler::found_inf() { return share_step(*core_, "LossScaler::found_inf"
 bool LossScaler::update() {
   const StandardFloatMode mode;
   const Findings findings = share_finished_step(*core_, "LossScaler::update");
+  for (auto& [feedback, stream] : core_->step.feedbacks) {
+    if (findings.found_inf) feedback.undo(stream);
+  }
   if (findings.fp8_news) core_->fp8.update();
   ScalerState& state = core_->state;
   const float old_scale = scale();

@@ -54,6 +54,14 @@ TEST(Soak, NoWrongBitAndNoGrowthInMemory) {
       from_mpi(MPI_COMM_WORLD, {.ranks_per_host = 2}),
       from_mpi(MPI_COMM_WORLD, {.algorithm = Algorithm::two_level, .ranks_per_host = 2})};
   const std::size_t scratch = comms[0].scratch_bytes();
+  // Scratch becomes resident when it is first touched.
+  for (const Communicator& comm : comms) {
+    for (const DType dtype : {DType::fp32, DType::e5m2}) {
+      Elements data(dtype, 4 << 20);
+      for (int lap = 0; lap < 3; ++lap) comm.allreduce(data.buffer());
+    }
+  }
+  const std::uint64_t calls_before = comms[0].counters().calls + comms[1].counters().calls;
   long warm = 0;
   for (std::uint64_t call = 0; call < kCalls; ++call) {
     const Communicator& comm = comms[call % 2];
@@ -74,9 +82,9 @@ TEST(Soak, NoWrongBitAndNoGrowthInMemory) {
     ASSERT_EQ(flag, all[2] != 0 || (flag && all[3] != 0)) << "call " << call;
     if (call == kWarmUp) warm = resident_bytes();
   }
-  EXPECT_EQ(comms[0].counters().calls + comms[1].counters().calls, kCalls);
+  EXPECT_EQ(comms[0].counters().calls + comms[1].counters().calls, calls_before + kCalls);
   EXPECT_EQ(comms[0].scratch_bytes(), scratch);
-  // That is under 14 bytes a call. MPI's own pools and the scratch may still be touched further.
+  // That is less than one allocation a call. MPI's own pools may still grow.
   const long growth = resident_bytes() - warm;
   EXPECT_LT(growth, 1 << 20);
   std::printf("rank %d grew by %ld bytes\n", comms[0].rank(), growth);

@@ -56,6 +56,7 @@ int main() {
 PROGRAM
   snippets "$here/../../README.md"
   snippets "$here"/../../docs/{training,checkpoints}.md
+  snippets "$here"/../../docs/clusters.md
   echo 'MPI_Finalize(); }'
 } >readme.cpp
 "$cxx" -std=c++20 readme.cpp "${flags[@]}" -o readme

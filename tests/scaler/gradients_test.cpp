@@ -3,6 +3,7 @@
 
 #include "support/elements.hpp"
 #include "support/expectations.hpp"
+#include "support/wires.hpp"
 #include "support/world.hpp"
 
 namespace mpx::test {
@@ -212,6 +213,30 @@ TEST(Norm, RefusesBadArgumentsOnAllRanksAndWritesNothing) {
         error_of(ErrorCode::mismatch, [&] { clip_grad_norm(comm, list(values), odd ? 1 : 2); }),
         HasSubstr("max_norm differs"));
     EXPECT_THAT(values.values(), ElementsAre(30, 40));
+  });
+}
+
+TEST(ScalersFeedback, FollowsTheScaleAndForgetsAStepThatAnotherBucketSpoils) {
+  World{2}.run([](const Communicator& comm) {
+    for (const bool keep_scaled : {false, true}) {
+      LossScaler scaler(comm, {.init_scale = 1024});
+      ErrorFeedback plain;
+      ErrorFeedback scaled;
+      for (int step = 0; step < 5; ++step) {
+        Elements input = floats(normal(300, 2 * step + comm.rank()));
+        Elements output(DType::fp32, 300);
+        const float scale = scaler.scale();
+        scaler.allreduce(input.buffer().times(scale), output.buffer(),
+                         {.wire = Wire::int8, .keep_scaled = keep_scaled, .feedback = &scaled});
+        scaler.record(step % 2 == 1 && comm.rank() == 0);
+        if (!scaler.update()) continue;
+        comm.allreduce(input.buffer(), {.op = Op::mean, .wire = Wire::int8, .feedback = &plain});
+        Values expected = input.values();
+        for (float& value : expected) value *= keep_scaled ? scale : 1;
+        EXPECT_EQ(output.values(), expected);
+      }
+      EXPECT_EQ(scaler.scale(), 256);
+    }
   });
 }
 

@@ -30,7 +30,7 @@ class MPX_EXPORT ErrorFeedback {
 
   /// For a step that is skipped although this call was not flagged: gives the residuals the values
   /// that they had before the latest call. On a device, `stream` must come after that call.
-  /// An optimizer sees to this and to the loss scale by itself.
+  /// An optimizer or a loss scaler sees to this and to the loss scale by itself.
   void undo(Stream stream = {});
 
   /// For calls that do not unscale: the loss scale that their outputs carry from now on.

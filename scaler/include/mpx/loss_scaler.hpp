@@ -75,6 +75,9 @@ struct UnscaleOptions {
   /// The ranks to reduce over, if the scaler's communicator is wider than the data-parallel group.
   std::optional<Communicator> comm = {};
   Stream stream = {};
+  /// For a lossy wire. The scaler tells it the loss scale, and undoes the call if the step is
+  /// skipped.
+  ErrorFeedback* feedback = nullptr;
 };
 
 /// A loss scale that is the same on all ranks, and the flag that makes them skip a step together.

@@ -4,9 +4,11 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "mpx/buffer.hpp"
+#include "mpx/error_feedback.hpp"
 #include "mpx/result.hpp"
 
 namespace mpx::detail {
@@ -34,6 +36,7 @@ class OpenStep {
 
   std::optional<float> grad_norm;
   std::set<double> optimizers;  // The ids of those that have finished a step.
+  std::vector<std::pair<ErrorFeedback, Stream>> feedbacks;  // To undo if it is skipped.
 
  private:
   bool found_inf_ = false;
