@@ -86,7 +86,7 @@ TEST(Soak, NoWrongBitAndNoGrowthInMemory) {
   EXPECT_EQ(comms[0].scratch_bytes(), scratch);
   // That is less than one allocation a call. MPI's own pools may still grow.
   const long growth = resident_bytes() - warm;
-  EXPECT_LT(growth, 1 << 20);
+  EXPECT_LT(growth, 512 << 10);
   std::printf("rank %d grew by %ld bytes\n", comms[0].rank(), growth);
 }
 

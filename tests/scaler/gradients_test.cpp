@@ -226,7 +226,7 @@ TEST(ScalersFeedback, FollowsTheScaleAndForgetsAStepThatAnotherBucketSpoils) {
         Elements input = floats(normal(300, 2 * step + comm.rank()));
         Elements output(DType::fp32, 300);
         const float scale = scaler.scale();
-        scaler.allreduce(input.buffer().times(scale), output.buffer(),
+        scaler.allreduce(std::array{input.buffer().times(scale)}, std::array{output.buffer()},
                          {.wire = Wire::int8, .keep_scaled = keep_scaled, .feedback = &scaled});
         scaler.record(step % 2 == 1 && comm.rank() == 0);
         if (!scaler.update()) continue;
