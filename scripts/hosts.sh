@@ -82,6 +82,7 @@ on() {
 }
 
 # Whatever is still in a namespace was started here.
+# shellcheck disable=SC2317 # The trap calls it.
 clean_up() {
   local space
   ((${#children[@]} == 0)) || kill "${children[@]}" 2>/dev/null || true
