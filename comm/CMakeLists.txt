@@ -4,7 +4,8 @@ mpx_add_layer(comm
   src/engine.cpp src/error_feedback.cpp src/layout.cpp src/link.cpp src/neighbours.cpp
   src/options.cpp src/parcel.cpp src/payload.cpp src/roster.cpp src/settings.cpp src/setup.cpp
   src/shared_file.cpp src/shm_mailbox.cpp src/shm_opening.cpp src/signature.cpp src/transport.cpp
-  src/transport_mailbox.cpp src/transport_opening.cpp src/watchdog.cpp src/wire.cpp)
+  src/transport_mailbox.cpp src/transport_opening.cpp src/watchdog.cpp src/wire.cpp
+  src/worker.cpp)
 target_link_libraries(mpx_comm PUBLIC mpx_reduce Threads::Threads PRIVATE mpx_xxhash)
 
 mpx_add_cuda_sources(mpx_comm ABSENT src/cuda/absent.cpp
@@ -13,7 +14,8 @@ set_source_files_properties(src/cuda/nccl.cpp PROPERTIES
   COMPILE_DEFINITIONS MPX_NCCL_AT_BUILD="${NCCL_LIBRARY}")
 target_link_libraries(mpx_comm PUBLIC ${CMAKE_DL_LIBS})
 
-if(MPX_HAS_MPI)
+# A wheel must load where there is no MPI, so it has the transport in a module of its own.
+if(MPX_HAS_MPI AND NOT SKBUILD)
   target_sources(mpx_comm PRIVATE src/mpi_transport.cpp)
   foreach(target mpx_comm mpx)
     target_link_libraries(${target} PUBLIC MPI::MPI_C)

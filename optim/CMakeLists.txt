@@ -1,6 +1,7 @@
 mpx_add_layer(optim
   src/adamw.cpp src/cohort.cpp src/optimizer.cpp src/options.cpp src/residuals.cpp src/shard.cpp
-  src/sharding.cpp src/step.cpp src/step_clock.cpp src/update.cpp
+  src/sharding.cpp src/state_access.cpp src/step.cpp src/step_clock.cpp src/step_reduction.cpp
+  src/update.cpp
   src/checkpoint/directory.cpp src/checkpoint/file.cpp src/checkpoint/load.cpp
   src/checkpoint/manifest.cpp src/checkpoint/restorer.cpp src/checkpoint/safetensors.cpp
   src/checkpoint/save.cpp src/checkpoint/shard_file.cpp)

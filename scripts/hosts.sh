@@ -45,7 +45,7 @@ while [[ ${1-} == -* ]]; do
     --limit) limit=$2 ;;
     --slow) [[ $2 =~ ^(0|[1-9][0-9]*):(.+)$ ]] || refuse "--slow takes HOST:RATE" ;;&
     --slow) rates[${BASH_REMATCH[1]}]=${BASH_REMATCH[2]} ;;
-    --cut) [[ $2 =~ ^(0|[1-9][0-9]*):[0-9.]+$ ]] || refuse "--cut takes HOST:SECONDS" ;;&
+    --cut) [[ $2 =~ ^(0|[1-9][0-9]*):[0-9]+(\.[0-9]+)?$ ]] || refuse "--cut takes HOST:SECONDS" ;;&
     --cut) cut=$2 ;;
     *) refuse "there is no flag $1 (see --help)" ;;
   esac
@@ -128,7 +128,8 @@ done
 printf '#!/bin/sh\nexec %q --enter "$@"\n' "$self" >"$work/enter"
 chmod +x "$work/enter"
 if [[ -n $cut ]]; then
-  { sleep "${cut#*:}" && ip -n "$switch" link set "port0-${cut%:*}" down; } >/dev/null 2>&1 &
+  # It sleeps inside a namespace, where the clean-up finds it.
+  { ip netns exec "$switch" sleep "${cut#*:}" && ip -n "$switch" link set "port0-${cut%:*}" down; } >/dev/null 2>&1 &
   children+=($!)
 fi
 
@@ -143,8 +144,9 @@ ip netns exec "$MPX_HOSTS_ID-host0" unshare --uts sh -c 'hostname host0; exec "$
   --mca btl_tcp_if_include eth0 --mca oob_tcp_if_include eth1 --mca mpi_yield_when_idle 1 \
   --mca rtc ^hwloc "$program" "$@" <&0 &
 children+=($!)
-status=0
+status=0 SECONDS=0
 wait $! || status=$?
+((limit == 0 || status != 137 || SECONDS < limit - 1)) || echo "hosts.sh: ended at the limit of $limit s" >&2
 children=("${children[@]:0:${#children[@]}-1}")
 
 for ((host = 0; host < hosts; ++host)); do

@@ -2,6 +2,7 @@
 # Gives the other scripts their tools and libraries. Source it, then call:
 #
 #   mpx_require GROUP...              install what build, test, lint or fuzz lack, export what they need
+#   mpx_require_python GROUP...       install those dependency groups of pyproject.toml in build/venv
 #   mpx_allow_mpirun                  let Open MPI run as root and with more ranks than cores
 #   mpx_build_release                 both, and build/release, for a run on MPX_RANKS ranks
 #
@@ -14,7 +15,7 @@ _mpx_group_packages() {
   case $1 in
     build) echo g++ cmake ninja-build pkg-config libopenmpi-dev openmpi-bin \
       libhwy-dev libcli11-dev nlohmann-json3-dev libxxhash-dev ;;
-    test) echo libgtest-dev libgmock-dev iproute2 ;;
+    test) echo libgtest-dev libgmock-dev iproute2 python3-dev python3-venv ;;
     fuzz) echo clang libclang-rt-dev ;;
     lint) echo clang-format clang-tidy-22 shellcheck ;;
     *) _mpx_say "unknown package group '$1'" && return 1 ;;
@@ -44,6 +45,14 @@ mpx_require() {
   fi
   # CMake defaults to make, which no group installs.
   _mpx_has make || export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
+}
+
+mpx_require_python() {
+  local venv=$_mpx_repo/build/venv
+  if [[ ! -x $venv/bin/uv ]]; then
+    python3 -m venv "$venv" && "$venv/bin/pip" install --quiet --disable-pip-version-check uv || return
+  fi >&2
+  (cd "$_mpx_repo" && "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" "${@/#/--group=}") >&2
 }
 
 mpx_allow_mpirun() {

@@ -13,6 +13,7 @@ if [[ ${1:-} == asan || ${1:-} == tsan ]]; then
 fi
 
 mpx_require build test
+[[ $preset != test ]] || mpx_require_python build test
 cmake --preset "$preset"
 cmake --build --preset "$preset"
 ctest --preset "$preset" --parallel "$(nproc)" "$@"

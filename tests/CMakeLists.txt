@@ -10,14 +10,16 @@ endif()
 # The tests' own code is slow to optimize, and is seldom where their time goes.
 function(mpx_test_target target)
   mpx_configure(${target})
-  target_compile_options(${target} PRIVATE -O1 -Wno-sign-compare)
+  target_compile_options(${target} PRIVATE -Og -Wno-sign-compare)
+  set_target_properties(${target} PROPERTIES MPX_PRECOMPILED test)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${target} PRIVATE GTest::gmock)
 endfunction()
 
 add_library(test_support STATIC support/elements.cpp support/expectations.cpp
-  support/net.cpp  support/world.cpp)
+  support/net.cpp support/world.cpp)
 mpx_test_target(test_support)
+target_compile_options(test_support PRIVATE -O1)
 target_link_libraries(test_support PUBLIC mpx_oracle PRIVATE mpx_optim)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/include)
 
@@ -49,7 +51,7 @@ mpx_add_suite(reduce reduce/arguments_test.cpp reduce/blocks_test.cpp reduce/cod
 
 mpx_add_shared_tests(comm comm/feedback_test.cpp comm/layouts_test.cpp comm/mistakes_test.cpp
   comm/numbers_test.cpp comm/property_test.cpp comm/shapes_test.cpp comm/wire_test.cpp)
-mpx_add_suite(comm $<TARGET_OBJECTS:comm_tests> comm/deadline_test.cpp
+mpx_add_suite(comm $<TARGET_OBJECTS:comm_tests> comm/async_test.cpp comm/deadline_test.cpp
   comm/setup_test.cpp comm/traffic_test.cpp)
 target_include_directories(comm_test PRIVATE ${PROJECT_SOURCE_DIR}/comm/src)
 target_compile_definitions(comm_test PRIVATE MPX_HAS_CUDA=$<BOOL:${MPX_HAS_CUDA}>)
@@ -59,8 +61,9 @@ mpx_add_shared_tests(scaler scaler/fp8_test.cpp scaler/gradients_test.cpp
 mpx_add_suite(scaler $<TARGET_OBJECTS:scaler_tests>)
 
 mpx_add_shared_tests(optim optim/bits_test.cpp optim/checkpoint_test.cpp optim/damage_test.cpp
-  optim/moments_test.cpp optim/semantics_test.cpp optim/step_test.cpp optim/wire_test.cpp)
-mpx_add_suite(optim $<TARGET_OBJECTS:optim_tests> optim/saving_test.cpp)
+  optim/moments_test.cpp optim/semantics_test.cpp optim/set_state_test.cpp optim/step_test.cpp
+  optim/wire_test.cpp)
+mpx_add_suite(optim $<TARGET_OBJECTS:optim_tests> optim/async_test.cpp optim/saving_test.cpp)
 target_include_directories(optim_tests PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
 target_include_directories(optim_test PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
 target_link_libraries(optim_test PRIVATE disk_hook)
@@ -117,6 +120,13 @@ if(CUDA_HEADERS AND NOT CMAKE_CROSSCOMPILING)
   target_compile_definitions(oracle_test PRIVATE MPX_HAS_CUDA_HEADERS)
 endif()
 
+if(MPX_BUILD_PYTHON)
+  add_subdirectory(python)
+else()
+  add_test(NAME WithPython COMMAND ${CMAKE_COMMAND} -E echo "skipped: this build has no Python package")
+  set_tests_properties(WithPython PROPERTIES LABELS python SKIP_REGULAR_EXPRESSION skipped)
+endif()
+
 if(NOT TARGET mpx-bench)
   add_test(NAME WithMpi COMMAND ${CMAKE_COMMAND} -E echo "skipped: this build has no MPI or no mpx-bench")
   set_tests_properties(WithMpi PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
@@ -128,19 +138,20 @@ list(APPEND environment TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/ts
   LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/lsan.supp:print_suppressions=0:fast_unwind_on_malloc=0)
 set(with_environment ${CMAKE_COMMAND} -E env ${environment})
 
-add_executable(mpi_test mpi/collectives_test.cpp mpi/main.cpp mpi/memory_test.cpp mpi/soak_test.cpp
- 
+add_executable(mpi_test capi/collectives_test.cpp capi/training_test.cpp capi/types_test.cpp
+  mpi/collectives_test.cpp mpi/main.cpp mpi/memory_test.cpp mpi/soak_test.cpp
   support/elements.cpp support/expectations.cpp)
 mpx_test_target(mpi_test)
 target_link_libraries(mpi_test PRIVATE mpx_oracle mpx::mpx mpx_cuda_runtime)
 function(mpx_add_mpirun name ranks filter)
   add_test(NAME Mpirun.${name} COMMAND ${with_environment}
-    ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:mpi_test> --gtest_filter=${filter})
+    ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:mpi_test> --gtest_filter=${filter} ${ARGN})
   set_tests_properties(Mpirun.${name} PROPERTIES LABELS mpi TIMEOUT 900 RUN_SERIAL ON)
 endfunction()
 foreach(ranks 1 2 3 4 8)
   mpx_add_mpirun(On${ranks}Ranks ${ranks} -Huge.*:Soak.*)
 endforeach()
+mpx_add_mpirun(WithAThreadInTheBackground 3 C*:*Asynchronous* multiple)
 mpx_add_mpirun(AHundredThousandRandomCalls 4 Soak.*)
 mpx_add_mpirun(MoreThan2To31Elements 2 Huge.*)
 set_tests_properties(Mpirun.MoreThan2To31Elements PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
@@ -188,14 +199,19 @@ if(MPX_HAS_CUDA)
     SOURCES sim/bench_test.cpp NEEDS simulated-bench simulated-kernel-bench simulated-manual)
 endif()
 
-# The user's program also builds in the tree, as it would under add_subdirectory.
+# The users' programs also build in the tree, so that the warnings and the lint see them.
 add_executable(user package/user.cpp)
-mpx_configure(user)
-target_link_libraries(user PRIVATE mpx::mpx)
+add_executable(fit ${PROJECT_SOURCE_DIR}/examples/c/fit.c)
+foreach(program user fit)
+  mpx_configure(${program})
+  target_link_libraries(${program} PRIVATE mpx::mpx)
+endforeach()
+set_target_properties(fit PROPERTIES MPX_PRECOMPILED "")
 
 # A sanitized library cannot be linked into a plain program.
 if(NOT MPX_SANITIZE)
   add_test(NAME Package.IsFoundByCMakeAndPkgConfigFromAMovedPrefix COMMAND ${with_environment}
-    ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR} ${MPIEXEC_EXECUTABLE} ${CMAKE_CXX_COMPILER})
+    ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR} ${MPIEXEC_EXECUTABLE} ${CMAKE_CXX_COMPILER}
+    ${CMAKE_C_COMPILER})
   set_tests_properties(Package.IsFoundByCMakeAndPkgConfigFromAMovedPrefix PROPERTIES LABELS package RUN_SERIAL ON)
 endif()

@@ -85,7 +85,7 @@ Job::Watchdog::Watchdog(const Job& job) {
 
 Job::Watchdog::~Watchdog() { alarm(0); }
 
-void Job::fail(const std::string& reason) const {
+void Job::fail(const std::string& reason, bool whole_job) const {
   std::fprintf(stderr, "mpx-bench, rank %d: %s\n", rank_, reason.c_str());
   const int previous = (rank_ + size_ - 1) % size_;
   MPI_Request told = MPI_REQUEST_NULL;
@@ -95,7 +95,7 @@ void Job::fail(const std::string& reason) const {
     MPI_Iprobe(previous, 1, MPI_COMM_WORLD, &heard, MPI_STATUS_IGNORE);
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
-  if (heard == 0) {
+  if (heard == 0 && whole_job) {
     std::fprintf(stderr, "mpx-bench, rank %d: rank %d on %s does not answer\n", rank_, previous,
                  previous_host_.c_str());
   }

@@ -82,8 +82,9 @@ class Job {
   };
 
   // For a rank that has failed. The other survivors soon fail too, and each tells the next. So the
-  // one that hears nothing can name a rank that has stopped, before they end the job.
-  [[noreturn]] void fail(const std::string& reason) const;
+  // one that hears nothing can name a rank that has stopped, before they end the job. That
+  // needs the failure to reach the `whole_job`.
+  [[noreturn]] void fail(const std::string& reason, bool whole_job = true) const;
 
  private:
   void wait(MPI_Request& request, bool sleeping = false) const;

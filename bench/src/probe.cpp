@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "examinee.hpp"
+#include "mpx/error.hpp"
 #include "timing.hpp"
 #include "verdict.hpp"
 
@@ -24,6 +25,14 @@ Communicator connect(Job& own, const Communicator& world, const CheckSettings& s
   if (options.algorithm == Algorithm::shm && !std::ranges::all_of(group, on_first_host))
     options.algorithm = Algorithm::automatic;
   return own.connect(options);
+}
+
+std::string title_of(const Group& group, const Communicator& world) {
+  std::string members;
+  for (const int rank : group)
+    members +=
+        (members.empty() ? "rank " : ", rank ") + std::to_string(rank) + " on " + world.host(rank);
+  return "in the test of " + members + ", which it numbers from 0: ";
 }
 
 double quickest(const Job& own, const Examinee& examinee) {
@@ -75,7 +84,13 @@ std::vector<ProbeResult> probe(const Job& job, const Communicator& world,
   std::string first;
   if (mine != groups.end()) {
     Job own(job, world, *mine);
-    const ProbeResult result = examine(own, connect(own, world, settings, *mine), settings);
+    ProbeResult result;
+    try {
+      result = examine(own, connect(own, world, settings, *mine), settings);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::timeout && error.code() != ErrorCode::transport) throw;
+      job.fail(title_of(*mine, world) + error.what(), /*whole_job=*/false);
+    }
     mismatches[index] = result.mismatches;
     seconds[index] = result.seconds;
     first = result.first;

@@ -16,6 +16,15 @@ std::string cannot_write(const std::string& path) {
   return "cannot write " + path + ": " + std::generic_category().message(errno);
 }
 
+// No JSON has a zero byte, and the length that starts a safetensors file has several.
+bool is_binary_file(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  std::string start(8, ' ');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start.find('\0') != std::string::npos;
+}
+
 std::string mpi_library() {
   std::string text(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
   int length = 0;
@@ -33,6 +42,7 @@ Report::Report(const Job& job, const std::string& command, std::string json_path
     std::error_code ignored;
     const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path_, ignored));
     if (!std::ofstream(path_, std::ios::app)) fault = cannot_write(path_);
+    if (is_binary_file(path_)) fault = "-J would overwrite " + path_ + ", which is not JSON";
     if (!existed) std::filesystem::remove(path_, ignored);
   }
   job_.refuse_if(fault);

@@ -2,9 +2,11 @@
 
 #include <utility>
 
+#include "comm/deferred.hpp"
 #include "comm/feedback_state.hpp"
 #include "engine.hpp"
 #include "reduce/arguments.hpp"
+#include "reduce/device_status.hpp"
 
 namespace mpx {
 namespace {
@@ -36,6 +38,27 @@ std::span<const T> one(const T& buffer) {
   return {&buffer, 1};
 }
 
+Result start(const Communicator& comm, const Request& request, bool async) {
+  if (!async || detail::memory_of(request.inputs, request.outputs) == Memory::device)
+    return detail::submit(comm, request);
+  auto task = [request, inputs = detail::copy_of(request.inputs),
+               outputs = std::vector(request.outputs.begin(), request.outputs.end()),
+               counts = std::vector(request.counts.begin(), request.counts.end()),
+               feedback = request.feedback != nullptr ? request.feedback->shared_from_this()
+                                                      : nullptr](const Communicator& own) {
+    Request kept = request;
+    kept.inputs = inputs;
+    kept.outputs = outputs;
+    kept.counts = counts;
+    kept.feedback = feedback.get();
+    kept.status = nullptr;
+    return detail::submit(own, kept).found_inf();
+  };
+  std::shared_ptr<detail::Pending> outcome = detail::defer(comm, std::move(task));
+  if (request.status != nullptr) detail::StatusAccess::add(*request.status, outcome);
+  return detail::ResultAccess::of(std::move(outcome));
+}
+
 }  // namespace
 
 struct detail::EngineAccess {
@@ -53,6 +76,20 @@ bool detail::keeps_residuals(const Communicator& comm, int owner) {
 
 Result detail::submit(const Communicator& comm, const Request& request) {
   return EngineAccess::engine(comm).run(request);
+}
+
+std::shared_ptr<detail::Pending> detail::defer(const Communicator& comm, Deferred task) {
+  Engine& engine = EngineAccess::engine(comm);
+  const Communicator borrowed(std::shared_ptr<Engine>(std::shared_ptr<Engine>(), &engine));
+  return engine.defer([borrowed, task = std::move(task)] { return task(borrowed); });
+}
+
+void detail::drain(const Communicator& comm) { EngineAccess::engine(comm).drain(); }
+
+std::vector<ConstBuffer> detail::copy_of(ConstBufferList buffers) {
+  std::vector<ConstBuffer> copy(buffers.size());
+  for (std::size_t i = 0; i < copy.size(); ++i) copy[i] = buffers[i];
+  return copy;
 }
 
 Communicator detail::assemble(const Parts& parts, const CommOptions& options) {
@@ -83,7 +120,10 @@ std::chrono::duration<double> Communicator::timeout() const { return engine_->ro
 
 std::size_t Communicator::scratch_bytes() const { return engine_->scratch_bytes(); }
 
-Counters Communicator::counters() const { return engine_->counters(); }
+Counters Communicator::counters() const {
+  engine_->drain();
+  return engine_->counters();
+}
 
 Result Communicator::allreduce(const ConstBuffer& input, const Buffer& output,
                                const ReduceOptions& options) const {
@@ -92,7 +132,7 @@ Result Communicator::allreduce(const ConstBuffer& input, const Buffer& output,
 
 Result Communicator::allreduce(ConstBufferList inputs, BufferList outputs,
                                const ReduceOptions& options) const {
-  return engine_->run(reduction(Collective::allreduce, inputs, outputs, options));
+  return start(*this, reduction(Collective::allreduce, inputs, outputs, options), options.async);
 }
 
 Result Communicator::reduce_scatter(const ConstBuffer& input, const Buffer& output,
@@ -102,7 +142,8 @@ Result Communicator::reduce_scatter(const ConstBuffer& input, const Buffer& outp
 
 Result Communicator::reduce_scatter(ConstBufferList inputs, BufferList outputs,
                                     const ReduceOptions& options) const {
-  return engine_->run(reduction(Collective::reduce_scatter, inputs, outputs, options));
+  return start(*this, reduction(Collective::reduce_scatter, inputs, outputs, options),
+               options.async);
 }
 
 Result Communicator::allgather(const ConstBuffer& input, const Buffer& output,
@@ -112,15 +153,17 @@ Result Communicator::allgather(const ConstBuffer& input, const Buffer& output,
 
 Result Communicator::allgather(ConstBufferList inputs, BufferList outputs,
                                const GatherOptions& options) const {
-  return engine_->run({.collective = Collective::allgather,
-                       .inputs = inputs,
-                       .outputs = outputs,
-                       .wire = options.wire,
-                       .check_inf = options.check_inf,
-                       .counts = options.counts,
-                       .stream = options.stream,
-                       .status = options.status,
-                       .feedback = state_of(options.feedback)});
+  return start(*this,
+               {.collective = Collective::allgather,
+                .inputs = inputs,
+                .outputs = outputs,
+                .wire = options.wire,
+                .check_inf = options.check_inf,
+                .counts = options.counts,
+                .stream = options.stream,
+                .status = options.status,
+                .feedback = state_of(options.feedback)},
+               options.async);
 }
 
 Result Communicator::broadcast(const ConstBuffer& input, const Buffer& output, int root,
@@ -130,17 +173,24 @@ Result Communicator::broadcast(const ConstBuffer& input, const Buffer& output, i
 
 Result Communicator::broadcast(ConstBufferList inputs, BufferList outputs, int root,
                                const BroadcastOptions& options) const {
-  return engine_->run({.collective = Collective::broadcast,
-                       .inputs = inputs,
-                       .outputs = outputs,
-                       .root = root,
-                       .check_inf = options.check_inf,
-                       .stream = options.stream,
-                       .status = options.status});
+  return start(*this,
+               {.collective = Collective::broadcast,
+                .inputs = inputs,
+                .outputs = outputs,
+                .root = root,
+                .check_inf = options.check_inf,
+                .stream = options.stream,
+                .status = options.status},
+               options.async);
 }
 
 Result Communicator::barrier(const BarrierOptions& options) const {
   return engine_->run({.collective = Collective::barrier, .stream = options.stream});
+}
+
+void Communicator::refuse(std::string_view reason) const {
+  engine_->run({.refusal = reason.empty() ? "the caller refused" : reason});
+  detail::refuse(std::string(reason));  // The engine has thrown already.
 }
 
 }  // namespace mpx

@@ -1,7 +1,6 @@
 #include "engine.hpp"
 
 #include <bit>
-#include <new>
 #include <utility>
 
 #include "comm/feedback_state.hpp"
@@ -21,19 +20,6 @@ Roster roster_of(const Transport* transport, const Settings& settings) {
     refuse("set-up: the transport is rank " + std::to_string(rank) + " of " + std::to_string(size));
   }
   return {rank, size, settings.timeout, {}};
-}
-
-// The exception being handled, as an Error. Any other comes from a transport or from memory.
-Error current_error() {
-  try {
-    throw;
-  } catch (const Error& error) {
-    return error;
-  } catch (const std::bad_alloc&) {
-    return {ErrorCode::system, "out of memory"};
-  } catch (const std::exception& error) {
-    return {ErrorCode::transport, error.what()};
-  }
 }
 
 }  // namespace
@@ -80,7 +66,18 @@ std::size_t Engine::scratch_bytes() const {
          (arena_ ? arena_->region_bytes() : 0);
 }
 
+std::shared_ptr<Pending> Engine::defer(Worker::Task task) {
+  const bool background = host_link_.transport().works_in_background();
+  if (!background && !std::exchange(explained_inline_, true)) {
+    settings_.explain(
+        "asynchronous calls finish before they return, since the transport does not work in the "
+        "background; MPI needs MPI_THREAD_MULTIPLE");
+  }
+  return worker_.push(std::move(task), background);
+}
+
 Result Engine::run(const Request& request) {
+  drain();
   if (busy_.exchange(true, std::memory_order_acquire)) {
     refuse(std::string(to_string(request.collective)) +
            ": another thread is in a call on this communicator; give each thread its own");
@@ -91,7 +88,8 @@ Result Engine::run(const Request& request) {
   ++calls_;
   ++counters_.calls;
   const auto name = [&] {
-    return std::string(to_string(request.collective)) + " #" + std::to_string(calls_);
+    return std::string(request.refusal.empty() ? to_string(request.collective) : "call") + " #" +
+           std::to_string(calls_);
   };
   if (!failure_.empty()) {
     throw Error(ErrorCode::aborted, name() + ": the communicator failed earlier, in " + failure_);
@@ -142,7 +140,10 @@ bool Engine::is_for_device() const {
 
 // Takes the request as the current call. Returns what is invalid in it, if anything.
 std::string Engine::check(const Request& request) {
+  if (!request.refusal.empty()) return std::string(request.refusal);
   try {
+    if (const auto lost = worker_.take_lost_error())
+      refuse("nobody waited for an asynchronous call that failed: " + *lost);
     call_.assign(request);
     if (is_for_device() && !device_link_) {
       refuse(

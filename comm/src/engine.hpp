@@ -14,6 +14,7 @@
 #include "opening.hpp"
 #include "settings.hpp"
 #include "signature.hpp"
+#include "worker.hpp"
 
 namespace mpx::detail {
 
@@ -31,7 +32,11 @@ class Engine {
   [[nodiscard]] Algorithm algorithm() const;
   [[nodiscard]] std::size_t scratch_bytes() const;
 
+  // It comes after the deferred tasks, unless it is part of one.
   Result run(const Request& request);
+
+  std::shared_ptr<Pending> defer(Worker::Task task);
+  void drain() const { worker_.drain(); }
 
  private:
   enum class Route : std::uint8_t { rider, doubling, direct };
@@ -73,7 +78,9 @@ class Engine {
   std::uint64_t calls_;
   std::uint32_t explained_ = 0;  // A bit for each memory, collective and route.
   std::string failure_;          // Empty while the communicator works.
+  bool explained_inline_ = false;
   std::atomic<bool> busy_ = false;
+  Worker worker_;  // The last, since its tasks use the rest.
 };
 
 }  // namespace mpx::detail

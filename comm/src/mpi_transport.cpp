@@ -59,6 +59,8 @@ class Gate {
 
   [[nodiscard]] bool is_open() const { return right_thread() && !finalized(); }
 
+  [[nodiscard]] bool takes_threads_at_once() const { return level_ == MPI_THREAD_MULTIPLE; }
+
   void require_open() const {
     if (!right_thread()) throw Error(ErrorCode::transport, kWrongThread);
     if (finalized()) throw Error(ErrorCode::transport, "MPI has been finalized");
@@ -238,6 +240,9 @@ class MpiTransport final : public Transport {
     int found = 0;
     MPI_Iprobe(MPI_ANY_SOURCE, kTag + 1, comm_, &found, MPI_STATUS_IGNORE);
   }
+
+  // The program's own MPI calls do not pass the gate.
+  [[nodiscard]] bool works_in_background() const override { return gate_.takes_threads_at_once(); }
 
  private:
   // A batch is free while it has no requests.

@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "comm/deferred.hpp"
 #include "reduce/arguments.hpp"
+#include "state_access.hpp"
 #include "step.hpp"
 
 namespace mpx {
+
+using detail::OptimizerAccess;
 
 ShardedAdamW::ShardedAdamW(const Communicator& comm, std::vector<Parameter> parameters,
                            const AdamWOptions& options)
@@ -14,8 +18,18 @@ ShardedAdamW::ShardedAdamW(const Communicator& comm, std::vector<Parameter> para
       step_(std::make_unique<detail::Stepper>(*optimizer_)) {}
 
 ShardedAdamW::ShardedAdamW(ShardedAdamW&& other) noexcept = default;
-ShardedAdamW& ShardedAdamW::operator=(ShardedAdamW&& other) noexcept = default;
 ShardedAdamW::~ShardedAdamW() = default;
+
+ShardedAdamW& ShardedAdamW::operator=(ShardedAdamW&& other) noexcept {
+  step_ = std::move(other.step_);  // First, since the old one waits for work on its optimizer.
+  optimizer_ = std::move(other.optimizer_);
+  return *this;
+}
+
+detail::Optimizer& detail::OptimizerAccess::optimizer(const ShardedAdamW& adam) {
+  drain(adam.optimizer_->comm);
+  return *adam.optimizer_;
+}
 
 StepResult ShardedAdamW::step(LossScaler& scaler, Stream stream) {
   const GradientCheck check = step_->finish("ShardedAdamW::step", &scaler, stream);
@@ -37,6 +51,16 @@ void ShardedAdamW::reduce(std::span<const std::size_t> parameters, const LossSca
 
 void ShardedAdamW::reduce(std::span<const std::size_t> parameters, Stream stream) {
   step_->reduce("ShardedAdamW::reduce", parameters, nullptr, stream);
+}
+
+GradientTransfer ShardedAdamW::reduce_async(std::span<const std::size_t> parameters,
+                                            const LossScaler& scaler, Stream stream) {
+  return GradientTransfer(step_->reduce_async(parameters, &scaler, stream));
+}
+
+GradientTransfer ShardedAdamW::reduce_async(std::span<const std::size_t> parameters,
+                                            Stream stream) {
+  return GradientTransfer(step_->reduce_async(parameters, nullptr, stream));
 }
 
 GradientCheck ShardedAdamW::finish(LossScaler& scaler, Stream stream) {
@@ -69,6 +93,7 @@ std::size_t ShardedAdamW::index_of(std::string_view name) const {
 
 void ShardedAdamW::set_gradient(std::size_t parameter, const ConstBuffer& gradient) {
   optimizer_->check_index(parameter);
+  step_->wait_for(parameter);
   optimizer_->parameters[parameter].gradient = gradient;
 }
 
@@ -79,7 +104,9 @@ std::int64_t ShardedAdamW::step_count(std::size_t parameter) const {
 
 const AdamWOptions& ShardedAdamW::options() const { return optimizer_->options; }
 
-void ShardedAdamW::set_options(const AdamWOptions& options) { optimizer_->set_options(options); }
+void ShardedAdamW::set_options(const AdamWOptions& options) {
+  OptimizerAccess::optimizer(*this).set_options(options);
+}
 
 void ShardedAdamW::set_lr(double lr) {
   AdamWOptions changed = options();
@@ -97,15 +124,26 @@ void ShardedAdamW::reload_weights() {
 }
 
 void ShardedAdamW::gather_state(std::size_t parameter, StateKind kind, const Buffer& output) const {
-  optimizer_->gather_state(parameter, kind, output);
+  detail::gather_state(OptimizerAccess::optimizer(*this), parameter, kind, output);
+}
+
+void ShardedAdamW::set_state(std::size_t parameter, StateKind kind, const ConstBuffer& values) {
+  detail::set_state(OptimizerAccess::optimizer(*this), parameter, kind, values);
+}
+
+void ShardedAdamW::set_step_count(std::size_t parameter, std::int64_t steps) {
+  detail::set_step_count(OptimizerAccess::optimizer(*this), parameter, steps);
 }
 
 AdamWMemory ShardedAdamW::memory() const {
-  AdamWMemory memory = optimizer_->memory();
+  AdamWMemory memory = OptimizerAccess::optimizer(*this).memory();
   memory.bookkeeping += step_->bytes();
   return memory;
 }
 
-StepTimes ShardedAdamW::times() const { return step_->times(); }
+StepTimes ShardedAdamW::times() const {
+  detail::drain(optimizer_->comm);
+  return step_->times();
+}
 
 }  // namespace mpx

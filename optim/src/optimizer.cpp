@@ -4,7 +4,6 @@
 
 #include "random_bits.hpp"
 #include "reduce/arguments.hpp"
-#include "reduce/float_mode.hpp"
 
 namespace mpx::detail {
 
@@ -89,53 +88,6 @@ Result Optimizer::gather_weights(const std::function<bool(std::size_t)>& wanted,
                       rank);
   }
   return call.submit(comm, {.collective = Collective::allgather, .stream = stream});
-}
-
-void Optimizer::gather_state(std::size_t parameter, StateKind kind, const Buffer& output) {
-  const StandardFloatMode mode;
-  kernels().wait_for_all();
-  const Fault fault = attempt([&] {
-    check_whole();
-    check_index(parameter);
-    const Parameter& given = parameters[parameter];
-    if (kind > StateKind::max_second_moment) refuse("that is not a valid kind of state");
-    if (kind == StateKind::max_second_moment && !hyperparameters(options, given.group).amsgrad) {
-      refuse(title(given.name) + " has no amsgrad");
-    }
-    Place place({}, device);
-    check_floats(output, "the output", place);
-    if (output.dtype != DType::fp32 || output.count != given.value.count) {
-      refuse("the output must be " + std::to_string(given.value.count) + " of fp32");
-    }
-    if (overlap(output, given.value)) refuse("the output overlaps the weights");
-  });
-  agree(comm, "ShardedAdamW::gather_state", fault, [&](Terms& terms) {
-    terms.add("the parameter", parameters[parameter].name);
-    terms.add("the kind of state", static_cast<double>(kind));
-  });
-
-  call.clear();
-  for (const Part& part : shard.parts_of(parameter)) {
-    const Buffer elements = slice(output, part.first, part.count);
-    call.add_in_place(elements, part.owner, comm.rank());
-    const Holding* held = shard.holding(part);
-    if (held == nullptr) continue;
-    if (kind == StateKind::master) {
-      updater->refresh_master(*held, {});
-      updater->flush();
-      convert(held->masters(), elements);
-      continue;
-    }
-    const Quantized& moment = held->moments[static_cast<std::size_t>(kind) - 1];
-    if (is_scaled(moment.format.dtype)) {
-      LocalCall local(Place({}, device));
-      kernels().decode({moment, DType::fp32, elements.data, part.count, local.status()}, {});
-      local.finish();
-    } else {
-      convert({moment.codes, part.count, moment.format.dtype, device.memory()}, elements);
-    }
-  }
-  call.submit(comm, {.collective = Collective::allgather}).wait();
 }
 
 AdamWMemory Optimizer::memory() const {

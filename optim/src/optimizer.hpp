@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "mpx/adamw.hpp"
@@ -31,9 +33,8 @@ struct Optimizer {
 
   // These are collective.
   Result gather_weights(const std::function<bool(std::size_t parameter)>& wanted, Stream stream);
-  // These two also wait for the device, before and after.
+  // It also waits for the device, before and after.
   void take_first_ranks_weights();
-  void gather_state(std::size_t parameter, StateKind kind, const Buffer& output);
 
   [[nodiscard]] AdamWMemory memory() const;
 
@@ -46,11 +47,14 @@ struct Optimizer {
   std::vector<std::int64_t> steps;  // By parameter.
   Shard shard;
   PartCall call;
+  // Hashes of the state that the trainer has set since the last step, by parameter and kind.
+  std::map<std::pair<std::size_t, int>, std::uint64_t> edits;
   std::string damage;  // Why the state is not whole, after a load that failed half way.
 };
 
 struct OptimizerAccess {
-  static Optimizer& optimizer(const ShardedAdamW& adam) { return *adam.optimizer_; }
+  // It waits for what is being reduced in the background.
+  static Optimizer& optimizer(const ShardedAdamW& adam);
 };
 
 }  // namespace mpx::detail

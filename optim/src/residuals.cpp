@@ -1,13 +1,19 @@
 #include "residuals.hpp"
 
+#include <xxhash.h>
+
 #include "comm/request.hpp"
 #include "reduce/place.hpp"
 
 namespace mpx::detail {
 
 PartResiduals::PartResiduals(const ErrorFeedback& feedback, const Communicator& comm,
-                             const Shard& shard, const Device& device)
+                             std::span<const Parameter> parameters, const Shard& shard,
+                             const Device& device)
     : feedback_(feedback), device_(device), starts_(1) {
+  // A checkpoint matches parameters by name, and so takes them in another order.
+  for (const Parameter& parameter : parameters)
+    shape_.add(XXH3_64bits(parameter.name.data(), parameter.name.size()));
   for (const Part& part : shard.parts()) {
     const std::size_t count = keeps_residuals(comm, part.owner) ? part.count : 0;
     starts_.push_back(starts_.back() + count);

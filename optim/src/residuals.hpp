@@ -14,8 +14,8 @@ namespace mpx::detail {
 class PartResiduals {
  public:
   // Throws an Error if the feedback has served anything else.
-  PartResiduals(const ErrorFeedback& feedback, const Communicator& comm, const Shard& shard,
-                const Device& device);
+  PartResiduals(const ErrorFeedback& feedback, const Communicator& comm,
+                std::span<const Parameter> parameters, const Shard& shard, const Device& device);
 
   // The same, for a state that may have been loaded since.
   void check() const { state().fit(starts_.back(), shape_, device_); }

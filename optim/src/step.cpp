@@ -9,15 +9,14 @@
 #include "reduce/arguments.hpp"
 #include "reduce/device_status.hpp"
 #include "reduce/float_mode.hpp"
+#include "reduce/pending.hpp"
 #include "scaler/scaler_core.hpp"
+#include "state_access.hpp"
 
 namespace mpx::detail {
 namespace {
 
-constexpr std::size_t kZeros = std::size_t{1} << 18;
 constexpr double kLargestNorm = 0x1p63;
-// With this many bytes of reduced gradients, a step goes through five times as many.
-constexpr std::size_t kStreamingBytes = std::size_t{8} << 20;
 
 // For a parameter's element 0. Nothing here depends on the ranks or on the parameters' order.
 Coefficients coefficients_of(const Parameter& parameter, const AdamWOptions& options,
@@ -43,14 +42,33 @@ Coefficients coefficients_of(const Parameter& parameter, const AdamWOptions& opt
           .second_noise = noise(key.high64)};
 }
 
-float scale_of(const LossScaler* scaler) { return scaler != nullptr ? scaler->scale() : 1; }
-
 }  // namespace
 
 Stepper::Stepper(Optimizer& optimizer)
-    : optimizer_(optimizer), progress_(optimizer.parameters.size()), clock_(optimizer.device) {}
+    : optimizer_(optimizer),
+      progress_(optimizer.parameters.size()),
+      clock_(optimizer.device),
+      in_background_(progress_.size()) {}
+
+Stepper::~Stepper() { wait(); }
+
+void Stepper::wait() {
+  if (!background_) return;
+  std::exchange(background_, nullptr)->wait();
+  in_background_.assign(progress_.size(), false);
+}
+
+void Stepper::wait_for(std::size_t parameter) {
+  if (in_background_[parameter]) wait();
+}
 
 void Stepper::discard() {
+  wait();
+  failure_.reset();
+  close_unapplied();
+}
+
+void Stepper::close_unapplied() {
   close();
   if (!residuals_ || !residuals_->changed()) return;
   optimizer_.kernels().wait_for_all();
@@ -62,7 +80,8 @@ void Stepper::take_feedback(const ErrorFeedback& feedback) {
   discard();
   std::optional<PartResiduals> taken;
   agree(optimizer_.comm, "ShardedAdamW::set_error_feedback", attempt([&] {
-          taken.emplace(feedback, optimizer_.comm, optimizer_.shard, optimizer_.device);
+          taken.emplace(feedback, optimizer_.comm, optimizer_.parameters, optimizer_.shard,
+                        optimizer_.device);
         }));
   residuals_ = std::move(taken);
   residuals_->state().mark_used();
@@ -82,159 +101,10 @@ std::size_t Stepper::bytes() const {
          (zeros_ ? kZeros * sizeof(float) : 0);
 }
 
-// Otherwise a second try would take some gradients from the first.
-template <class Action>
-auto Stepper::or_discard(const Action& action) {
-  try {
-    return action();
-  } catch (const Error&) {
-    discard();
-    throw;
-  }
-}
-
-void Stepper::check_same_scale(const LossScaler* scaler) const {
-  if (loss_scale_.value_or(scale_of(scaler)) == scale_of(scaler)) return;
-  refuse("the loss scale is " + number_text(scale_of(scaler)) + ", but was " +
-         number_text(*loss_scale_) +
+void Stepper::check_same_scale(float scale) const {
+  if (loss_scale_.value_or(scale) == scale) return;
+  refuse("the loss scale is " + number_text(scale) + ", but was " + number_text(*loss_scale_) +
          " when the step was opened; give every part of a step the same scaler");
-}
-
-void Stepper::check_reducible(std::span<const std::size_t> indices, const LossScaler* scaler,
-                              Stream stream) {
-  optimizer_.check_whole();
-  Place place(stream, optimizer_.device);
-  place.refuse_capture();
-  if (check_) refuse("the step was finished already; call apply() or discard() after finish()");
-  check_same_scale(scaler);
-  if (feeds_back()) residuals_->check();
-  const OpenStep* const open = scaler != nullptr ? &ScalerAccess::core(*scaler).step : nullptr;
-  if (open != nullptr && open->optimizers.contains(optimizer_.id)) {
-    refuse("the scaler is still in the step before; call its update() after each finish()");
-  }
-  std::vector<Progress> progress = progress_;
-  for (const std::size_t index : indices) {
-    optimizer_.check_index(index);
-    const Parameter& parameter = optimizer_.parameters[index];
-    about([&] { return title(parameter.name); },
-          [&] {
-            if (std::exchange(progress[index], Progress::reduced) != Progress::waiting)
-              refuse("it is reduced twice in one step");
-            check_gradient(parameter, place);
-            if (open != nullptr && parameter.gradient.data != nullptr)
-              open->check_still_scaled(parameter.gradient);
-          });
-  }
-}
-
-void Stepper::share_presence(std::string_view what, std::span<const std::size_t> indices) {
-  presence_.clear();
-  for (const std::size_t index : indices) {
-    const ConstBuffer& gradient = optimizer_.parameters[index].gradient;
-    const auto code = static_cast<std::uint8_t>(index_of(gradient.dtype) + 1);
-    presence_.push_back(gradient.data == nullptr
-                            ? Presence{.lacking = 1}
-                            : Presence{code, static_cast<std::uint8_t>(~code)});
-  }
-  optimizer_.comm.allreduce(
-      Buffer{presence_.data(), presence_.size() * sizeof(Presence), DType::uint8}, {.op = Op::max});
-
-  bool needs_zeros = false;
-  for (std::size_t i = 0; i < indices.size(); ++i) {
-    const Presence& presence = presence_[i];
-    const Parameter& parameter = optimizer_.parameters[indices[i]];
-    if (presence.highest == 0) continue;
-    needs_zeros = needs_zeros || presence.lacking != 0;
-    if (presence.highest == static_cast<std::uint8_t>(~presence.lowest)) continue;
-    agree(optimizer_.comm, what, {}, [&](Terms& terms) {
-      terms.about("parameter", parameter.name);
-      terms.add("the gradient's dtype",
-                parameter.gradient.data == nullptr ? "" : to_string(parameter.gradient.dtype));
-    });
-  }
-  if (!needs_zeros || zeros_) return;
-  std::shared_ptr<std::byte> zeros;
-  agree(optimizer_.comm, what,
-        attempt([&] { zeros = optimizer_.kernels().allocate(kZeros * sizeof(float)); }));
-  zeros_ = std::move(zeros);
-}
-
-void Stepper::add_gradient(std::size_t parameter, const Presence& presence) {
-  const ConstBuffer& gradient = optimizer_.parameters[parameter].gradient;
-
-  const ConstBuffer zeros{zeros_.get(), kZeros, static_cast<DType>(presence.highest - 1),
-                          optimizer_.device.memory()};
-  for (const Part& part : optimizer_.shard.parts_of(parameter)) {
-    const Holding* held = optimizer_.shard.holding(part);
-    if (feeds_back()) fed_.push_back(&part - optimizer_.shard.parts().data());
-    // All ranks cut a part alike, so that those without a gradient need only so many zeros.
-    const std::size_t piece = presence.lacking != 0 ? kZeros : part.count;
-    for (std::size_t first = 0; first < part.count; first += piece) {
-      const std::size_t count = std::min(piece, part.count - first);
-      optimizer_.call.add(gradient.data != nullptr ? slice(gradient, part.first + first, count)
-                                                   : slice(zeros, 0, count),
-                          held != nullptr ? slice(held->gradients(), first, count) : Buffer(),
-                          part.owner);
-      if (feeds_back()) optimizer_.call.place_residuals(residuals_->start_of(fed_.back()) + first);
-    }
-  }
-}
-
-void Stepper::reduce(std::string_view what, std::span<const std::size_t> indices,
-                     const LossScaler* scaler, Stream stream) {
-  or_discard([&] { reduce_listed(what, indices, scaler, stream); });
-}
-
-void Stepper::reduce_listed(std::string_view what, std::span<const std::size_t> indices,
-                            const LossScaler* scaler, Stream stream) {
-  if (!loss_scale_) clock_.restart();
-  clock_.time(&StepTimes::reduce, [&] {
-    agree(optimizer_.comm, what, attempt([&] { check_reducible(indices, scaler, stream); }),
-          [&](Terms& terms) {
-            describe(terms, optimizer_.options);
-            terms.add("the loss scale", scale_of(scaler));
-            terms.add("the number of parameters to reduce", static_cast<double>(indices.size()));
-            for (const std::size_t index : indices)
-              terms.add("the next parameter to reduce", optimizer_.parameters[index].name);
-          });
-    share_presence(what, indices);
-  });
-  if (!loss_scale_) {
-    counted_.reset(stream);
-    replicas_.reset(stream);
-  }
-  clock_.time(&StepTimes::reduce, stream, [&] { submit_gradients(indices, scaler, stream); });
-  loss_scale_ = scale_of(scaler);
-  for (std::size_t i = 0; i < indices.size(); ++i) {
-    progress_[indices[i]] = presence_[i].highest != 0 ? Progress::reduced : Progress::absent;
-  }
-}
-
-void Stepper::submit_gradients(std::span<const std::size_t> indices, const LossScaler* scaler,
-                               Stream stream) {
-  for (const bool in_norm : {true, false}) {
-    optimizer_.call.clear();
-    fed_.clear();
-    for (std::size_t i = 0; i < indices.size(); ++i) {
-      if (presence_[i].highest != 0 && optimizer_.parameters[indices[i]].in_norm == in_norm)
-        add_gradient(indices[i], presence_[i]);
-    }
-    if (optimizer_.call.empty()) continue;
-    Status* const status = in_norm ? &counted_ : &replicas_;
-    optimizer_.call.submit(optimizer_.comm,
-                           {.collective = Collective::reduce_scatter,
-                            .op = Op::mean,
-                            .accum = optimizer_.options.accum,
-                            .scale = inverse_of(scale_of(scaler)),
-                            .wire = optimizer_.options.wire,
-                            .sum_squares = true,
-                            .streaming = optimizer_.shard.memory().gradients >= kStreamingBytes,
-                            .stream = stream,
-                            .status = status,
-                            .feedback = feeds_back() ? &residuals_->state() : nullptr});
-    if (feeds_back()) residuals_->note_changed(fed_);
-    latest_ = status;
-  }
 }
 
 // For any norm but the 2-norm, which the reduction gives.
@@ -250,6 +120,7 @@ PartialNorm Stepper::measured_norm(Stream stream) const {
 
 GradientCheck Stepper::finish(std::string_view what, LossScaler* scaler, Stream stream) {
   const StandardFloatMode mode;
+  wait();
   or_discard([&] {
     rest_.clear();
     for (std::size_t index = 0; index < progress_.size(); ++index) {
@@ -257,7 +128,7 @@ GradientCheck Stepper::finish(std::string_view what, LossScaler* scaler, Stream 
     }
     const Cohort cohort(what, optimizer_, scaler);
     const Fault fault = cohort.in_group([&] {
-      reduce_listed(what, rest_, scaler, stream);
+      reduce_listed(what, rest_, scaling_of(rest_, scaler), stream);
       // Buckets may have been reduced on other streams.
       if (optimizer_.options.norm_type != 2 && optimizer_.device != Device::cpu())
         optimizer_.comm.barrier({stream});
@@ -337,7 +208,7 @@ bool Stepper::apply(std::string_view what, LossScaler* scaler, Stream stream) {
     OpenStep* const open = scaler != nullptr ? &ScalerAccess::core(*scaler).step : nullptr;
     const auto check = [&] {
       if (!check_) refuse("there is no finished step; call finish() first");
-      check_same_scale(scaler);
+      check_same_scale(scale_of(scaler));
       Place(stream, optimizer_.device).refuse_capture();
       if (open != nullptr && !open->optimizers.contains(optimizer_.id)) {
         refuse(
@@ -347,8 +218,10 @@ bool Stepper::apply(std::string_view what, LossScaler* scaler, Stream stream) {
     };
     const Cohort cohort(what, optimizer_, scaler);
     const Fault fault = cohort.in_group([&] {
-      agree(optimizer_.comm, what, attempt(check),
-            [&](Terms& terms) { describe(terms, optimizer_.options); });
+      agree(optimizer_.comm, what, attempt(check), [&](Terms& terms) {
+        describe(terms, optimizer_.options);
+        describe_edits(terms, optimizer_);
+      });
     });
     // The flag may have been raised since, by another optimizer or by the trainer.
     for (const Share& share :
@@ -356,6 +229,7 @@ bool Stepper::apply(std::string_view what, LossScaler* scaler, Stream stream) {
       if (share[0] != 0) check_ = {true, check_->grad_norm()};
     }
   };
+  wait();
   or_discard([&] { clock_.time(&StepTimes::agree, confirm); });
   return apply_as_checked(stream);
 }
@@ -371,6 +245,7 @@ bool Stepper::apply_as_checked(Stream stream) {
     });
   }
   if (residuals_) applied ? residuals_->keep() : residuals_->undo(stream);
+  optimizer_.edits.clear();
   close();
   return applied;
 }

@@ -13,21 +13,30 @@
 
 namespace mpx::detail {
 
+inline float scale_of(const LossScaler* scaler) { return scaler != nullptr ? scaler->scale() : 1; }
+
 // Takes an optimizer through the parts of a step, and holds what is known between them.
 // `what` names the caller's call in errors, and `scaler` may be null.
 class Stepper {
  public:
   explicit Stepper(Optimizer& optimizer);
+  Stepper(const Stepper&) = delete;
+  Stepper& operator=(const Stepper&) = delete;
+  ~Stepper();
 
   // These are collective. If one throws, the step is discarded.
   void reduce(std::string_view what, std::span<const std::size_t> indices, const LossScaler* scaler,
               Stream stream);
+  Result reduce_async(std::span<const std::size_t> indices, const LossScaler* scaler,
+                      Stream stream);
   GradientCheck finish(std::string_view what, LossScaler* scaler, Stream stream);
   bool apply(std::string_view what, LossScaler* scaler, Stream stream);
   // Straight after finish(), when nothing can have changed.
   bool apply_as_checked(Stream stream);
 
   void discard();
+  // Returns once the background no longer reads this parameter.
+  void wait_for(std::size_t parameter);
 
   // Collective.
   void take_feedback(const ErrorFeedback& feedback);
@@ -45,19 +54,35 @@ class Stepper {
     std::uint8_t lacking = 0;  // Whether it is absent anywhere.
   };
 
+  // All that a reduction needs of the scaler, which the caller may go on using meanwhile.
+  struct Scaling {
+    float scale = 1;
+    Fault fault = {};
+  };
+
+  // Otherwise a second try would take some gradients from the first.
   template <class Action>
-  auto or_discard(const Action& action);
+  void or_discard(const Action& action) {
+    try {
+      action();
+    } catch (const Error&) {
+      discard();
+      throw;
+    }
+  }
+  void wait();
   void close();
+  void close_unapplied();
   [[nodiscard]] bool feeds_back() const;
-  void check_same_scale(const LossScaler* scaler) const;
-  void check_reducible(std::span<const std::size_t> indices, const LossScaler* scaler,
-                       Stream stream);
+  void check_same_scale(float scale) const;
+  [[nodiscard]] Scaling scaling_of(std::span<const std::size_t> indices,
+                                   const LossScaler* scaler) const;
+  void check_reducible(std::span<const std::size_t> indices, float scale, Stream stream);
   void reduce_listed(std::string_view what, std::span<const std::size_t> indices,
-                     const LossScaler* scaler, Stream stream);
+                     const Scaling& scaling, Stream stream);
   void share_presence(std::string_view what, std::span<const std::size_t> indices);
   void add_gradient(std::size_t parameter, const Presence& presence);
-  void submit_gradients(std::span<const std::size_t> indices, const LossScaler* scaler,
-                        Stream stream);
+  void submit_gradients(std::span<const std::size_t> indices, float scale, Stream stream);
   [[nodiscard]] PartialNorm measured_norm(Stream stream) const;
   GradientCheck agree_on_gradients(const Cohort& cohort, const Fault& fault, LossScaler* scaler,
                                    Stream stream);
@@ -74,11 +99,16 @@ class Stepper {
   const Status* latest_ = &counted_;  // The one whose call was queued last.
   StepClock clock_;
 
+  std::vector<bool> in_background_;      // By parameter. Only the caller's thread touches it.
+  std::shared_ptr<Pending> background_;  // The latest reduction there.
+  Fault failure_;  // Of a reduction in the background. The gradients before it are gone.
+
   std::optional<PartResiduals> residuals_;
   std::vector<std::size_t> fed_;  // The parts of the current call, if it has feedback.
 
   std::vector<Presence> presence_;
   std::vector<std::size_t> rest_;
+  static constexpr std::size_t kZeros = std::size_t{1} << 18;
   std::shared_ptr<std::byte> zeros_;  // Stands in for a gradient that only other ranks have.
 };
 

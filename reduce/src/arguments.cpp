@@ -6,7 +6,6 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
-#include <charconv>
 #include <cmath>
 #include <cstdint>
 
@@ -31,23 +30,6 @@ void check_float_type(DType dtype, std::string_view role) {
 }
 
 }  // namespace
-
-std::string number_text(double value) {
-  std::array<char, 32> text{};
-  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
-}
-
-void check_value(bool holds, std::string_view name, double value, std::string_view rule) {
-  if (!holds)
-    refuse(std::string(name) + " is " + number_text(value) + ", but must be " + std::string(rule));
-}
-
-void check_range(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most) {
-  if (value >= least && value <= most) return;
-  refuse(std::string(name) + " is " + std::to_string(value) + ", but must be from " +
-         std::to_string(least) + " to " +
-         (most == kLargestCounter ? "2^53" : std::to_string(most)));
-}
 
 void check_dtype(DType dtype) {
   if (index_of(dtype) >= kDTypes) refuse(std::to_string(index_of(dtype)) + " is not a valid dtype");

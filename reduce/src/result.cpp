@@ -2,6 +2,7 @@
 
 #include "reduce/arguments.hpp"
 #include "reduce/device_status.hpp"
+#include "reduce/pending.hpp"
 #include "reduce/place.hpp"
 
 namespace mpx {
@@ -23,13 +24,14 @@ void attach(detail::StatusState& state, DeviceKernels& kernels, Stream stream) {
 
 }  // namespace
 
-bool Result::ready() const { return !queued_ || queued_->ready(); }
+bool Result::ready() const { return pending_ ? pending_->ready() : !queued_ || queued_->ready(); }
 
-void Result::wait() const {
-  if (queued_) queued_->read();
+void Result::wait() const { static_cast<void>(found_inf()); }
+
+bool Result::found_inf() const {
+  if (pending_) return pending_->get();
+  return queued_ ? queued_->read().found_inf != 0 : found_inf_;
 }
-
-bool Result::found_inf() const { return queued_ ? queued_->read().found_inf != 0 : found_inf_; }
 
 Status::Status() : state_(std::make_shared<detail::StatusState>()) {}
 
@@ -44,6 +46,7 @@ bool Status::found_inf() const { return detail::StatusAccess::read(*this).found_
 
 void Status::reset(Stream stream) {
   state_->host = {};
+  state_->pending.clear();
   if (state_->device)
     zero(*state_->device, detail::device_kernels_on(state_->device->device()), stream);
 }
@@ -54,11 +57,24 @@ StatusData StatusAccess::read(const Status& status) {
   const StatusState& state = *status.state_;
   StatusData all = state.device ? state.device->read() : StatusData();
   all.add(state.host);
+  for (const auto& call : state.pending) call->wait();
+  for (const auto& call : state.pending) all.found_inf |= call->get() ? 1 : 0;
   return all;
 }
 
 void StatusAccess::add(const Status& status, const StatusData& found) {
   status.state_->host.add(found);
+}
+
+void StatusAccess::add(const Status& status, std::shared_ptr<Pending> call) {
+  StatusState& state = *status.state_;
+  // So that a Status that is never reset does not grow.
+  std::erase_if(state.pending, [&](const std::shared_ptr<Pending>& earlier) {
+    if (!earlier->ready() || earlier->error()) return false;
+    state.host.found_inf |= earlier->get() ? 1 : 0;
+    return true;
+  });
+  state.pending.push_back(std::move(call));
 }
 
 void StatusAccess::check(const Status& status, const DeviceKernels& kernels, Stream stream) {

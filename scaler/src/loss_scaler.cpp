@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "comm/deferred.hpp"
+#include "comm/feedback_state.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
 #include "reduce/place.hpp"
@@ -51,6 +53,14 @@ void check_still_scaled(const ScalerCore& core, ConstBufferList gradients) {
   }
 }
 
+// A skipped step can undo only its latest call.
+void check_first_use(const ScalerCore& core, const ErrorFeedback& feedback) {
+  for (const auto& [used, stream] : core.step.feedbacks) {
+    if (&detail::FeedbackAccess::state(used) == &detail::FeedbackAccess::state(feedback))
+      refuse("the feedback has served a call in this step already; give each call its own");
+  }
+}
+
 void note_unscaled(ScalerCore& core, BufferList outputs) {
   if (!is_scaling(core.state)) return;
   for (const Buffer& output : outputs) core.step.note_unscaled(output);
@@ -72,6 +82,33 @@ void check_unscaled_types(const ScalerState& state, BufferList outputs) {
            "keep_scaled");
   }
 }
+
+// The collective part of LossScaler::allreduce, which needs nothing of the scaler's.
+class Unscaling {
+ public:
+  Unscaling(const UnscaleOptions& given, float scale, detail::Fault fault)
+      : fault_(std::move(fault)), output_scale_(given.keep_scaled ? scale : 1) {
+    options_.op = given.op;
+    options_.accum = given.accum;
+    options_.scale = given.keep_scaled ? 1 : detail::inverse_of(scale);
+    options_.wire = given.wire;
+    options_.stream = given.stream;
+    if (given.feedback != nullptr) feedback_ = *given.feedback;
+  }
+
+  Result run(const Communicator& comm, ConstBufferList gradients, BufferList outputs) {
+    agree(comm, "LossScaler::allreduce", fault_);
+    if (feedback_) feedback_->set_loss_scale(output_scale_);
+    options_.feedback = feedback_ ? &*feedback_ : nullptr;
+    return comm.allreduce(gradients, outputs, options_);
+  }
+
+ private:
+  detail::Fault fault_;
+  float output_scale_;
+  ReduceOptions options_;
+  std::optional<ErrorFeedback> feedback_;
+};
 
 struct Findings {
   bool checked = false;
@@ -164,27 +201,30 @@ void LossScaler::reset() {
 Result LossScaler::allreduce(ConstBufferList gradients, BufferList outputs,
                              const UnscaleOptions& options) {
   const Communicator& comm = options.comm ? *options.comm : core_->comm;
-  agree(comm, "LossScaler::allreduce", attempt([&] {
-          if (options.op != Op::sum && options.op != Op::mean)
-            refuse("gradients take the sum or the mean");
-          if (detail::memory_of(gradients, outputs) == Memory::device)
-            detail::Place(options.stream, comm.device()).refuse_capture();
-          if (!options.keep_scaled) check_unscaled_types(core_->state, outputs);
-          if (!options.keep_scaled && !options.refilled) check_still_scaled(*core_, gradients);
+  const bool on_device = detail::memory_of(gradients, outputs) == Memory::device;
+  const detail::Fault fault = attempt([&] {
+    if (options.op != Op::sum && options.op != Op::mean)
+      refuse("gradients take the sum or the mean");
+    if (on_device) detail::Place(options.stream, comm.device()).refuse_capture();
+    if (!options.keep_scaled) check_unscaled_types(core_->state, outputs);
+    if (!options.keep_scaled && !options.refilled) check_still_scaled(*core_, gradients);
+    if (options.feedback != nullptr) check_first_use(*core_, *options.feedback);
+  });
+  Unscaling unscaling(options, scale(), fault);
+  Result result;
+  if (options.async && !on_device) {
+    result = detail::ResultAccess::of(detail::defer(
+        comm, [unscaling, from = detail::copy_of(gradients),
+               to = std::vector(outputs.begin(), outputs.end())](const Communicator& own) mutable {
+          return unscaling.run(own, from, to).found_inf();
         }));
-  if (options.feedback != nullptr)
-    options.feedback->set_loss_scale(options.keep_scaled ? scale() : 1);
-  const Result result =
-      comm.allreduce(gradients, outputs,
-                     {.op = options.op,
-                      .accum = options.accum,
-                      .scale = options.keep_scaled ? 1 : detail::inverse_of(scale()),
-                      .wire = options.wire,
-                      .stream = options.stream,
-                      .feedback = options.feedback});
+  } else {
+    result = unscaling.run(comm, gradients, outputs);
+  }
+  core_->step.record(result);
+  if (fault) return result;
   if (options.feedback != nullptr)
     core_->step.feedbacks.emplace_back(*options.feedback, options.stream);
-  core_->step.record(result);
   if (!options.keep_scaled) note_unscaled(*core_, outputs);
   return result;
 }

@@ -8,8 +8,17 @@
 namespace mpx::detail {
 
 bool OpenStep::found_inf() {
+  std::optional<Error> failure;
   // The last first, so that only it is waited for.
-  for (; !calls_.empty(); calls_.pop_back()) found_inf_ |= calls_.back().found_inf();
+  for (; !calls_.empty(); calls_.pop_back()) {
+    try {
+      found_inf_ |= calls_.back().found_inf();
+    } catch (const Error& error) {
+      failure = error;
+      found_inf_ = true;
+    }
+  }
+  if (failure) throw Error(*failure);
   return found_inf_;
 }
 

@@ -95,6 +95,14 @@ TEST(Locate, JudgesMpisOwnAllreduceToo) {
   EXPECT_EQ(findings[0]["ranks"], json({2}));
 }
 
+TEST(Locate, AStallNamesItsGroupAndBlamesNoIdleRank) {
+  const Outcome run = launch(3, "faulty-bench check --locate -d fp32 -T 3",
+                             "MPX_RANKS_PER_HOST=1 MPX_TEST_STALL=1 MPX_TEST_RANKS=2");
+  EXPECT_NE(run.status, 0);
+  EXPECT_THAT(run.err, ContainsRegex("in the test of .*rank 2 on [^ ]*#2.*timed out"));
+  EXPECT_THAT(run.err, testing::Not(HasSubstr("does not answer")));
+}
+
 TEST(Locate, NamesBothOfTwoHosts) {
   const json findings = findings_of(2, "MPX_RANKS_PER_HOST=1 MPX_TEST_EVERY=1");
   ASSERT_EQ(findings.size(), 1) << findings;

@@ -122,6 +122,26 @@ TEST_F(Replay, GivesEachWiresErrorAndBytesAlikeOnProcessesAndOnThreads) {
   EXPECT_NEAR(rows[4]["error"], 0.0375, 0.004);
 }
 
+TEST_F(Replay, AnEightBitScaleNeitherOverflowsNorWastesRange) {
+  // Rounded up to e5m2, three of 0.58 would pass the largest value that their exact sum fits.
+  const std::vector alike(3, file_of({floats("b", {0.58F})}));
+  const json all = results_of(1, command(alike) + " -d e5m2,hif8")["results"];
+  for (const json& row : all) EXPECT_EQ(row["flagged_tensors"], 0) << row;
+  // e4m3fn spans 2^-9 to 448, and a mean needs no room for the ranks.
+  const std::vector wide(8, file_of({floats("w", {1, 0x1p-16F})}));
+  const json rows =
+      results_of(1, command(wide) + " -d e4m3fn --accum fp32 --wire exact -o avg")["results"];
+  EXPECT_EQ(rows[1]["error"], 0);
+}
+
+TEST_F(Replay, GivesAnErrorOnlyOfWhatIsFinite) {
+  const std::string flags = " -d fp16 --accum fp32 --wire exact";
+  const std::vector large(2, file_of({floats("w", {60'000})}));
+  EXPECT_TRUE(results_of(1, command(large) + flags)["results"][1]["error"].is_null());
+  const std::vector tiny(2, file_of({Tensor("w", "F64", {1}, std::vector{1e-310})}));
+  EXPECT_EQ(results_of(1, command(tiny) + flags)["results"][1]["error"], 1);
+}
+
 TEST_F(Replay, ReadsAnyOrderMixedTypesScalarsAndEmptyTensors) {
   const Tensor scalar("scalar", "F64", {}, std::vector{0.1});
   const Tensor empty("empty", "F16", {0, 4}, std::vector<std::uint16_t>());
@@ -156,6 +176,8 @@ TEST_F(Replay, NamesTheCauseOfAnythingElse) {
            {file_of({Tensor("w", "C64", {1}, std::vector{1.0})}), "tensor 'w' has the type C64"}}) {
     EXPECT_THAT(refusal({good, second}), HasSubstr(message));
   }
+  EXPECT_THAT(refusal({good, good}, " -J " + (folder.path() / "0").string()),
+              HasSubstr("-J would overwrite"));
   EXPECT_THAT(refusal({good}), HasSubstr("two or more ranks"));
   EXPECT_THAT(refusal({good}, " nowhere"), HasSubstr("nowhere: No such file"));
   EXPECT_THAT(refusal({file_of({}), file_of({})}), HasSubstr("has no tensor of finite floats"));

@@ -91,6 +91,20 @@ TEST_P(OverMpi, TheProgramsOwnMessagesAdvanceAndStayApart) {
   EXPECT_EQ(message.back(), std::max(comm.rank(), 1));
 }
 
+TEST_P(OverMpi, AnAsynchronousCallAdvancesWhileTheProgramIsInMpi) {
+  int level = 0;
+  MPI_Query_thread(&level);
+  if (level != MPI_THREAD_MULTIPLE) GTEST_SKIP() << "it takes MPI_THREAD_MULTIPLE";
+  const Communicator comm = connect();
+  std::vector<int> values(1 << 20, 1);
+  const Buffer buffer{values.data(), values.size(), DType::int32};
+  // Rank 0 enters MPI's barrier with its call open, and the others only when theirs has ended.
+  const Result call = comm.allreduce(buffer, {.async = comm.rank() == 0});
+  MPI_Barrier(MPI_COMM_WORLD);
+  EXPECT_FALSE(call.found_inf());
+  EXPECT_EQ(values, std::vector(1 << 20, comm.size()));
+}
+
 TEST_P(OverMpi, ScratchIsAtMost16MiB) { EXPECT_LE(connect().scratch_bytes(), 16 << 20); }
 
 TEST(FromMpi, RefusesANullCommunicator) {

@@ -115,6 +115,42 @@ TEST(OptimizerWire, ACheckpointWithTheFeedbackResumesBitForBit) {
   });
 }
 
+TEST(OptimizerWire, ResidualsNeverLandOnOtherParameters) {
+  const TemporaryFolder folder;
+  World{2}.run([&](const Communicator& comm) {
+    Net net({256, 256});
+    std::vector<Parameter> parameters = net.parameters();
+    ShardedAdamW first(comm, parameters, {.wire = Wire::int8});
+    const ErrorFeedback saved;
+    first.set_error_feedback(saved);
+    save_checkpoint(folder.path(), first, {{"feedback", saved.state(), true}});
+
+    std::swap(parameters[0], parameters[1]);
+    ShardedAdamW swapped(comm, parameters);
+    error_of(ErrorCode::invalid_argument, [&] { swapped.set_error_feedback(saved); });
+    const ErrorFeedback loaded;
+    swapped.set_error_feedback(loaded);
+    load_checkpoint(folder.path(), swapped, {{"feedback", loaded.state(), true}});
+    EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { swapped.step(); }),
+                HasSubstr("it has served another call"));
+  });
+}
+
+TEST(OptimizerWire, AScalerRefusesAFeedbackTwiceInAStep) {
+  World{2}.run([](const Communicator& comm) {
+    Net net({256, 256});
+    LossScaler scaler(comm);
+    ErrorFeedback feedback;
+    const auto reduce = [&](int i) {
+      scaler.allreduce(std::vector{net.gradients[i].buffer()},
+                       {.wire = Wire::int8, .feedback = &feedback});
+    };
+    reduce(0);
+    EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { reduce(1); }),
+                HasSubstr("give each call its own"));
+  });
+}
+
 TEST(OptimizerWire, ItsFeedbackServesNothingElse) {
   World{2}.run([](const Communicator& comm) {
     Training run(comm, true);

@@ -1,6 +1,10 @@
 # A user's project. It has no C, and asks for no standard.
 cmake_minimum_required(VERSION 3.25)
 project(user CXX)
-find_package(mpx 0.1 REQUIRED)
+if(MPX_SOURCE)
+  add_subdirectory(${MPX_SOURCE} mpx)
+else()
+  find_package(mpx 0.1 REQUIRED)
+endif()
 add_executable(user user.cpp)
 target_link_libraries(user PRIVATE mpx::mpx)

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Installs a build, moves the prefix, and uses it through CMake and pkg-config.
 #
-#   check.sh BUILD_DIR MPIEXEC CXX
+#   check.sh BUILD_DIR MPIEXEC CXX CC
 set -euxo pipefail
-build=$1 mpiexec=$2 cxx=$3
+build=$1 mpiexec=$2 cxx=$3 cc=$4
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -11,6 +11,7 @@ cd "$work"
 
 cmake --install "$build" --prefix "$work/installed"
 mv installed moved
+"$here/exports.sh" moved
 "$mpiexec" -n 2 moved/bin/mpx-bench -e 1K
 
 cmake -S "$here" -B user -DCMAKE_PREFIX_PATH="$work/moved" -DCMAKE_CXX_COMPILER="$cxx"
@@ -26,7 +27,28 @@ read -ra flags <<<"$(PKG_CONFIG_PATH=$(dirname "$pc") pkg-config --cflags --libs
 "$cxx" -std=c++20 "$here/user.cpp" "${flags[@]}" -o with-pkg-config
 "$mpiexec" -n 3 ./with-pkg-config
 
-# The umbrella header needs nothing from MPI.
+c=("$cc" -std=c99 -Wall -Wextra -Wpedantic -Werror)
+"${c[@]}" "$here/../../examples/c/fit.c" "${flags[@]}" -o fit
+"$mpiexec" -n 2 ./fit fitted | grep -F 'after 200 steps, the weights are 1.50'
+"$mpiexec" -n 3 ./fit fitted | grep -F 'after 400 steps, the weights are 2.00'
+{
+  echo '#include <mpx/mpx_mpi.h>'
+  echo '#define check(call) if ((call) != MPX_SUCCESS) return 1'
+  echo 'int main(void) { short data[4] = {0}; size_t count = 4; MPI_Init(NULL, NULL);'
+  # shellcheck disable=SC2016
+  sed -n '/^```c$/,/^```$/{/^```/!p}' "$here/../../docs/c.md"
+  echo 'MPI_Finalize(); return found_inf; }'
+} >manual.c
+"${c[@]}" manual.c "${flags[@]}" -o manual
+"$mpiexec" -n 2 ./manual
+
+# Under add_subdirectory, the program is compiled. The library would take minutes, and is not.
+cmake -S "$here" -B nested -G Ninja -DMPX_SOURCE="$here/../.." -DMPX_WITH_CUDA=OFF -DCMAKE_CXX_COMPILER="$cxx"
+ninja -C nested CMakeFiles/user.dir/user.cpp.o
+ninja -C nested -n | grep -F 'Linking CXX executable user'
+
+# The umbrella headers need nothing from MPI.
+echo '#include <mpx/mpx.h>' | "${c[@]}" -Imoved/include -fsyntax-only -x c -
 echo '#include <mpx/mpx.hpp>' | "$cxx" -std=c++20 -Imoved/include -fsyntax-only -x c++ -
 
 # The manual's snippets are the body of one program, given the names that they leave to the reader.

@@ -2,7 +2,8 @@
 add_library(mpx_sim SHARED graphs.cpp machine.cpp memory.cpp messages.cpp nccl.cpp
   nccl_collectives.cpp runtime.cpp threads.cpp)
 mpx_test_target(mpx_sim)
-set_target_properties(mpx_sim PROPERTIES CXX_VISIBILITY_PRESET default)
+set_target_properties(mpx_sim PROPERTIES CXX_VISIBILITY_PRESET default MPX_PRECOMPILED "")
+target_compile_options(mpx_sim PRIVATE -O1)
 target_include_directories(mpx_sim PRIVATE ${PROJECT_SOURCE_DIR}/reduce/internal)
 target_link_libraries(mpx_sim PUBLIC mpx_cuda_headers PRIVATE ${CMAKE_DL_LIBS})
 # Sanitizers cannot follow the fibers, on which the simulator checks each access itself.
@@ -17,6 +18,7 @@ function(mpx_simulate owner)
   set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
   add_library(${owner}_simulated STATIC ${sources})
   mpx_test_target(${owner}_simulated)
+  set_target_properties(${owner}_simulated PROPERTIES MPX_PRECOMPILED "")
   target_include_directories(${owner}_simulated PRIVATE $<TARGET_PROPERTY:${owner},INCLUDE_DIRECTORIES>)
   target_compile_options(${owner}_simulated PRIVATE ${on_fibers} -Wno-unknown-pragmas
     "SHELL:-include sim/language.hpp")
@@ -37,7 +39,6 @@ if(TARGET mpx-kernel-bench)
   add_executable(simulated-kernel-bench $<TARGET_OBJECTS:mpx>)
   mpx_configure(simulated-kernel-bench)
   target_link_libraries(simulated-kernel-bench PRIVATE mpx_kernel_bench mpx_bench_base ${simulated_library})
-  
 endif()
 if(TARGET mpx-bench)
   mpx_simulate(mpx_bench)

@@ -32,7 +32,7 @@ Replay replay_on_threads(Report& report, const ReplaySettings& settings) {
 }
 
 Json json_of(const Tally& tally) {
-  return {{"error", tally.error()},
+  return {{"error", tally.all_overflowed() ? Json() : Json(tally.error())},
           {"flushed", tally.flushed_share()},
           {"overflows", static_cast<std::uint64_t>(tally.overflows)}};
 }
@@ -61,10 +61,13 @@ void print_row(Report& report, const Record& record, DType dtype, const oracle::
     worst +=
         (worst.empty() ? "" : ", ") + name + " (" + (flagged ? "overflow" : error.data()) + ")";
   }
-  report.print("  %-4s %-8s %-8s %-5s %9.2e %8.3f%% %10.0f %7zu %12.0f %12.0f  %s\n", by,
-               std::string(to_string(dtype)).c_str(), accum.c_str(), wire.c_str(),
-               record.total.error(), 100 * record.total.flushed_share(), record.total.overflows,
-               record.flagged_tensors, record.bytes / ranks, record.crossing_bytes / ranks,
+  std::array<char, 32> error = {'-'};
+  if (!record.total.all_overflowed())
+    std::snprintf(error.data(), error.size(), "%.2e", record.total.error());
+  report.print("  %-4s %-8s %-8s %-5s %9s %8.3f%% %10.0f %7zu %12.0f %12.0f  %s\n", by,
+               std::string(to_string(dtype)).c_str(), accum.c_str(), wire.c_str(), error.data(),
+               100 * record.total.flushed_share(), record.total.overflows, record.flagged_tensors,
+               record.bytes / ranks, record.crossing_bytes / ranks,
                worst.empty() ? "-" : worst.c_str());
   report.json()["results"].push_back(row);
 }

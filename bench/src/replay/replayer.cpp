@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 #include <optional>
+#include <utility>
 
 #include "job.hpp"
 #include "mpx/mpx.hpp"
@@ -139,10 +140,15 @@ class Replayer {
     return gathered(std::span(&amax, 1));
   }
 
-  // An 8-bit type gets a power of two for each tensor, the largest under which no sum overflows.
-  [[nodiscard]] double scale_for(DType dtype, double amax) const {
+  // An 8-bit type gets a power of two for each tensor, the largest under which nothing overflows.
+  [[nodiscard]] double scale_for(DType dtype, DType accum, Wire wire, double amax) const {
     if (size_of(dtype) > 1 || amax == 0) return settings_.loss_scale;
-    const double room = oracle::largest(dtype) / amax / static_cast<double>(ranks_);
+    constexpr double kRoundingUp = 1.5;
+    double largest_sum =
+        std::min<double>(oracle::largest(dtype) / factor(), oracle::largest(accum));
+    if (wire == Wire::fp16)
+      largest_sum = std::min<double>(largest_sum, oracle::largest(DType::fp16));
+    const double room = largest_sum / static_cast<double>(ranks_) / kRoundingUp / amax;
     return std::exp2(std::min(std::floor(std::log2(room)), 1000.0));
   }
 
@@ -162,11 +168,16 @@ class Replayer {
       fetch_slice(*largest);
       for (std::size_t d = 0; d < settings_.dtypes.size(); ++d) {
         const DType dtype = settings_.dtypes[d];
-        scale_ = scale_for(dtype, *largest);
+        scale_ = scale_for(dtype, DType::fp32, Wire::exact, *largest);
         run_ring(dtype, progress_[settings_.cases.size() + d]);
-        const Buffer input = rounded(values_, dtype, input_);
+        std::optional<Buffer> input;
         for (std::size_t c = 0; c < settings_.cases.size(); ++c) {
-          if (settings_.cases[c].dtype == dtype) run_mpx(settings_.cases[c], input, progress_[c]);
+          const oracle::Case& setting = settings_.cases[c];
+          if (setting.dtype != dtype) continue;
+          const double scale = scale_for(dtype, setting.accum, setting.wire, *largest);
+          if (std::exchange(scale_, scale) != scale || !input)
+            input = rounded(values_, dtype, input_);
+          run_mpx(setting, *input, progress_[c]);
         }
       }
     }
@@ -207,13 +218,12 @@ class Replayer {
   void judge(const void* results, DType dtype, Tally& tally) {
     floats_.resize(slice_);
     convert({results, slice_, dtype}, {floats_.data(), slice_});
-    const double back = 1 / scale_ / factor() / unit_;
     for (std::size_t i = 0; i < slice_; ++i) {
       if (!std::isfinite(floats_[i])) {
         ++tally.overflows;
         continue;
       }
-      const double error = floats_[i] * back - exact_[i];
+      const double error = floats_[i] / scale_ / factor() / unit_ - exact_[i];
       tally.error_squares += error * error;
       tally.squares += exact_[i] * exact_[i];
       tally.nonzero += exact_[i] != 0 ? 1 : 0;

@@ -29,6 +29,7 @@ struct Tally {
   }
 
   // Relative, in the L2 norm.
+  [[nodiscard]] bool all_overflowed() const { return overflows > 0 && nonzero == 0; }
   [[nodiscard]] double error() const {
     return error_squares == 0 ? 0 : std::sqrt(error_squares / squares);
   }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "mpx/buffer.hpp"
 #include "mpx/counters.hpp"
@@ -20,9 +21,9 @@ struct EngineAccess;
 }  // namespace detail
 
 /// A group of ranks, and the collectives over it. It is a shared handle: copies are the same
-/// communicator, which lives until the last is destroyed. Destruction is not collective. With
-/// a device it waits for that, and for at most 5 seconds for NCCL. One thread at a time may call a
-/// communicator.
+/// communicator, which lives until the last is destroyed. Destruction is not collective. It waits
+/// for asynchronous calls, for the device, and for at most 5 seconds for NCCL. One thread at a time
+/// may call a communicator.
 ///
 /// All ranks call each collective, in the same order. Where a call takes lists, input i goes with
 /// output i, and the pairs may differ in length and dtype. No output may overlap another buffer of
@@ -31,6 +32,10 @@ struct EngineAccess;
 /// A call's buffers are all in host memory or all in device memory. A call on device memory is
 /// queued on its options' stream, after this communicator's earlier calls on any stream. It neither
 /// waits for the device nor allocates, and a CUDA graph can capture it.
+///
+/// Asynchronous calls on host memory run in order on a thread of the communicator's, and any other
+/// call first waits for them. Their errors come from their Result or Status. One that was dropped
+/// unseen makes the next call that is not asynchronous invalid.
 ///
 /// Every failure throws Error:
 /// - `invalid_argument` or `mismatch`: some rank's arguments are wrong, or the ranks disagree.
@@ -60,7 +65,8 @@ class MPX_EXPORT Communicator {
   [[nodiscard]] std::chrono::duration<double> timeout() const;
   /// The bytes of scratch and shared memory that this rank has set aside, for messages of any size.
   [[nodiscard]] std::size_t scratch_bytes() const;
-  /// They only grow, so the difference of two readings is what happened between them.
+  /// They only grow, so the difference of two readings is what happened between them. It waits for
+  /// asynchronous calls.
   [[nodiscard]] Counters counters() const;
 
   /// Every rank gets the reduction of all ranks' inputs. In place: `output.data == input.data`.
@@ -106,6 +112,11 @@ class MPX_EXPORT Communicator {
   /// Returns once every rank has called it. With a device, later work on the stream also starts
   /// only once every rank's stream has come this far.
   Result barrier(const BarrierOptions& options = {}) const;
+
+  /// Collective, in place of the call that the other ranks make: it becomes invalid on all of them,
+  /// for this reason. It is for a check of the caller's own that fails on some ranks, which would
+  /// otherwise leave the others waiting.
+  [[noreturn]] void refuse(std::string_view reason) const;
 
  private:
   friend struct detail::EngineAccess;

@@ -16,7 +16,8 @@ struct FeedbackAccess;
 
 /// What a lossy wire has rounded away, to be added in the next step, so that the errors of many
 /// steps cancel. It serves one call that recurs, such as one bucket's allreduce, or one optimizer.
-/// That call gives it its size and its memory the first time, and any other is then refused.
+/// That call gives it its size and its memory the first time, and one of other sizes is then
+/// refused. Two calls of equal sizes cannot be told apart, and must not share it.
 ///
 /// The residuals are kept unscaled, so the call's `scale` may change from step to step. A call that
 /// raises found_inf leaves them as they were. Copies share them. One thread at a time may use it.

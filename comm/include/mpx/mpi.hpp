@@ -13,7 +13,8 @@ namespace mpx {
 /// never meet the program's, and `comm` may be freed. It may be destroyed after MPI_Finalize.
 ///
 /// Its calls count as MPI calls: from a thread other than the one that started MPI they need
-/// MPI_THREAD_SERIALIZED or more. mpx serializes its own.
+/// MPI_THREAD_SERIALIZED or more. mpx serializes its own. Asynchronous calls run in the background
+/// only under MPI_THREAD_MULTIPLE, and must have finished before MPI_Finalize.
 ///
 /// Throws Error if MPI is not running, an option is invalid on any rank, or a rank is late.
 MPX_EXPORT Communicator from_mpi(MPI_Comm comm, const CommOptions& options = {});

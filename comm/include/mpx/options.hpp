@@ -64,8 +64,8 @@ struct CommOptions {
   std::optional<int> ranks_per_host = {};
 };
 
-// In the options of a collective, `stream`, `status` and `feedback` are each rank's own. All ranks
-// must agree on the other fields, and on whether there is feedback.
+// In the options of a collective, `stream`, `status`, `feedback` and `async` are each rank's own.
+// All ranks must agree on the other fields, and on whether there is feedback.
 
 struct ReduceOptions {
   Op op = Op::sum;
@@ -82,6 +82,9 @@ struct ReduceOptions {
   Status* status = nullptr;
   /// If set, what a lossy wire rounds away is kept there for the next call.
   ErrorFeedback* feedback = nullptr;
+  /// Return at once, and let the call on host memory go on in the background. Its buffers, and its
+  /// feedback, must be left alone until its Result or its Status has been waited for.
+  bool async = false;
 };
 
 struct GatherOptions {
@@ -95,6 +98,7 @@ struct GatherOptions {
   Stream stream = {};
   Status* status = nullptr;
   ErrorFeedback* feedback = nullptr;
+  bool async = false;
 };
 
 struct BroadcastOptions {
@@ -102,6 +106,7 @@ struct BroadcastOptions {
   bool check_inf = false;
   Stream stream = {};
   Status* status = nullptr;
+  bool async = false;
 };
 
 struct BarrierOptions {

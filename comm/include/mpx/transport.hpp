@@ -58,6 +58,10 @@ class MPX_EXPORT Transport {
   /// Called now and then during a long wait in shared memory, for a library that moves the
   /// program's other messages only while it is being called.
   virtual void progress() {}
+
+  /// Whether a thread of mpx's may call it while the program's threads go on. If not, asynchronous
+  /// calls finish before they return.
+  [[nodiscard]] virtual bool works_in_background() const { return true; }
 };
 
 }  // namespace mpx

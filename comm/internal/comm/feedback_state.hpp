@@ -20,7 +20,7 @@ class Shape {
 
 // What an ErrorFeedback is a handle to. Its memory holds a header, the residuals, and the residuals
 // before they last changed. The first two are what is saved.
-class FeedbackState {
+class FeedbackState : public std::enable_shared_from_this<FeedbackState> {
  public:
   FeedbackState() = default;
   FeedbackState(std::size_t saved_bytes, const Device& device);

@@ -41,6 +41,8 @@ struct Request {
   // With owners: the feedback has been fitted, and each buffer's residuals start here in it, on the
   // ranks that keep them. A flag then does not undo the call.
   std::span<const std::size_t> first_residuals = {};
+  // If it is not empty, the call is invalid for this reason.
+  std::string_view refusal = {};
 };
 
 // Whether both are handles to one.

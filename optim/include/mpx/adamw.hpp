@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "mpx/adamw_options.hpp"
@@ -49,6 +50,23 @@ class StepResult : public GradientCheck {
 
  private:
   bool at_floor_;
+};
+
+/// Gradients on their way to their owners. The flag is the whole step's, and finish() gives it.
+class GradientTransfer {
+ public:
+  GradientTransfer() = default;
+  /// For the library's own use.
+  explicit GradientTransfer(Result call) : call_(std::move(call)) {}
+
+  /// Whether wait() would return or throw at once.
+  [[nodiscard]] bool ready() const { return call_.ready(); }
+  /// Returns once the gradients' memory is free for other use, which on a device is in the order of
+  /// the stream. Throws an Error if they could not be reduced.
+  void wait() const { call_.wait(); }
+
+ private:
+  Result call_;
 };
 
 /// The bytes that an optimizer has allocated on one rank. Its communicator's scratch is apart.
@@ -115,6 +133,12 @@ class MPX_EXPORT ShardedAdamW {
   void reduce(std::span<const std::size_t> parameters, const LossScaler& scaler,
               Stream stream = {});
   void reduce(std::span<const std::size_t> parameters, Stream stream = {});
+  /// The same, but on the host it goes on in the background, as an asynchronous collective does.
+  /// The optimizer's other calls wait for it, except set_gradient() of another parameter. If it
+  /// fails, so does the rest of the step, up to finish() or discard().
+  GradientTransfer reduce_async(std::span<const std::size_t> parameters, const LossScaler& scaler,
+                                Stream stream = {});
+  GradientTransfer reduce_async(std::span<const std::size_t> parameters, Stream stream = {});
   /// Collective. Reduces the other parameters, and agrees on the flag and the norm. They go to the
   /// scaler too, whose own flag so far is included. Its update() must follow the step.
   GradientCheck finish(LossScaler& scaler, Stream stream = {});
@@ -153,6 +177,13 @@ class MPX_EXPORT ShardedAdamW {
   /// Collective. Every rank gets all of one parameter's state, decoded to fp32, in the memory
   /// that the parameters are in.
   void gather_state(std::size_t parameter, StateKind kind, const Buffer& output) const;
+
+  /// The reverse, from fp32 values in host memory: this rank keeps its shard, rounded to nearest. A
+  /// master also sets the weights. It is not collective, and throws an Error on this rank if a
+  /// moment is not finite or a second moment is negative. All ranks must set the same, and the next
+  /// step checks that they have.
+  void set_state(std::size_t parameter, StateKind kind, const ConstBuffer& values);
+  void set_step_count(std::size_t parameter, std::int64_t steps);
 
   [[nodiscard]] AdamWMemory memory() const;
   /// Of the step that is open, or else of the last.

@@ -45,6 +45,8 @@ struct CheckpointInfo {
   int ranks = 0;
   bool has_scaler = false;
   std::vector<Entry> buffers = {};
+  /// Their names.
+  std::vector<std::string> parameters = {};
 };
 
 /// Replaces the checkpoint at `directory`, which is made if need be. After a crash, a kill or a

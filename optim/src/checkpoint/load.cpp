@@ -35,6 +35,8 @@ CheckpointInfo info_of(const Manifest& manifest, const Communicator& comm) {
     info.buffers.push_back({buffer.name, buffer.dtype, buffer.per_rank, shard.has_value(),
                             shard ? buffer.counts[*shard] : 0});
   }
+  for (const StoredParameter& parameter : manifest.parameters)
+    info.parameters.push_back(parameter.name);
   return info;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "reduce/arguments.hpp"
+#include "state_access.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -125,6 +126,7 @@ void Restorer::verify() {
 void Restorer::restore() {
   if (new_shard_) optimizer_.shard = std::move(*new_shard_);
   optimizer_.options = options_;
+  optimizer_.edits.clear();
   for (std::size_t i = 0; i < sources_.size(); ++i) optimizer_.steps[i] = sources_[i]->steps;
   read_all(optimizer_.shard, /*keep=*/true);
 }
@@ -207,13 +209,7 @@ void Restorer::convert_moment(const Part& part, std::size_t moment, const Quanti
                      });
     if (!keep) continue;
     decode_blocks(staged, lead + count, values_.data());
-    const std::size_t code_bytes = count * width(to.format.dtype);
-    const Quantized converted = {to.format, room(codes_, code_bytes),
-                                 room(scales_, scale_bytes(to.format, count))};
-    encode_blocks(values_.data() + lead, count, converted, /*keep_nonzero=*/moment != kFirst);
-    optimizer_.kernels().upload(to.from(done).codes, converted.codes, code_bytes);
-    optimizer_.kernels().upload(to.from(done).scales, converted.scales,
-                                scale_bytes(to.format, count));
+    store_moment(values_.data() + lead, count, moment, to.from(done), optimizer_.kernels());
   }
 }
 

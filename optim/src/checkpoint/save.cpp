@@ -5,6 +5,7 @@
 #include "cohort.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
+#include "state_access.hpp"
 
 namespace mpx {
 namespace detail {
@@ -148,6 +149,7 @@ class Save {
     });
     agree(comm_, kWhat, fault, [&](Terms& terms) {
       describe(terms, optimizer_.options);
+      describe_edits(terms, optimizer_);
       describe(terms, buffers_, comm_.device());
       terms.add_flag("whether there is a scaler", manifest_.scaler.has_value());
       if (manifest_.scaler) manifest_.scaler->describe(terms);

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "mpx/export.hpp"
 
@@ -17,9 +18,11 @@ enum class ErrorCode {
   diverged = 7,          ///< As many steps in a row were skipped as the loss scaler allows.
   file = 8,              ///< A file is missing, or cannot be read or written.
   format = 9,            ///< Stored data is damaged, is not mpx's, or is from a newer version.
-  device =
-      10,  ///< There is no usable GPU, or CUDA reported a fault. A communicator has then failed.
+  device = 10,           ///< No usable GPU, or a fault in CUDA. A communicator has then failed.
 };
+
+/// The enumerator's name.
+MPX_EXPORT std::string_view to_string(ErrorCode code);
 
 /// What mpx throws. Overflow is not an error: see Result::found_inf().
 class MPX_EXPORT Error : public std::runtime_error {

@@ -11,13 +11,15 @@ namespace mpx {
 
 namespace detail {
 class DeviceStatus;
+class Pending;
+struct ResultAccess;
 struct StatusAccess;
 struct StatusState;
 }  // namespace detail
 
 /// The outcome of one call. Later calls never change it. A call on host memory has finished when
-/// it returns, so its Result is ready at once. A call on device memory has only been queued, and
-/// its flag stays on the device until it is asked for.
+/// it returns, unless it is asynchronous. A call on device memory has only been queued, and its
+/// flag stays on the device until it is asked for. Any thread may wait for a Result.
 ///
 /// The Result of a call that a CUDA graph captured is of no one run, and asking it throws an Error.
 /// Give such a call a Status.
@@ -31,7 +33,7 @@ class MPX_EXPORT Result {
   /// Whether wait() would return or throw at once.
   [[nodiscard]] bool ready() const;
 
-  /// Returns once the call has finished. Throws an Error if it failed on the device.
+  /// Returns once the call has finished. Throws an Error if it failed after it had returned.
   void wait() const;
 
   /// Waits, then says whether an input was inf or NaN or an operation overflowed. After a
@@ -39,7 +41,9 @@ class MPX_EXPORT Result {
   [[nodiscard]] bool found_inf() const;
 
  private:
+  friend struct detail::ResultAccess;
   bool found_inf_ = false;
+  std::shared_ptr<detail::Pending> pending_;
   std::shared_ptr<detail::DeviceStatus> queued_;
 };
 
@@ -56,7 +60,7 @@ class MPX_EXPORT Status {
   Status& operator=(const Status&) = default;
 
   /// Waits for the calls since the last reset(), and says whether any raised the flag. Throws an
-  /// Error if one failed on the device.
+  /// Error if one failed after it had returned.
   [[nodiscard]] bool found_inf() const;
 
   /// It does not wait. On a device it is queued on `stream`, after the calls so far.

@@ -75,14 +75,16 @@ class DeviceStatus {
 
 struct StatusState {
   StatusData host;
+  std::vector<std::shared_ptr<Pending>> pending;  // Asynchronous calls, not yet in `host`.
   std::shared_ptr<DeviceStatus> device;
 };
 
 struct StatusAccess {
-  // Both parts together. It waits for the device.
+  // All parts together. It waits for them.
   static StatusData read(const Status& status);
 
   static void add(const Status& status, const StatusData& found);
+  static void add(const Status& status, std::shared_ptr<Pending> call);
 
   // Throws an Error unless a call on this device and stream may name the status.
   static void check(const Status& status, const DeviceKernels& kernels, Stream stream);

@@ -78,6 +78,9 @@ struct UnscaleOptions {
   /// For a lossy wire. The scaler tells it the loss scale, and undoes the call if the step is
   /// skipped.
   ErrorFeedback* feedback = nullptr;
+  /// As in ReduceOptions. The first call that needs the step's flag waits, and throws the error if
+  /// there was one. The step is then skipped.
+  bool async = false;
 };
 
 /// A loss scale that is the same on all ranks, and the flag that makes them skip a step together.

@@ -25,7 +25,7 @@ class OpenStep {
     checked = true;
     calls_.push_back(call);
   }
-  // Waits for the calls that were recorded.
+  // Waits for the calls that were recorded. If any failed, it raises the flag and throws, once.
   bool found_inf();
 
   // These take checked buffers. The second throws an Error if any of the bytes have been noted.

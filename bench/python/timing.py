@@ -1,0 +1,42 @@
+"""Times contenders in turn, so that a drifting machine slows them alike."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+import torch.distributed as dist
+
+
+@dataclass
+class Contender:
+    name: str
+    run: Callable[[], object]
+    prepare: Callable[[], object] = lambda: None  # Not timed.
+    held_bytes: Callable[[], int] = lambda: 0
+    seconds: list[float] = field(default_factory=list)
+
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    def over(self, other: "Contender") -> str:
+        """The median of the rounds' ratios, and their range."""
+        ratios = [a / b for a, b in zip(self.seconds, other.seconds, strict=True)]
+        return f"{statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})"
+
+
+def interleave(contenders: list[Contender], rounds: int, calls: int = 1) -> None:
+    """Collective. A sample is the slowest rank's mean over `calls`. Two rounds warm up."""
+    for number in range(-2, rounds):
+        shift = number % len(contenders)
+        for contender in contenders[shift:] + contenders[:shift]:
+            contender.prepare()
+            dist.barrier()
+            start = time.perf_counter()
+            for _ in range(calls):
+                contender.run()
+            seconds = torch.tensor((time.perf_counter() - start) / calls)
+            dist.all_reduce(seconds, dist.ReduceOp.MAX)
+            if number >= 0:
+                contender.seconds.append(seconds.item())

@@ -1,0 +1,266 @@
+// The C API's sharded AdamW and checkpoints. mpx.h has the rules for all calls.
+#ifndef MPX_MPX_OPTIM_H
+#define MPX_MPX_OPTIM_H
+
+#include "mpx/mpx_scaler.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// NOLINTBEGIN(modernize-use-using, readability-identifier-naming): this is C.
+
+/// How the two moments are stored. All but fp32 are rounded stochastically.
+typedef int32_t mpx_state_format_t;
+enum {
+  MPX_STATE_FP32 = 0,
+  MPX_STATE_BF16 = 1,
+  MPX_STATE_FP16 = 2,
+  MPX_STATE_FP8 = 3,
+  MPX_STATE_HIF8 = 4,
+  MPX_STATE_MXFP8 = 5
+};
+
+MPX_API mpx_error_t mpx_parse_state_format(const char* name, mpx_state_format_t* format);
+MPX_API const char* mpx_state_format_name(mpx_state_format_t format);
+
+/// torch.optim.AdamW for data-parallel ranks, each of which keeps and updates one shard of the
+/// state. A step takes the mean of the ranks' gradients, and leaves the same weights on all.
+/// Parameters and gradients are all on the host, or all on the communicator's device.
+///
+/// A `scaler` may be NULL. Its communicator may be wider than the optimizer's, and the flag and the
+/// norm are then agreed over all its ranks. A call of a step that fails discards the step.
+typedef struct mpx_adamw* mpx_adamw_t;
+
+/// All ranks must have the same.
+typedef struct mpx_adamw_options {
+  size_t struct_size;
+  double lr;
+  double beta1;
+  double beta2;
+  double eps;
+  double weight_decay;
+  int32_t amsgrad;
+  int32_t maximize;
+  double max_grad_norm;  ///< The gradients are clipped to it, unless it is MPX_UNSET.
+  double norm_type;      ///< The p of that p-norm: any number above 0, or INFINITY.
+  mpx_dtype_t accum;     ///< The type that the ranks' gradients are summed in.
+  mpx_wire_t wire;       ///< For the gradients. Weights always travel exactly.
+  mpx_state_format_t state;
+  int32_t block_size;  ///< Elements that share a scale: a power of two from 32 to 4096.
+  uint64_t seed;       ///< Of the stochastic rounding.
+} mpx_adamw_options_t;
+#define MPX_ADAMW_OPTIONS_INIT                                                                     \
+  {                                                                                                \
+    sizeof(mpx_adamw_options_t), 1e-3, 0.9, 0.999, 1e-8, 0.01, 0, 0, MPX_UNSET, 2, MPX_DTYPE_FP32, \
+        MPX_WIRE_EXACT, MPX_STATE_FP8, 128, 0                                                      \
+  }
+
+/// Options for the parameters that name this group. A field that is MPX_UNSET is the optimizer's.
+typedef struct mpx_group {
+  size_t struct_size;
+  const char* name;
+  double lr;
+  double beta1;
+  double beta2;
+  double eps;
+  double weight_decay;
+  int32_t amsgrad;
+  int32_t maximize;
+} mpx_group_t;
+#define MPX_GROUP_INIT(name)                                                                       \
+  {                                                                                                \
+    sizeof(mpx_group_t), (name), MPX_UNSET, MPX_UNSET, MPX_UNSET, MPX_UNSET, MPX_UNSET, MPX_UNSET, \
+        MPX_UNSET                                                                                  \
+  }
+
+/// A tensor to train. The memory that its buffers view must stay where it is. All but the addresses
+/// and the gradient must be the same on all ranks.
+typedef struct mpx_parameter {
+  size_t struct_size;
+  const char* name;              ///< Unique, and in UTF-8. Checkpoints know the parameter by it.
+  const mpx_buffer_t* value;     ///< The weights, in fp32, bf16 or fp16.
+  const mpx_buffer_t* gradient;  ///< As many elements of any float type, or NULL while absent.
+  const char* group;             ///< A group's name, or NULL.
+  mpx_state_format_t state;      ///< With MPX_UNSET it is the optimizer's.
+  int32_t in_norm;  ///< 0 for a replica that another optimizer under the same scaler counts.
+} mpx_parameter_t;
+#define MPX_PARAMETER_INIT(name, value, gradient) \
+  { sizeof(mpx_parameter_t), (name), (value), (gradient), NULL, MPX_UNSET, 1 }
+
+/// Collective. Every rank's weights become those of rank 0. Other calls know a parameter by its
+/// index in `parameters`.
+MPX_API mpx_error_t mpx_adamw_create(mpx_comm_t comm, const mpx_parameter_t* parameters,
+                                     size_t parameters_length, const mpx_group_t* groups,
+                                     size_t groups_length, const mpx_adamw_options_t* options,
+                                     mpx_adamw_t* adamw);
+MPX_API void mpx_adamw_destroy(mpx_adamw_t adamw);
+
+/// What a step's gradients turned out to be. It is the same on all ranks.
+typedef struct mpx_step_info {
+  size_t struct_size;
+  int32_t found_inf;  ///< If so the step is skipped, and changes nothing but the scaler.
+  int32_t at_floor;   ///< From mpx_adamw_step(): it overflowed with the scale at its floor.
+  double grad_norm;   ///< Of the mean gradients, unscaled and before clipping.
+} mpx_step_info_t;
+#define MPX_STEP_INFO_INIT \
+  { sizeof(mpx_step_info_t), 0, 0, 0 }
+
+/// Collective. Finishes and applies the step, and updates the scaler. `info` may be NULL.
+MPX_API mpx_error_t mpx_adamw_step(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream,
+                                   mpx_step_info_t* info);
+
+/// Collective. Opens a step or goes on with it: reduces these parameters' gradients, whose memory
+/// is then free for other use. All ranks list the same indices in the same order, each once a step.
+MPX_API mpx_error_t mpx_adamw_reduce(mpx_adamw_t adamw, const size_t* parameters, size_t length,
+                                     mpx_scaler_t scaler, void* stream);
+/// The same in the background. The memory is free once `result` has been waited for, which has no
+/// flag of its own. If it fails, so does the rest of the step, until that is finished or discarded.
+MPX_API mpx_error_t mpx_adamw_reduce_async(mpx_adamw_t adamw, const size_t* parameters,
+                                           size_t length, mpx_scaler_t scaler, void* stream,
+                                           mpx_result_t* result);
+/// Collective. Reduces the other parameters, and agrees on the flag and the norm.
+/// mpx_scaler_update() must follow the step. `info` may be NULL.
+MPX_API mpx_error_t mpx_adamw_finish(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream,
+                                     mpx_step_info_t* info);
+/// Collective, after mpx_adamw_finish(). Clips, updates and gathers, unless the step must be
+/// skipped, and closes the step. `applied` may be NULL.
+MPX_API mpx_error_t mpx_adamw_apply(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream,
+                                    int* applied);
+/// Closes the step, if one is open, with no change. All ranks must do the same.
+MPX_API mpx_error_t mpx_adamw_discard(mpx_adamw_t adamw);
+
+MPX_API mpx_error_t mpx_adamw_index_of(mpx_adamw_t adamw, const char* name, size_t* parameter);
+/// NULL marks it absent. A parameter with no gradient on any rank is left alone.
+MPX_API mpx_error_t mpx_adamw_set_gradient(mpx_adamw_t adamw, size_t parameter,
+                                           const mpx_buffer_t* gradient);
+
+// These are not collective, but all ranks must set the same, and the next step checks that they
+// have. `state`, `block_size` and a parameter's `amsgrad` cannot change.
+
+MPX_API mpx_error_t mpx_adamw_get_options(mpx_adamw_t adamw, mpx_adamw_options_t* options);
+/// The groups stay as they are.
+MPX_API mpx_error_t mpx_adamw_set_options(mpx_adamw_t adamw, const mpx_adamw_options_t* options);
+/// Groups with an `lr` of their own keep it.
+MPX_API mpx_error_t mpx_adamw_set_lr(mpx_adamw_t adamw, double lr);
+/// These read and replace the group that `group->name` names, which must exist.
+MPX_API mpx_error_t mpx_adamw_get_group(mpx_adamw_t adamw, mpx_group_t* group);
+MPX_API mpx_error_t mpx_adamw_set_group(mpx_adamw_t adamw, const mpx_group_t* group);
+
+/// Collective, and discards an open step. From now on, what a lossy wire rounds away from the
+/// gradients is kept in `feedback` for the next step.
+MPX_API mpx_error_t mpx_adamw_set_feedback(mpx_adamw_t adamw, mpx_feedback_t feedback);
+/// Collective. Every rank's weights, and their masters, become rank 0's weights.
+MPX_API mpx_error_t mpx_adamw_reload_weights(mpx_adamw_t adamw);
+
+typedef int32_t mpx_state_kind_t;
+enum {
+  MPX_KIND_MASTER = 0,  ///< The weights in fp32.
+  MPX_KIND_FIRST_MOMENT = 1,
+  MPX_KIND_SECOND_MOMENT = 2,
+  MPX_KIND_MAX_SECOND_MOMENT = 3  ///< With amsgrad.
+};
+
+/// Collective. Every rank gets all of one parameter's state in fp32, in the parameters' memory.
+MPX_API mpx_error_t mpx_adamw_gather_state(mpx_adamw_t adamw, size_t parameter,
+                                           mpx_state_kind_t kind, const mpx_buffer_t* output);
+/// The reverse, from fp32 in host memory. It is not collective, but all ranks must set the same.
+MPX_API mpx_error_t mpx_adamw_set_state(mpx_adamw_t adamw, size_t parameter, mpx_state_kind_t kind,
+                                        const mpx_buffer_t* values);
+/// How many steps have changed the parameter.
+MPX_API mpx_error_t mpx_adamw_get_step_count(mpx_adamw_t adamw, size_t parameter, int64_t* steps);
+MPX_API mpx_error_t mpx_adamw_set_step_count(mpx_adamw_t adamw, size_t parameter, int64_t steps);
+
+/// The bytes that an optimizer has allocated on this rank.
+typedef struct mpx_adamw_memory {
+  size_t struct_size;
+  uint64_t total;
+  uint64_t moments;
+  uint64_t master;
+  uint64_t gradients;
+  uint64_t bookkeeping;
+} mpx_adamw_memory_t;
+#define MPX_ADAMW_MEMORY_INIT \
+  { sizeof(mpx_adamw_memory_t), 0, 0, 0, 0, 0 }
+MPX_API mpx_error_t mpx_adamw_get_memory(mpx_adamw_t adamw, mpx_adamw_memory_t* memory);
+
+/// The seconds that this rank spent in the step that is open, or else in the last.
+typedef struct mpx_step_times {
+  size_t struct_size;
+  double reduce;
+  double agree;
+  double update;
+  double gather;
+} mpx_step_times_t;
+#define MPX_STEP_TIMES_INIT \
+  { sizeof(mpx_step_times_t), 0, 0, 0, 0 }
+MPX_API mpx_error_t mpx_adamw_get_times(mpx_adamw_t adamw, mpx_step_times_t* times);
+
+// A checkpoint is a directory, which all ranks must see. Its calls are collective, over the
+// scaler's ranks if there is one. Every rank gets the same error: MPX_ERROR_FILE, MPX_ERROR_FORMAT,
+// or MPX_ERROR_MISMATCH if the checkpoint is of other parameters.
+
+/// State of the trainer's own, such as its position in the data.
+typedef struct mpx_named_buffer {
+  size_t struct_size;
+  const char* name;
+  const mpx_buffer_t* buffer;
+  int64_t per_rank;  ///< Whether each rank has its own. If not, all must hold the same bytes.
+} mpx_named_buffer_t;
+#define MPX_NAMED_BUFFER_INIT(name, buffer) \
+  { sizeof(mpx_named_buffer_t), (name), (buffer), 0 }
+
+/// What a checkpoint holds. The names that it gives last as long as it does.
+typedef struct mpx_manifest* mpx_manifest_t;
+
+/// Replaces the checkpoint at `directory`, which is made if need be. After a crash or a full disk
+/// at any moment, the directory holds the old checkpoint or the new one, whole.
+MPX_API mpx_error_t mpx_checkpoint_save(const char* directory, mpx_adamw_t adamw,
+                                        mpx_scaler_t scaler, const mpx_named_buffer_t* buffers,
+                                        size_t length);
+/// Restores the weights, the state, the options, the scaler and the buffers listed, on any number
+/// of ranks. Every byte is verified before anything changes. `manifest` may be NULL.
+MPX_API mpx_error_t mpx_checkpoint_load(const char* directory, mpx_adamw_t adamw,
+                                        mpx_scaler_t scaler, const mpx_named_buffer_t* buffers,
+                                        size_t length, mpx_manifest_t* manifest);
+/// Reads the manifest alone. It succeeds with NULL if no save to `directory` has been completed.
+MPX_API mpx_error_t mpx_checkpoint_inspect(const char* directory, mpx_comm_t comm,
+                                           mpx_manifest_t* manifest);
+
+typedef struct mpx_manifest_info {
+  size_t struct_size;
+  int32_t format_version;
+  int32_t ranks;  ///< How many saved it.
+  int64_t has_scaler;
+  size_t parameters;
+  size_t buffers;
+} mpx_manifest_info_t;
+#define MPX_MANIFEST_INFO_INIT \
+  { sizeof(mpx_manifest_info_t), 0, 0, 0, 0, 0 }
+
+typedef struct mpx_stored_buffer {
+  size_t struct_size;
+  const char* name;
+  size_t count;  ///< On this rank, if it is loadable.
+  mpx_dtype_t dtype;
+  int32_t per_rank;
+  /// A buffer per rank needs the number of ranks that saved it. A load leaves it alone otherwise.
+  int64_t loadable;
+} mpx_stored_buffer_t;
+#define MPX_STORED_BUFFER_INIT \
+  { sizeof(mpx_stored_buffer_t), NULL, 0, 0, 0, 0 }
+
+MPX_API mpx_error_t mpx_manifest_get_info(mpx_manifest_t manifest, mpx_manifest_info_t* info);
+MPX_API mpx_error_t mpx_manifest_get_buffer(mpx_manifest_t manifest, size_t index,
+                                            mpx_stored_buffer_t* buffer);
+MPX_API mpx_error_t mpx_manifest_parameter_name(mpx_manifest_t manifest, size_t index,
+                                                const char** name);
+MPX_API void mpx_manifest_destroy(mpx_manifest_t manifest);
+
+// NOLINTEND(modernize-use-using, readability-identifier-naming)
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,142 @@
+// How arguments come in from C, and how results and errors go back.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <memory_resource>
+#include <string>
+#include <vector>
+
+#include "mpx/buffer.hpp"
+#include "mpx/communicator.hpp"
+#include "mpx/mpx.h"
+
+namespace mpx::capi {
+
+[[noreturn]] void invalid(const std::string& reason);
+
+// Makes the exception being handled the thread's last error.
+mpx_error_t report(const char* function) noexcept;
+
+template <class Action>
+mpx_error_t guarded(const char* function, const Action& action) noexcept {
+  try {
+    action();
+    return MPX_SUCCESS;
+  } catch (...) {
+    return report(function);
+  }
+}
+
+// Reads the arguments of a collective call. A fault takes the call's place, so all ranks get it.
+template <class Read>
+void read_or_refuse(const Communicator& comm, const Read& read) {
+  try {
+    read();
+  } catch (const std::exception& fault) {
+    comm.refuse(fault.what());
+  }
+}
+
+template <class T>
+T& required(T* pointer, const char* name) {
+  if (pointer == nullptr) invalid(std::string(name) + " is null");
+  return *pointer;
+}
+
+inline const char* text_of(const char* text, const char* name) { return &required(text, name); }
+
+template <class T, class Value>
+void store_if_wanted(T* place, Value value) {
+  if (place != nullptr) *place = value;
+}
+
+template <class Enum>
+Enum enum_of(std::int64_t value, Enum last, const char* name) {
+  if (value < 0 || value > static_cast<std::int64_t>(last)) {
+    invalid(std::string(name) + " is " + std::to_string(value) + ", but must be from 0 to " +
+            std::to_string(static_cast<int>(last)));
+  }
+  return static_cast<Enum>(value);
+}
+
+inline DType dtype_of(mpx_dtype_t dtype, const char* name = "dtype") {
+  return enum_of(dtype, DType::uint8, name);
+}
+inline Op op_of(mpx_op_t op) { return enum_of(op, Op::min, "op"); }
+inline Wire wire_of(mpx_wire_t wire) { return enum_of(wire, Wire::int8, "wire"); }
+inline Stream stream_of(void* stream) { return static_cast<CUstream_st*>(stream); }
+
+// A caller's struct may be shorter than this release's type, so it is only ever touched as bytes.
+// Returns its size. What it has in common with the `known` bytes goes to `copy`, if that is set,
+// even when the rest is refused.
+std::size_t read_bytes(const void* given, void* copy, std::size_t known, const char* name);
+void write_bytes(void* given, const void* value, std::size_t known, const char* name);
+
+template <class T>
+T read_struct(const T* given, T defaults, const char* name) {
+  read_bytes(given, &defaults, sizeof(T), name);
+  return defaults;
+}
+
+template <class T>
+T read_options(const T* given, T defaults) {
+  return given != nullptr ? read_struct(given, defaults, "options") : defaults;
+}
+
+template <class T>
+void write_struct(T* given, const T& value, const char* name) {
+  write_bytes(given, &value, sizeof(T), name);
+}
+
+// The first element's size is the stride.
+template <class T, class Use>
+void read_array(const T* array, std::size_t length, const T& defaults, const char* name,
+                const Use& use) {
+  if (length == 0) return;
+  const auto* at = reinterpret_cast<const std::byte*>(&required(array, name));
+  std::size_t stride = 0;
+  for (std::size_t i = 0; i < length; ++i, at += stride) {
+    try {
+      T element = defaults;
+      const std::size_t size = read_bytes(at, &element, sizeof(T), "the struct");
+      if (i > 0 && size != stride) invalid("its struct_size is not that of the first");
+      stride = size;
+      use(element);
+    } catch (const std::runtime_error& fault) {
+      invalid(std::string(name) + "[" + std::to_string(i) + "]: " + fault.what());
+    }
+  }
+}
+
+std::vector<std::size_t> numbers_of(const std::size_t* array, std::size_t length, const char* name);
+
+ConstBuffer read_input(const mpx_buffer_t* buffer, const char* name);
+Buffer read_output(const mpx_buffer_t* buffer, const char* name);
+
+// The buffers of one call. A few need no allocation.
+class Buffers {
+ public:
+  void read_inputs(const mpx_buffer_t* array, std::size_t length, const char* name);
+  void read_outputs(const mpx_buffer_t* array, std::size_t length, const char* name);
+
+  [[nodiscard]] ConstBufferList inputs() const { return inputs_; }
+  [[nodiscard]] BufferList outputs() const { return outputs_; }
+
+ private:
+  alignas(ConstBuffer) std::array<std::byte, 1024> room_;
+  std::pmr::monotonic_buffer_resource memory_{room_.data(), room_.size(),
+                                              std::pmr::new_delete_resource()};
+  std::pmr::vector<ConstBuffer> inputs_{&memory_};
+  std::pmr::vector<Buffer> outputs_{&memory_};
+};
+
+// Collective. What mpx_comm_create() and mpx_comm_from_mpi() share.
+void connect(const mpx_comm_options_t* options, mpx_comm_t* comm,
+             const std::function<Communicator(const CommOptions&)>& make);
+
+}  // namespace mpx::capi

@@ -1,0 +1,100 @@
+"""Tensors and arrays as the library's buffers. Nothing here copies."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from . import _core
+
+# A PyTorch tensor, a numpy array, anything else with DLPack and a `dtype`, or a Buffer.
+Array = Any
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """An array, with what its own type cannot say.
+
+    `dtype` reads its bytes as another type of the same width, such as `"hif8"` in a uint8 tensor.
+    `multiplier` is applied to an input as it is read, and may differ between ranks.
+    """
+
+    array: Array
+    dtype: Any = None
+    multiplier: float = 1.0
+
+
+def dtype_name(dtype: Any) -> str:
+    """Takes a name, or a dtype or scalar type of PyTorch or numpy."""
+    return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+
+
+def is_tensor(array: Array) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def _exportable(array: Array) -> Array:
+    if is_tensor(array):
+        torch = sys.modules["torch"]
+        if array.layout != torch.strided:
+            raise TypeError(f"it is {array.layout}, but mpx takes only dense tensors")
+        if array.is_neg():
+            raise TypeError("it is a negated view; call resolve_neg()")
+        if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise TypeError(
+                f"a {type(array).__name__} has no memory of its own; pass its local tensor"
+            )
+        return torch.utils.dlpack.to_dlpack(array.detach() if array.requires_grad else array)
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(array, numpy.ndarray):
+        if not array.dtype.isnative:
+            raise TypeError("its byte order is not this machine's")
+        # numpy does not export the types that other packages add to it.
+        return array.view(f"u{array.itemsize}") if array.itemsize <= 2 else array
+    if not hasattr(array, "__dlpack__"):
+        raise TypeError(f"a {type(array).__name__} is no tensor or array")
+    return array
+
+
+def view(given: Array, *, writable: bool) -> _core.View:
+    """Raises an exception on this rank if the array cannot be used as it is."""
+    buffer = given if isinstance(given, Buffer) else Buffer(given)
+    array = buffer.array
+    exported = _exportable(array)
+    if writable and not getattr(getattr(array, "flags", None), "writeable", True):
+        raise TypeError("it is read-only")
+    name = dtype_name(array.dtype if buffer.dtype is None else buffer.dtype)
+    return (_core.writable if writable else _core.readable)(exported, name, buffer.multiplier)
+
+
+def listed(arrays: Array) -> list[Array]:
+    return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
+
+
+def views(arrays: list[Array], role: str, *, writable: bool) -> list[_core.View]:
+    found = []
+    for index, array in enumerate(arrays):
+        try:
+            found.append(view(array, writable=writable))
+        except Exception as error:
+            raise ValueError(f"{role}{f' {index}' if len(arrays) > 1 else ''}: {error}") from error
+    return found
+
+
+def _tensors(arrays: list[Array]) -> list[Array]:
+    bare = (array.array if isinstance(array, Buffer) else array for array in arrays)
+    return [array for array in bare if is_tensor(array)]
+
+
+def stream_of(arrays: list[Array]) -> int:
+    """PyTorch's current stream for CUDA tensors. Other arrays get the default stream."""
+    for tensor in _tensors(arrays):
+        if tensor.is_cuda:
+            return int(sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream)
+    return 0
+
+
+def mark_written(arrays: list[Array]) -> None:
+    """So that autograd notices if it had saved one of them for a backward pass."""
+    if tensors := _tensors(arrays):
+        sys.modules["torch"].autograd.graph.increment_version(tensors)

@@ -1,0 +1,149 @@
+"""Watches the backward pass: notices later edits to gradients, and can reduce them as they come."""
+
+import contextlib
+import functools
+import weakref
+
+from torch import Tensor
+from torch.utils.hooks import RemovableHandle
+
+from .. import _core, _in_flight
+from . import _tensors
+from ._shards import Shards
+
+# Tells a gradient from any other, and from itself after a write. It does not keep it alive.
+Stamp = tuple["weakref.ref[Tensor]", int] | None
+
+
+def _stamp(gradient: Tensor | None) -> Stamp:
+    return None if gradient is None else (weakref.ref(gradient), gradient._version)
+
+
+def _matches(stamp: Stamp, gradient: Tensor | None) -> bool:
+    if stamp is None or gradient is None:
+        return stamp is None and gradient is None
+    return stamp[0]() is gradient and stamp[1] == gradient._version
+
+
+def _buckets(parameters: list[Tensor], bucket_bytes: int) -> list[list[int]]:
+    """The last parameters first, as the backward pass usually finishes them."""
+    buckets: list[list[int]] = []
+    room = 0
+    for index in reversed(range(len(parameters))):
+        if room <= 0:
+            buckets.append([])
+            room = bucket_bytes
+        buckets[-1].append(index)
+        room -= parameters[index].nbytes
+    return buckets
+
+
+def _call(watch: "weakref.ref[BackwardWatch]", index: int, parameter: Tensor) -> None:
+    if (alive := watch()) is not None:
+        alive._on_gradient(index, parameter)
+
+
+def _remove(handles: dict[int, RemovableHandle]) -> None:
+    for handle in handles.values():
+        handle.remove()
+
+
+class BackwardWatch:
+    """With `bucket_bytes`, every rank sends all buckets once a step, in one order."""
+
+    def __init__(self, shards: Shards, bucket_bytes: int | None) -> None:
+        self._shards = shards
+        self._buckets = _buckets(shards.parameters, bucket_bytes) if bucket_bytes else []
+        self._handles: dict[int, RemovableHandle] = {}
+        weakref.finalize(self, _remove, self._handles)
+        self.sending = True
+        # The scaler that the next step is expected to have.
+        self.scaler: _core.LossScaler | None = None
+        self._left: dict[int, Stamp] = {}  # As the backward pass left them.
+        self._sent: dict[int, Stamp] = {}
+        self._sent_buckets = 0
+        self._sent_scales: set[tuple[int, float]] = set()
+        self._ready: set[int] = set()
+        self.reset()
+
+    def reset(self) -> None:
+        """Between steps."""
+        self._left.clear()
+        self._sent.clear()
+        self._sent_buckets = 0
+        self._sent_scales.clear()
+        self._ready.clear()
+        _in_flight.release_finished()
+        if len(self._handles) == len(self._shards.parameters):
+            return
+        for index, parameter in enumerate(self._shards.parameters):
+            if index not in self._handles and parameter.requires_grad:
+                hook = functools.partial(_call, weakref.ref(self), index)
+                self._handles[index] = parameter.register_post_accumulate_grad_hook(hook)
+
+    def _on_gradient(self, index: int, parameter: Tensor) -> None:
+        self._left[index] = _stamp(parameter.grad)
+        if not self._buckets or not self.sending:
+            return
+        self._ready.add(index)
+        while self._sent_buckets < len(self._buckets) and self._is_ready(self._sent_buckets):
+            self._send_next()
+
+    def _is_ready(self, bucket: int) -> bool:
+        parameters = self._shards.parameters
+        # Its last is usually the one that is missing.
+        return all(
+            i in self._ready or not parameters[i].requires_grad
+            for i in reversed(self._buckets[bucket])
+        )
+
+    def _send_next(self) -> None:
+        shards, indices = self._shards, self._buckets[self._sent_buckets]
+        self._sent_buckets += 1
+        shards.core.set_gradients(indices, [None] * len(indices))
+        views = None
+        # A gradient that cannot be sent is found again by the step, which tells all ranks.
+        with contextlib.suppress(ValueError):
+            views = shards.set_gradients(indices)
+        for index in indices:
+            gradient = _tensors.gradient_of(shards.parameters[index])
+            self._sent[index] = _stamp(gradient if views is not None else None)
+        self._sent_scales.add(_scale_of(self.scaler))
+        transfer = shards.core.reduce_async(indices, self.scaler, shards.stream())
+        _in_flight.hold(transfer, (shards, views))
+
+    def send_rest(self) -> bool:
+        """Collective. Returns whether the library's optimizer has all gradients as they are now."""
+        if not self._buckets:
+            return False
+        while self._sent_buckets < len(self._buckets):
+            self._send_next()
+        parameters = self._shards.parameters
+        return self._sent_scales == {_scale_of(self.scaler)} and all(
+            _matches(stamp, _tensors.gradient_of(parameters[index]))
+            for index, stamp in self._sent.items()
+        )
+
+    def abandon(self) -> None:
+        """Drops this step's gradients. It is collective if the backward pass has sent any."""
+        if self._ready:
+            self.send_rest()
+            self._shards.core.discard()
+        self.reset()
+
+    def any_edited(self) -> bool:
+        """Whether a gradient has been changed since the backward pass made it."""
+        for index, stamp in self._left.items():
+            parameter = self._shards.parameters[index]
+            gradient = parameter.grad
+            if (
+                gradient is not None
+                and not _matches(stamp, gradient)
+                and _tensors.gradient_of(parameter) is gradient
+            ):
+                return True
+        return False
+
+
+def _scale_of(scaler: _core.LossScaler | None) -> tuple[int, float]:
+    return id(scaler), 1.0 if scaler is None else scaler.scale

@@ -1,0 +1,98 @@
+"""What a PyTorch trainer adds to the library's checkpoints."""
+
+import io
+import pickle
+import zlib
+from typing import Any
+
+import torch
+
+from .. import _arrays, _core
+from .._communicator import Communicator
+from ..errors import Error
+from . import _tensors
+from ._shards import Shards
+
+_RECORD = "torch"
+_VERSION = 1
+
+
+def _feedback_name(comm: Communicator, shards: Shards) -> str:
+    """Residuals suit one layout of hosts and one order of parameters, which their name states."""
+    hosts = [comm.host(rank) for rank in range(comm.size)]
+    firsts = {host: rank for rank, host in reversed(list(enumerate(hosts)))}
+    layout = " ".join(
+        [
+            comm.algorithm,
+            *(str(firsts[host]) for host in hosts),
+            *(slot.key for slot in shards.slots),
+        ]
+    )
+    return f"feedback {zlib.crc32(layout.encode()):08x}"
+
+
+def _encode(record: dict[str, Any]) -> bytearray:
+    stream = io.BytesIO()
+    torch.save(record, stream)
+    try:
+        torch.load(io.BytesIO(stream.getvalue()), map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise TypeError(
+            "`extra` and the parameter groups may hold only tensors, numbers, strings and "
+            "containers of them, such as state dicts"
+        ) from error
+    return bytearray(stream.getvalue())
+
+
+def save(
+    directory: str,
+    comm: Communicator,
+    shards: Shards,
+    scaler: _core.LossScaler | None,
+    record: dict[str, Any],
+) -> None:
+    """Collective. The record is rank 0's."""
+    with _tensors.on_all_ranks(comm, "save_checkpoint"):
+        encoded = _encode({"version": _VERSION, **record}) if comm.rank == 0 else bytearray(1)
+    length = torch.tensor([len(encoded)], dtype=torch.int64, device="cpu")
+    comm.broadcast(length.view(torch.uint8))
+    data = torch.frombuffer(
+        encoded if comm.rank == 0 else bytearray(int(length)), dtype=torch.uint8
+    )
+    comm.broadcast(data)
+    buffers = [_core.shared_buffer(_RECORD, _arrays.view(data, writable=True))]
+    if shards.feedback is not None:
+        buffers.append(_core.feedback_buffer(_feedback_name(comm, shards), shards.feedback))
+    _core.save_checkpoint(directory, shards.core, scaler, buffers)
+
+
+class Saved:
+    """A checkpoint whose manifest has been read."""
+
+    def __init__(self, directory: str, comm: Communicator) -> None:
+        """Collective."""
+        contents = _core.inspect_checkpoint(directory, comm._core)
+        if contents is None:
+            raise Error(f"load_checkpoint: {directory} has no checkpoint", "file")
+        self._directory, self._comm = directory, comm
+        self.parameters = set(contents[0])
+        self._counts = dict(contents[1])
+        if not self._counts.get(_RECORD):
+            raise Error(f"load_checkpoint: mpx.torch did not write {directory}", "format")
+
+    def load(self, shards: Shards, scaler: _core.LossScaler | None) -> dict[str, Any]:
+        """Collective. Returns the record."""
+        encoded = bytearray(self._counts[_RECORD])
+        data = torch.frombuffer(encoded, dtype=torch.uint8)
+        buffers = [_core.shared_buffer(_RECORD, _arrays.view(data, writable=True))]
+        name = _feedback_name(self._comm, shards)
+        if shards.feedback is not None and name in self._counts:
+            buffers.append(_core.feedback_buffer(name, shards.feedback))
+        _core.load_checkpoint(self._directory, shards.core, scaler, buffers)
+        shards.mark_written()
+        record: dict[str, Any] = torch.load(
+            io.BytesIO(encoded), map_location="cpu", weights_only=True
+        )
+        if record["version"] > _VERSION:
+            raise Error(f"load_checkpoint: a newer mpx wrote {self._directory}", "format")
+        return record

@@ -1,0 +1,183 @@
+"""torch.amp.GradScaler, with a flag that all ranks share."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from .. import _arrays, _core
+from .._communicator import Communicator
+from .._launch import init
+from ..errors import Error
+from . import _tensors
+
+
+class GradScaler:
+    """Takes the place of torch.amp.GradScaler. An overflow on any rank skips the step on all.
+
+    The first five options and `enabled` are PyTorch's. `comm` is the ranks that skip together, by
+    default all, and may stand in the place of `device`, which is ignored. With `dynamic=False` the
+    scale never moves. The scale backs off from overflow number `hysteresis` on, and
+    `max_consecutive_skips`, unless it is 0, makes so many skips in a row an Error.
+
+    All ranks construct it, and make the calls that change it.
+    """
+
+    def __init__(
+        self,
+        device: str | torch.device | Communicator = "cuda",
+        init_scale: float = 2.0**16,
+        growth_factor: float = 2.0,
+        backoff_factor: float = 0.5,
+        growth_interval: int = 2000,
+        enabled: bool = True,
+        *,
+        comm: Communicator | None = None,
+        dynamic: bool = True,
+        min_scale: float = 2.0**-127,
+        max_scale: float = 2.0**127,
+        hysteresis: int = 1,
+        max_consecutive_skips: int = 0,
+    ) -> None:
+        self._enabled = enabled
+        self._comm = device if isinstance(device, Communicator) else comm or init()
+        with _tensors.on_all_ranks(self._comm, "GradScaler"):
+            options = _core.scaler_options(
+                "off" if not enabled else "dynamic" if dynamic else "static",
+                init_scale,
+                growth_factor,
+                backoff_factor,
+                growth_interval,
+                min_scale,
+                max_scale,
+                hysteresis,
+                max_consecutive_skips,
+            )
+        self._core = _core.LossScaler(self._comm._core, options)
+        self._found_inf: dict[int, bool] = {}  # By optimizer, once it is unscaled.
+        self._stepped: set[int] = set()
+
+    def scale(self, outputs: Any) -> Any:
+        """Multiplies a tensor, or each in a list or tuple, by the scale."""
+        if not self._enabled:
+            return outputs
+        if isinstance(outputs, Tensor):
+            return outputs * outputs.new_full((), self._core.scale, dtype=torch.float32)
+        if not isinstance(outputs, Iterable):
+            raise ValueError("outputs must be a Tensor or an iterable of Tensors")
+        scaled = map(self.scale, outputs)
+        return type(outputs)(scaled) if isinstance(outputs, list | tuple) else scaled
+
+    def unscale_(self, optimizer: Optimizer) -> None:
+        """Divides the optimizer's gradients by the scale, unless any rank has overflowed."""
+        if not self._enabled:
+            return
+        with _tensors.on_all_ranks(self._comm, "GradScaler.unscale_"):
+            if _unscales_itself(optimizer):
+                raise TypeError(
+                    "ShardedAdamW's gradients are not reduced yet, and it unscales them itself. "
+                    "Remove unscale_(), and to clip, give it max_grad_norm"
+                )
+            if id(optimizer) in self._found_inf:
+                raise RuntimeError("it or step() has had this optimizer since the last update()")
+            gradients = _gradients_of(optimizer)
+            views = _arrays.views(gradients, "gradient", writable=True)
+        self._found_inf[id(optimizer)] = self._core.unscale(views, _arrays.stream_of(gradients))
+        _arrays.mark_written(gradients)
+
+    def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        """Unscales if need be, and takes the optimizer's step unless any rank has overflowed."""
+        if not self._enabled:
+            return optimizer.step(*args, **kwargs)
+        if args or "closure" in kwargs:
+            raise Error("GradScaler.step: a closure cannot be used with a loss scale")
+        if id(optimizer) in self._stepped:
+            raise Error("GradScaler.step: it has had this optimizer since the last update()")
+        if _unscales_itself(optimizer):
+            kwargs["scaler"] = self
+        elif id(optimizer) not in self._found_inf:
+            self.unscale_(optimizer)
+        returned = None if self._found_inf.get(id(optimizer)) else optimizer.step(**kwargs)
+        self._stepped.add(id(optimizer))
+        return returned
+
+    def update(self, new_scale: float | Tensor | None = None) -> None:
+        """Ends the step, and moves the scale, or sets it to `new_scale`."""
+        if not self._enabled:
+            return
+        self._found_inf.clear()
+        self._stepped.clear()
+        if new_scale is None:
+            self._core.update()
+            return
+        clean_steps = self._state()["_growth_tracker"]
+        self._core.record(False)
+        self._core.update()
+        self._change(scale=float(new_scale), _growth_tracker=clean_steps)
+
+    def is_enabled(self) -> bool:
+        return self._enabled
+
+    def get_scale(self) -> float:
+        return self._core.scale
+
+    def get_growth_factor(self) -> float:
+        return float(self._state()["growth_factor"])
+
+    def set_growth_factor(self, new_factor: float) -> None:
+        self._change(growth_factor=new_factor)
+
+    def get_backoff_factor(self) -> float:
+        return float(self._state()["backoff_factor"])
+
+    def set_backoff_factor(self, new_factor: float) -> None:
+        self._change(backoff_factor=new_factor)
+
+    def get_growth_interval(self) -> int:
+        return int(self._state()["growth_interval"])
+
+    def set_growth_interval(self, new_interval: int) -> None:
+        self._change(growth_interval=new_interval)
+
+    def state_dict(self) -> dict[str, Any]:
+        """It is not collective. PyTorch's GradScaler can load it."""
+        return self._state() if self._enabled else {}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Takes its own, or that of PyTorch's GradScaler."""
+        if self._enabled:
+            self._load(state_dict)
+
+    def _state(self) -> dict[str, Any]:
+        return dict(json.loads(self._core.save_state()))
+
+    def _load(self, state: Mapping[str, Any]) -> None:
+        with _tensors.on_all_ranks(self._comm, "GradScaler"):
+            text = json.dumps(dict(state))
+        self._core.load_state(text)
+        self._found_inf.clear()
+        self._stepped.clear()
+
+    def _change(self, **fields: float) -> None:
+        with _tensors.on_all_ranks(self._comm, "GradScaler"):
+            if self._found_inf or self._stepped:
+                raise RuntimeError("a step is under way; call update() first")
+        self._load(self._state() | fields)
+
+
+def _unscales_itself(optimizer: Optimizer) -> bool:
+    return bool(getattr(optimizer, "_takes_mpx_scaler", False))
+
+
+def _gradients_of(optimizer: Optimizer) -> list[Tensor]:
+    gradients = {}
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            gradient = _tensors.gradient_of(parameter)
+            if gradient is not None:
+                dense = gradient._values() if gradient.is_sparse else gradient
+                gradients[id(gradient)] = _tensors.in_order(dense, _tensors.memory_order(dense))
+    return list(gradients.values())

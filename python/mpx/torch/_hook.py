@@ -1,0 +1,101 @@
+"""A communication hook for DistributedDataParallel."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
+
+import torch
+import torch.distributed as dist
+
+from .._communicator import Communicator, ErrorFeedback, Result
+
+
+class _Scaler(Protocol):
+    def get_scale(self) -> float: ...
+
+
+class HookState:
+    """The options of allreduce_hook, for one model. `comm` has the ranks of DDP's process group.
+
+    `error_feedback` keeps what a lossy `wire` rounds away for the next step. With a loss scale,
+    name the `scaler` too, so that the residuals follow it.
+    """
+
+    def __init__(
+        self,
+        comm: Communicator,
+        *,
+        accum: Any = "fp32",
+        wire: str = "exact",
+        error_feedback: bool = False,
+        scaler: _Scaler | None = None,
+    ) -> None:
+        self.comm = comm
+        self.accum = accum
+        self.wire = wire
+        self.error_feedback = error_feedback
+        self.scaler = scaler
+        self._results: list[Result] = []
+        # By bucket. DDP lays its buckets out again after the first step, so each has its layout.
+        self._feedback: dict[int, tuple[list[int], ErrorFeedback]] = {}
+        self._waiter = ThreadPoolExecutor(1, thread_name_prefix="mpx-hook")
+
+    def found_inf(self) -> bool:
+        """Whether the last backward pass had inf, NaN or an overflow. All ranks agree."""
+        return any(result.found_inf() for result in self._results)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        # DDP drops its hook when it is copied or saved, but keeps the state in a list.
+        return type(None), ()
+
+    def _begin_pass(self) -> None:
+        results, self._results = self._results, []
+        # That step was skipped, so none of its buckets may leave a residual.
+        if self._feedback and any(result.found_inf() for result in results):
+            for _, feedback in self._feedback.values():
+                feedback.undo()
+
+    def _feedback_of(self, bucket: dist.GradBucket) -> ErrorFeedback:
+        layout = [id(parameter) for parameter in bucket.parameters()]
+        known = self._feedback.get(bucket.index())
+        if known is None or known[0] != layout:
+            known = self._feedback[bucket.index()] = (layout, ErrorFeedback())
+        if self.scaler is not None:
+            known[1].set_loss_scale(self.scaler.get_scale())
+        return known[1]
+
+
+def allreduce_hook(state: HookState, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """Takes the mean of each bucket while the backward pass goes on."""
+    if bucket.index() == 0:
+        state._begin_pass()
+    gradients = bucket.buffer()
+    result = state.comm.allreduce(
+        gradients,
+        op="mean",
+        accum=state.accum,
+        wire=state.wire,
+        feedback=state._feedback_of(bucket) if state.error_feedback else None,
+        async_op=True,
+    )
+    state._results.append(result)
+    if gradients.is_cuda:
+        queued: torch.futures.Future[torch.Tensor] = torch.futures.Future(
+            devices=[gradients.device]
+        )
+        queued.set_result(gradients)
+        return queued
+
+    done: torch.futures.Future[Any] = torch.futures.Future()
+
+    def wait() -> None:
+        try:
+            result.wait()
+        except Exception as error:
+            done.set_exception(error)
+        else:
+            done.set_result(gradients)
+
+    # DDP would take an exception for the result, unless it comes from a callback.
+    outcome: torch.futures.Future[torch.Tensor] = done.then(lambda finished: finished.value())
+    state._waiter.submit(wait)
+    return outcome

@@ -1,0 +1,169 @@
+"""The library's optimizer, over one fixed list of PyTorch parameters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import _arrays, _core
+from .._communicator import Communicator
+from . import _tensors
+
+MASTER = "master"
+# The library's kinds of state, in its order, under the names of torch.optim.AdamW.
+KINDS = (MASTER, "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+State = dict[str, Tensor]
+
+
+class Memory(NamedTuple):
+    """The bytes that an optimizer holds on one rank."""
+
+    moments: int
+    master: int
+    gradients: int
+    bookkeeping: int
+
+    @property
+    def total(self) -> int:
+        return sum(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """A parameter, as it was when it was listed."""
+
+    parameter: Tensor
+    name: str
+    group: int
+    amsgrad: bool
+    state: str | None
+    order: _tensors.Order
+
+    @property
+    def key(self) -> str:
+        """Its name in a checkpoint, whose elements are in the order of memory."""
+        return self.name if self.order is None else f"{self.name} with axes {self.order}"
+
+    def layout(self) -> tuple[object, ...]:
+        """If any of this changes, the library's optimizer must be built again."""
+        tensor = self.parameter
+        return (
+            id(tensor),
+            tensor.data_ptr(),
+            tensor.dtype,
+            tensor.numel(),
+            self.key,
+            self.group,
+            self.amsgrad,
+            self.state,
+        )
+
+
+class Shards:
+    def __init__(
+        self,
+        comm: Communicator,
+        slots: list[Slot],
+        options: _core.AdamWOptions,
+        error_feedback: bool,
+    ) -> None:
+        """Collective. Every rank's weights become those of rank 0."""
+        self.slots = slots
+        self.parameters = [slot.parameter for slot in slots]
+        self.index = {id(parameter): index for index, parameter in enumerate(self.parameters)}
+        # These keep the memory, even if a parameter is given another.
+        self._weights = [_tensors.in_order(slot.parameter, slot.order).detach() for slot in slots]
+        with _tensors.on_all_ranks(comm, "ShardedAdamW"):
+            if not slots:
+                raise ValueError("no parameter requires a gradient")
+            listed = [self._describe(index) for index in range(len(slots))]
+        self.core = _core.AdamW(comm._core, listed, options)
+        self.feedback = _core.ErrorFeedback() if error_feedback else None
+        if self.feedback is not None:
+            self.core.set_error_feedback(self.feedback)
+        self.layout = [slot.layout() for slot in slots]
+        self.mark_written()
+
+    def _describe(self, index: int) -> _core.Parameter:
+        slot = self.slots[index]
+        (weights,) = _arrays.views(
+            [self._weights[index]], f"parameter '{slot.name}'", writable=True
+        )
+        return _core.parameter(slot.key, weights, slot.group, slot.state)
+
+    def mark_written(self) -> None:
+        """After the library has made the weights alike on all ranks."""
+        torch.autograd.graph.increment_version(self.parameters)
+        self.note_alike()
+
+    def note_alike(self) -> None:
+        self._versions = [parameter._version for parameter in self.parameters]
+
+    def changed_weights(self) -> list[bool]:
+        return [p._version != seen for p, seen in zip(self.parameters, self._versions, strict=True)]
+
+    def stream(self) -> int:
+        return _arrays.stream_of(self._weights[:1])
+
+    def set_gradients(self, indices: Sequence[int]) -> list[_core.View | None]:
+        """The caller keeps what it returns for as long as the library may read it."""
+        views = [self._gradient_view(index) for index in indices]
+        self.core.set_gradients(indices, views)
+        return views
+
+    def _gradient_view(self, index: int) -> _core.View | None:
+        slot = self.slots[index]
+        gradient = _tensors.gradient_of(slot.parameter)
+        if gradient is None:
+            return None
+        try:
+            _tensors.check_dense(gradient)
+            if slot.order is not None:
+                gradient = _tensors.in_order(gradient.reshape(slot.parameter.shape), slot.order)
+            return _arrays.view(gradient.contiguous(), writable=False)
+        except Exception as error:
+            raise ValueError(f"parameter '{slot.name}': {error}") from error
+
+    def gather(self, index: int, keep: bool = True) -> State:
+        """Collective. One parameter's state on the host, or nothing before its first step."""
+        steps = self.core.step_count(index)
+        if steps == 0:
+            return {}
+        slot, weights = self.slots[index], self._weights[index]
+        state = {"step": torch.tensor(float(steps), dtype=torch.float32, device="cpu")}
+        for kind, name in enumerate(KINDS[: 4 if slot.amsgrad else 3]):
+            if name == MASTER and weights.dtype == torch.float32:
+                continue
+            values = torch.empty(weights.shape, dtype=torch.float32, device=weights.device)
+            self.core.gather_state(index, kind, _arrays.view(values, writable=True))
+            if slot.order is not None:
+                values = values.permute([slot.order.index(axis) for axis in range(values.dim())])
+            if keep:
+                state[name] = values.cpu()
+        return state
+
+    def store(self, index: int, state: State) -> None:
+        """The reverse, which is local. The weights stay as they are."""
+        if not state:
+            return
+        slot = self.slots[index]
+        values = dict(state)
+        if slot.amsgrad:
+            values.setdefault(KINDS[3], values[KINDS[2]])
+        else:
+            values.pop(KINDS[3], None)
+        if MASTER in values:
+            # A master counts only while the weight is its rounded value.
+            weights = slot.parameter.detach().cpu()
+            master = values[MASTER].reshape(weights.shape)
+            values[MASTER] = torch.where(
+                master.to(weights.dtype) == weights, master, weights.float()
+            )
+        for kind, name in enumerate(KINDS):
+            if name in values:
+                shaped = values[name].reshape(slot.parameter.shape)
+                ordered = _tensors.in_order(shaped, slot.order).contiguous()
+                self.core.set_state(index, kind, _arrays.view(ordered, writable=False))
+        self.core.set_step_count(index, int(state["step"]))

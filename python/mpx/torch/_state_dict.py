@@ -1,0 +1,60 @@
+"""The state dicts of torch.optim.AdamW."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import Error
+from ._shards import KINDS, State
+
+Groups = list[dict[str, Any]]
+
+
+def _numbered(saved: Groups, groups: Groups) -> dict[Any, Tensor]:
+    if [len(group["params"]) for group in saved] != [len(group["params"]) for group in groups]:
+        raise Error("load_state_dict: the parameter groups differ in number or in size", "mismatch")
+    return {
+        number: parameter
+        for theirs, ours in zip(saved, groups, strict=True)
+        for number, parameter in zip(theirs["params"], ours["params"], strict=True)
+    }
+
+
+def pack(packed_groups: Groups, groups: Groups, states: Mapping[int, State]) -> dict[int, State]:
+    """From the parameters' ids to their numbers in a state dict."""
+    numbered = _numbered(packed_groups, groups).items()
+    return {number: states[id(p)] for number, p in numbered if states.get(id(p))}
+
+
+def unpack(state_dict: Mapping[str, Any], groups: Groups) -> dict[int, State]:
+    """The reverse, into checked copies in fp32."""
+    numbered = _numbered(state_dict["param_groups"], groups)
+    states = {}
+    for number, saved in state_dict["state"].items():
+        if number not in numbered:
+            raise Error(f"load_state_dict: no group has parameter {number!r}", "mismatch")
+        if saved:
+            states[id(numbered[number])] = _checked(saved, numbered[number], number)
+    return states
+
+
+def _checked(saved: Mapping[str, Any], parameter: Tensor, number: int) -> State:
+    subject = f"load_state_dict: parameter {number}"
+    for name in ("step", *KINDS[1:3]):
+        if name not in saved:
+            raise Error(f"{subject} has no '{name}', so this is not AdamW's state", "format")
+    state = {"step": torch.tensor(int(saved["step"]), device="cpu")}
+    for name in KINDS:
+        if name not in saved:
+            continue
+        values = state[name] = saved[name].detach().to("cpu", torch.float32, copy=True)
+        if values.shape != parameter.shape:
+            shapes = f"{tuple(parameter.shape)}, but its {name} has {tuple(values.shape)}"
+            raise Error(f"{subject} has the shape {shapes}", "mismatch")
+        if name != KINDS[0] and not bool(values.isfinite().all()):
+            raise Error(f"{subject} has inf or NaN in its {name}", "format")
+        if name in KINDS[2:] and bool((values < 0).any()):
+            raise Error(f"{subject} has a negative {name}", "format")
+    return state

@@ -1,0 +1,46 @@
+// What the parts of the extension share. The package's Python code is the interface for users.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "mpx/communicator.hpp"
+
+namespace mpx::python {
+
+namespace nb = nanobind;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+// An array's elements, which live as long as it does. The library gets only `buffer`, which may be
+// copied and dropped without the GIL.
+struct View {
+  [[nodiscard]] ConstBuffer input() const { return buffer.times(multiplier); }
+
+  nb::ndarray<nb::ro> owner;
+  Buffer buffer;
+  float multiplier = 1;
+};
+
+using Views = std::vector<const View*>;
+
+inline Stream stream_at(std::uintptr_t handle) {
+  return reinterpret_cast<CUstream_st*>(handle);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// A Transport that calls the methods of a Python object.
+std::shared_ptr<Transport> transport_of(nb::object object);
+
+void bind_communicator(nb::module_& module);
+void bind_training(nb::module_& module);
+
+}  // namespace mpx::python

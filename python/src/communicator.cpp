@@ -1,0 +1,131 @@
+#include <utility>
+
+#include "binding.hpp"
+
+namespace mpx::python {
+namespace {
+
+CommOptions comm_options(std::optional<double> timeout, std::optional<std::string_view> algorithm,
+                         std::string_view device, std::optional<bool> check_arguments,
+                         std::optional<int> ranks_per_host) {
+  CommOptions options{.device = parse_device(device),
+                      .check_arguments = check_arguments,
+                      .ranks_per_host = ranks_per_host};
+  if (timeout) options.timeout = std::chrono::duration<double>(*timeout);
+  if (algorithm) options.algorithm = parse_algorithm(*algorithm);
+  return options;
+}
+
+// A collective's arguments. Making them is all that can fail on one rank alone.
+struct Arguments {
+  std::vector<ConstBuffer> inputs = {};
+  std::vector<Buffer> outputs = {};
+  ReduceOptions options;
+  std::optional<ErrorFeedback> feedback;
+  bool check_inf = false;
+  int root = 0;
+
+  ReduceOptions& reducing() {
+    options.feedback = feedback ? &*feedback : nullptr;
+    return options;
+  }
+};
+
+Arguments arguments_of(const Views& inputs, const Views& outputs, std::uintptr_t stream, bool async,
+                       std::string_view op, std::string_view accum, double scale,
+                       std::string_view wire, std::vector<std::size_t> counts,
+                       std::optional<ErrorFeedback> feedback, bool check_inf, int root) {
+  Arguments arguments{.options = {.op = parse_op(op),
+                                  .accum = parse_dtype(accum),
+                                  .scale = scale,
+                                  .wire = parse_wire(wire),
+                                  .counts = std::move(counts),
+                                  .stream = stream_at(stream),
+                                  .async = async},
+                      .feedback = std::move(feedback),
+                      .check_inf = check_inf,
+                      .root = root};
+  for (const View* view : inputs) arguments.inputs.push_back(view->input());
+  for (const View* view : outputs) arguments.outputs.push_back(view->buffer);
+  return arguments;
+}
+
+Result allreduce(const Communicator& comm, Arguments& call) {
+  return comm.allreduce(call.inputs, call.outputs, call.reducing());
+}
+
+Result reduce_scatter(const Communicator& comm, Arguments& call) {
+  return comm.reduce_scatter(call.inputs, call.outputs, call.reducing());
+}
+
+Result allgather(const Communicator& comm, Arguments& call) {
+  const ReduceOptions& given = call.reducing();
+  return comm.allgather(call.inputs, call.outputs,
+                        {.check_inf = call.check_inf,
+                         .wire = given.wire,
+                         .counts = given.counts,
+                         .stream = given.stream,
+                         .feedback = given.feedback,
+                         .async = given.async});
+}
+
+Result broadcast(const Communicator& comm, const Arguments& call) {
+  return comm.broadcast(
+      call.inputs, call.outputs, call.root,
+      {.check_inf = call.check_inf, .stream = call.options.stream, .async = call.options.async});
+}
+
+auto counters_of(const Communicator& comm) {
+  const Counters all = comm.counters();
+  return std::tuple(all.calls, all.within_host.messages, all.within_host.bytes,
+                    all.between_hosts.messages, all.between_hosts.bytes, all.waiting.count());
+}
+
+}  // namespace
+
+void bind_communicator(nb::module_& module) {
+  using nb::arg;
+  nb::class_<ErrorFeedback>(module, "ErrorFeedback")
+      .def(nb::init<>())
+      .def("undo",
+           [](ErrorFeedback& feedback, std::uintptr_t stream) { feedback.undo(stream_at(stream)); })
+      .def("set_loss_scale", &ErrorFeedback::set_loss_scale);
+
+  nb::class_<Arguments>(module, "Arguments");
+  module.def("arguments", &arguments_of, arg("inputs"), arg("outputs"), arg("stream"),
+             arg("async_op"), arg("op") = "sum", arg("accum") = "fp32", arg("scale") = 1.0,
+             arg("wire") = "exact", arg("counts") = std::vector<std::size_t>(),
+             arg("feedback") = nb::none(), arg("check_inf") = false, arg("root") = 0);
+
+  nb::class_<CommOptions>(module, "CommOptions");
+  module.def("comm_options", &comm_options, arg("timeout").none(), arg("algorithm").none(),
+             arg("device"), arg("check_arguments").none(), arg("ranks_per_host").none());
+
+  nb::class_<Communicator>(module, "Communicator")
+      .def_prop_ro("rank", &Communicator::rank)
+      .def_prop_ro("size", &Communicator::size)
+      .def_prop_ro("device", [](const Communicator& comm) { return to_string(comm.device()); })
+      .def_prop_ro("algorithm",
+                   [](const Communicator& comm) { return to_string(comm.algorithm()); })
+      .def_prop_ro("timeout", [](const Communicator& comm) { return comm.timeout().count(); })
+      .def("host", &Communicator::host)
+      .def("counters", &counters_of, WithoutGil())
+      .def("allreduce", &allreduce, WithoutGil())
+      .def("reduce_scatter", &reduce_scatter, WithoutGil())
+      .def("allgather", &allgather, WithoutGil())
+      .def("broadcast", &broadcast, WithoutGil())
+      .def(
+          "barrier",
+          [](const Communicator& comm, std::uintptr_t stream) {
+            comm.barrier({stream_at(stream)});
+          },
+          WithoutGil())
+      .def("refuse", &Communicator::refuse, WithoutGil());
+  module.def("connect", [](nb::object transport, const CommOptions& options) {
+    const std::shared_ptr<Transport> wrapped = transport_of(std::move(transport));
+    const nb::gil_scoped_release release;
+    return Communicator(wrapped, options);
+  });
+}
+
+}  // namespace mpx::python

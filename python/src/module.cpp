@@ -1,0 +1,103 @@
+// The module itself: errors, arrays and what needs no communicator.
+#include "binding.hpp"
+#include "mpx/error.hpp"
+#include "mpx/local.hpp"
+#include "mpx/policy.hpp"
+#include "mpx/version.hpp"
+
+namespace mpx::python {
+namespace {
+
+void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const std::string_view text = error.what();
+    // A message may quote a path or a damaged file.
+    const nb::object message =
+        nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+    const nb::object type = nb::module_::import_("mpx.errors").attr("Error");
+    PyErr_SetObject(type.ptr(), type(message, to_string(error.code())).ptr());
+  }
+}
+
+bool is_contiguous(const nb::ndarray<nb::ro>& array) {
+  std::int64_t expected = 1;
+  for (std::size_t axis = array.ndim(); axis-- > 0;) {
+    if (array.shape(axis) != 1 && array.stride(axis) != expected) return array.size() == 0;
+    expected *= static_cast<std::int64_t>(array.shape(axis));
+  }
+  return true;
+}
+
+Memory memory_of(const nb::ndarray<nb::ro>& array) {
+  switch (array.device_type()) {
+    case nb::device::cpu::value:
+    case nb::device::cuda_host::value: return Memory::host;
+    case nb::device::cuda::value:
+    case nb::device::cuda_managed::value: return Memory::device;
+    default: throw nb::value_error("it is neither in host memory nor on a CUDA device");
+  }
+}
+
+template <class Array>
+View view_of(const Array& given, std::string_view dtype_name, float multiplier) {
+  const nb::ndarray<nb::ro> array(given);
+  const DType dtype = parse_dtype(dtype_name);
+  if (array.itemsize() != size_of(dtype)) {
+    throw nb::value_error(("its elements have " + std::to_string(array.itemsize()) +
+                           " bytes, but " + std::string(to_string(dtype)) + " has " +
+                           std::to_string(size_of(dtype)))
+                              .c_str());
+  }
+  if (!is_contiguous(array)) {
+    throw nb::value_error("it is not contiguous; pass a contiguous copy, and copy the result back");
+  }
+  return {
+      array, {const_cast<void*>(array.data()), array.size(), dtype, memory_of(array)}, multiplier};
+}
+
+void bind_arrays(nb::module_& module) {
+  nb::class_<View>(module, "View").def_prop_ro("on_device", [](const View& view) {
+    return view.buffer.memory == Memory::device;
+  });
+  // A conversion would make a copy, to which writes are lost.
+  module.def("readable", &view_of<nb::ndarray<nb::ro>>, nb::arg().noconvert(), nb::arg(), nb::arg(),
+             nb::sig("def readable(array: object, dtype: str, multiplier: float, /) -> View"));
+  module.def("writable", &view_of<nb::ndarray<>>, nb::arg().noconvert(), nb::arg(), nb::arg(),
+             nb::sig("def writable(array: object, dtype: str, multiplier: float, /) -> View"));
+  nb::class_<Result>(module, "Result")
+      .def("ready", &Result::ready)
+      .def("found_inf", &Result::found_inf, WithoutGil());
+  module.def(
+      "convert",
+      [](const View& input, const View& output, std::uintptr_t stream) {
+        return convert(input.input(), output.buffer, {.stream = stream_at(stream)});
+      },
+      WithoutGil());
+}
+
+void bind_policies(nb::module_& module) {
+  module.def("policy", [](std::string_view name) {
+    const PrecisionPolicy policy = parse_policy(name);
+    return std::tuple(policy.name, to_string(policy.parameter), to_string(policy.compute),
+                      to_string(policy.accum), to_string(policy.scaler_mode));
+  });
+  module.def("recommended_policy",
+             [](int major, int minor) { return recommended_policy(major, minor).name; });
+}
+
+}  // namespace
+}  // namespace mpx::python
+
+NB_MODULE(_core, module) {  // NOLINT: the macro's names and parameters are nanobind's.
+  using namespace mpx::python;
+  // A failed communicator keeps its transport for good, and a trainer's globals outlive the module.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(raise_in_python);
+  module.def("version", &mpx::version);
+  bind_arrays(module);
+  bind_policies(module);
+  bind_communicator(module);
+  bind_training(module);
+}

@@ -1,0 +1,30 @@
+#include "reduce/pending.hpp"
+
+namespace mpx::detail {
+
+void Pending::finish(bool found_inf) {
+  const std::lock_guard lock(mutex_);
+  found_inf_ = found_inf;
+  done_.store(true, std::memory_order_release);
+  finished_.notify_all();
+}
+
+void Pending::fail(const Error& error) {
+  error_ = error;
+  finish(/*found_inf=*/false);
+}
+
+void Pending::wait() {
+  if (ready()) return;
+  std::unique_lock lock(mutex_);
+  finished_.wait(lock, [&] { return ready(); });
+}
+
+bool Pending::get() {
+  wait();
+  if (!error_) return found_inf_;
+  mark_reported();
+  throw Error(*error_);
+}
+
+}  // namespace mpx::detail
