@@ -113,7 +113,11 @@ void Job::barrier() const {
 void Job::rest() const {
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Ibarrier(comm_, &request);
-  wait(request, /*sleeping=*/true);
+  try {
+    wait(request, /*resting=*/true);
+  } catch (const std::runtime_error& error) {
+    fail(error.what(), /*whole_job=*/false);
+  }
 }
 
 void Job::reduce(std::span<double> values, MPI_Op op) const {
@@ -155,14 +159,16 @@ void Job::refuse_if(const std::string& fault) const {
 }
 
 // It seldom sleeps, since a rank that overslept a barrier would be timed as a slow collective.
-void Job::wait(MPI_Request& request, bool sleeping) const {
+// One that rests outwaits those at work, who know more about a stall.
+void Job::wait(MPI_Request& request, bool resting) const {
   const auto start = std::chrono::steady_clock::now();
+  const auto limit = resting ? 2 * timeout_ : timeout_;
   for (int done = 0, polls = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), done == 0;) {
     if (polls < 64) {
       ++polls;
-    } else if (std::chrono::steady_clock::now() - start < timeout_) {
-      sleeping ? std::this_thread::sleep_for(std::chrono::milliseconds(1))
-               : std::this_thread::yield();
+    } else if (std::chrono::steady_clock::now() - start < limit) {
+      resting ? std::this_thread::sleep_for(std::chrono::milliseconds(1))
+              : std::this_thread::yield();
     } else {
       throw std::runtime_error("timed out waiting for the other ranks between two calls");
     }

@@ -87,7 +87,7 @@ class Job {
   [[noreturn]] void fail(const std::string& reason, bool whole_job = true) const;
 
  private:
-  void wait(MPI_Request& request, bool sleeping = false) const;
+  void wait(MPI_Request& request, bool resting = false) const;
 
   MPI_Comm comm_ = MPI_COMM_WORLD;
   const Communicator* world_ = nullptr;  // Null if this job is the whole run.

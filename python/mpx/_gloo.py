@@ -35,7 +35,7 @@ class GlooTransport:
         self._store.set(keys[self.rank], "1")
         try:
             self._store.wait(keys, timeout)
-        except dist.DistStoreError:
+        except RuntimeError:  # Each kind of store has its own.
             late = [str(rank) for rank, key in enumerate(keys) if not self._store.check([key])]
             if late:
                 raise Error(

@@ -23,10 +23,17 @@ class Hosts : public testing::Test {
   // what they said.
   std::string fail(const std::string& flags, int victim, int signal) {
     const std::set<fs::path> shared_before(fs::directory_iterator("/dev/shm"), {});
-    const Outcome run = launch_on_hosts("--ranks-per-host 2 " + flags,
-                                        "mpi_scenarios fail " + folder.path().string() + " " +
-                                            std::to_string(victim) + " " + std::to_string(signal),
-                                        signal == SIGKILL ? "OMPI_MCA_orte_enable_recovery=1" : "");
+    const auto attempt = [&] {
+      return launch_on_hosts("--ranks-per-host 2 " + flags,
+                             "mpi_scenarios fail " + folder.path().string() + " " +
+                                 std::to_string(victim) + " " + std::to_string(signal),
+                             signal == SIGKILL ? "OMPI_MCA_orte_enable_recovery=1" : "");
+    };
+    Outcome run = attempt();
+    // After a failed write to a socket, Open MPI 4 may never return from MPI_Testall. That befalls
+    // about one run in twenty, and says nothing about mpx.
+    for (int again = 0; again < 4 && run.err.find("writev failed") != std::string::npos; ++again)
+      run = attempt();
     std::string all;
     for (int rank = 0; rank < 4; ++rank) {
       const std::string said = read_file(folder.path() / ("rank " + std::to_string(rank)));
