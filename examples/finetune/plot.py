@@ -30,7 +30,7 @@ def main() -> None:
         axes.plot(steps, run["losses"], label=label, color=color, linewidth=width)
     axes.set(xlabel="Step", ylabel="Training loss, nats a token")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     figure.savefig(arguments.image, dpi=110)
 
 

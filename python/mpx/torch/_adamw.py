@@ -251,6 +251,7 @@ class ShardedAdamW(Optimizer):
             for place, parameter in enumerate(group["params"]):
                 if id(parameter) not in slots:
                     name = names[place] if names else str(len(slots))
+                    _tensors.align(parameter)
                     order = _tensors.memory_order(parameter)
                     slots[id(parameter)] = Slot(
                         parameter, name, number, bool(group["amsgrad"]), group.get("state"), order

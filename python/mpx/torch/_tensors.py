@@ -37,6 +37,12 @@ def check_dense(gradient: Tensor) -> None:
         )
 
 
+def align(parameter: Tensor) -> None:
+    """Weights mapped from a file may start at any byte, as those of from_pretrained() do."""
+    if parameter.data_ptr() % parameter.element_size():
+        parameter.data = parameter.data.clone()
+
+
 def memory_order(tensor: Tensor) -> Order:
     """The axes from the slowest to the fastest, as for channels_last. None if it is contiguous."""
     if tensor.is_contiguous():

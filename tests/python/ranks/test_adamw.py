@@ -146,6 +146,17 @@ def test_parameters_that_are_unfrozen_added_or_moved(comm, way):
     )
 
 
+def test_weights_mapped_at_an_odd_address(comm):
+    reference, theirs = stock()
+    model = Tiny()
+    for p in model.parameters():
+        mapped = torch.frombuffer(bytearray(p.nbytes + 1), dtype=p.dtype, offset=1)
+        p.data = mapped.view_as(p).copy_(p.data)
+    train(reference, theirs, range(3))
+    train(model, ShardedAdamW(model.parameters(), comm, state="fp32"), range(3))
+    assert_close(model, reference)
+
+
 def test_channels_last(comm):
     def run(wrap, make):
         torch.manual_seed(0)
