@@ -99,6 +99,7 @@ std::vector<ProbeResult> probe(const Job& job, const Communicator& world,
   job.reduce(mismatches, MPI_MAX);
   job.reduce(seconds, MPI_MAX);
   std::vector<ProbeResult> results;
+  results.reserve(groups.size());
   for (std::size_t i = 0; i < groups.size(); ++i) {
     results.push_back({mismatches[i], seconds[i],
                        mismatches[i] > 0 ? job.first_text(i == index ? first : "") : ""});

@@ -67,6 +67,7 @@ std::size_t Engine::scratch_bytes() const {
 }
 
 std::shared_ptr<Pending> Engine::defer(Worker::Task task) {
+  home_.check();
   const bool background = host_link_.transport().works_in_background();
   if (!background && !std::exchange(explained_inline_, true)) {
     settings_.explain(
@@ -77,6 +78,7 @@ std::shared_ptr<Pending> Engine::defer(Worker::Task task) {
 }
 
 Result Engine::run(const Request& request) {
+  home_.check();
   drain();
   if (busy_.exchange(true, std::memory_order_acquire)) {
     refuse(std::string(to_string(request.collective)) +

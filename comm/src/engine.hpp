@@ -11,6 +11,7 @@
 #include "control.hpp"
 #include "data_path.hpp"
 #include "device_link.hpp"
+#include "home_process.hpp"
 #include "opening.hpp"
 #include "settings.hpp"
 #include "signature.hpp"
@@ -60,6 +61,7 @@ class Engine {
   template <class Name, class Action>
   void guarded(const Name& name, const Action& action);
 
+  HomeProcess home_;
   Settings settings_;
   Tuning tuning_;
   Roster roster_;

@@ -28,7 +28,7 @@ struct Worker::Queue {
     std::shared_ptr<Pending> outcome;
   };
 
-  void run(Entry entry) {
+  void run(const Entry& entry) {
     const void* const outer = std::exchange(current_queue, this);
     try {
       const bool found_inf = entry.task();
@@ -47,9 +47,11 @@ struct Worker::Queue {
     while (true) {
       filled.wait(lock, [&] { return !entries.empty() || stopping; });
       if (entries.empty()) return;
-      Entry entry = std::move(entries.front());
-      lock.unlock();
-      run(std::move(entry));
+      {  // What the task holds is released before anyone is told that the queue is empty.
+        const Entry entry = std::move(entries.front());
+        lock.unlock();
+        run(entry);
+      }
       lock.lock();
       entries.pop_front();
       if (entries.empty()) emptied.notify_all();

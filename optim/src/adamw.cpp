@@ -104,6 +104,7 @@ std::int64_t ShardedAdamW::step_count(std::size_t parameter) const {
 
 const AdamWOptions& ShardedAdamW::options() const { return optimizer_->options; }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the optimizer.
 void ShardedAdamW::set_options(const AdamWOptions& options) {
   OptimizerAccess::optimizer(*this).set_options(options);
 }
@@ -127,10 +128,12 @@ void ShardedAdamW::gather_state(std::size_t parameter, StateKind kind, const Buf
   detail::gather_state(OptimizerAccess::optimizer(*this), parameter, kind, output);
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the optimizer.
 void ShardedAdamW::set_state(std::size_t parameter, StateKind kind, const ConstBuffer& values) {
   detail::set_state(OptimizerAccess::optimizer(*this), parameter, kind, values);
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the optimizer.
 void ShardedAdamW::set_step_count(std::size_t parameter, std::int64_t steps) {
   detail::set_step_count(OptimizerAccess::optimizer(*this), parameter, steps);
 }

@@ -1,6 +1,5 @@
 """Finds out how the job was started, and connects its ranks."""
 
-import atexit
 import importlib
 import multiprocessing
 import os
@@ -8,7 +7,7 @@ import sys
 from datetime import timedelta
 from typing import Any, NoReturn
 
-from . import _core, _in_flight
+from . import _core
 from ._communicator import Communicator
 from .errors import Error
 
@@ -143,14 +142,6 @@ def _over_mpi(handle: int | None, options: _core.CommOptions) -> _core.Communica
         mpi = importlib.import_module("mpx._mpi")
     except ImportError as error:
         _lacks_mpi(error)
-    if mpi.start():
-        atexit.register(_finalize, mpi, os.getpid())
+    mpi.start()
     core: _core.Communicator = mpi.connect(handle, options)
     return core
-
-
-def _finalize(mpi: Any, process: int) -> None:
-    # MPI_Finalize waits for all ranks. After an exception, leaving without it ends the job.
-    if os.getpid() == process and not hasattr(sys, "last_value"):
-        _in_flight.wait_for_all()
-        mpi.finalize()

@@ -41,6 +41,12 @@ inline Stream stream_at(std::uintptr_t handle) {
 std::shared_ptr<Transport> transport_of(nb::object object);
 
 void bind_communicator(nb::module_& module);
+// A type that Python only hands back.
+template <class T>
+void bind_opaque(nb::module_& module, const char* name) {
+  const nb::class_<T> type(module, name);
+}
+
 void bind_training(nb::module_& module);
 
 }  // namespace mpx::python

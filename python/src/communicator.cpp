@@ -91,13 +91,13 @@ void bind_communicator(nb::module_& module) {
            [](ErrorFeedback& feedback, std::uintptr_t stream) { feedback.undo(stream_at(stream)); })
       .def("set_loss_scale", &ErrorFeedback::set_loss_scale);
 
-  nb::class_<Arguments>(module, "Arguments");
+  bind_opaque<Arguments>(module, "Arguments");
   module.def("arguments", &arguments_of, arg("inputs"), arg("outputs"), arg("stream"),
              arg("async_op"), arg("op") = "sum", arg("accum") = "fp32", arg("scale") = 1.0,
              arg("wire") = "exact", arg("counts") = std::vector<std::size_t>(),
              arg("feedback") = nb::none(), arg("check_inf") = false, arg("root") = 0);
 
-  nb::class_<CommOptions>(module, "CommOptions");
+  bind_opaque<CommOptions>(module, "CommOptions");
   module.def("comm_options", &comm_options, arg("timeout").none(), arg("algorithm").none(),
              arg("device"), arg("check_arguments").none(), arg("ranks_per_host").none());
 

@@ -12,7 +12,7 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const std::string_view text = error.what();
+    const std::string text = error.what();
     // A message may quote a path or a damaged file.
     const nb::object message =
         nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
@@ -42,7 +42,11 @@ Memory memory_of(const nb::ndarray<nb::ro>& array) {
 
 template <class Array>
 View view_of(const Array& given, std::string_view dtype_name, float multiplier) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it converts a writable one.
   const nb::ndarray<nb::ro> array(given);
+  // mpx takes `e4m3` as short for `e4m3fn`, but ml_dtypes has another format of that name.
+  if (dtype_name == "float8_e4m3")
+    throw nb::value_error("float8_e4m3, which has inf, is not a format of mpx; use float8_e4m3fn");
   const DType dtype = parse_dtype(dtype_name);
   if (array.itemsize() != size_of(dtype)) {
     throw nb::value_error(("its elements have " + std::to_string(array.itemsize()) +

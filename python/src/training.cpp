@@ -28,7 +28,7 @@ bool unscale(LossScaler& scaler, const Views& gradients, std::uintptr_t stream) 
 }
 
 void bind_scaler(nb::module_& module) {
-  nb::class_<LossScalerOptions>(module, "ScalerOptions");
+  bind_opaque<LossScalerOptions>(module, "ScalerOptions");
   module.def("scaler_options", &scaler_options);
   nb::class_<LossScaler>(module, "LossScaler")
       .def(nb::init<const Communicator&, const LossScalerOptions&>(), WithoutGil())
@@ -91,11 +91,11 @@ std::tuple<bool, float> step(ShardedAdamW& adam, LossScaler* scaler, std::uintpt
 }
 
 void bind_optimizer(nb::module_& module) {
-  nb::class_<AdamWOptions>(module, "AdamWOptions");
+  bind_opaque<AdamWOptions>(module, "AdamWOptions");
   module.def("adamw_options", &adamw_options, arg("groups"), arg("max_grad_norm").none(),
              arg("norm_type"), arg("accum"), arg("wire"), arg("state"), arg("block_size"),
              arg("seed"));
-  nb::class_<Parameter>(module, "Parameter");
+  bind_opaque<Parameter>(module, "Parameter");
   module.def("parameter", &parameter_of, arg("name"), arg("weights"), arg("group"),
              arg("state").none());
   nb::class_<GradientTransfer>(module, "GradientTransfer").def("ready", &GradientTransfer::ready);
@@ -150,7 +150,7 @@ std::optional<Contents> inspect(const std::string& directory, const Communicator
 
 void bind_checkpoints(nb::module_& module) {
   using Buffers = const std::vector<NamedBuffer>&;
-  nb::class_<NamedBuffer>(module, "NamedBuffer");
+  bind_opaque<NamedBuffer>(module, "NamedBuffer");
   module.def("shared_buffer", [](const std::string& name, const View& view) {
     return NamedBuffer{name, view.buffer};
   });

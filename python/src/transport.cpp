@@ -10,7 +10,7 @@ template <class Message>
 nb::list list_of(std::span<const Message> messages) {
   nb::list list;
   for (const Message& message : messages) {
-    auto* const bytes = static_cast<char*>(const_cast<void*>(message.data));
+    auto* const bytes = const_cast<char*>(static_cast<const char*>(message.data));
     const nb::object memory = nb::steal(PyMemoryView_FromMemory(bytes, message.bytes, PyBUF_WRITE));
     if (!memory) throw nb::python_error();
     list.append(nb::make_tuple(message.peer, memory));

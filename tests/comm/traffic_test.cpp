@@ -215,8 +215,8 @@ TEST(Scale, OpenRequestsStayBounded) {
 // Too many for threads, so this works out the slots as a rank does.
 TEST(Scale, ParcelsShrinkSoThatScratchStaysBounded) {
   for (const auto& [count, kib] : {std::pair{2, 256}, {32, 32}, {64, 16}, {1024, 1}}) {
-    std::vector<int> indices;
-    for (int rank = 0; rank < 8 * count; ++rank) indices.push_back(rank / 8);
+    std::vector<int> indices(8 * count);
+    for (int rank = 0; rank < 8 * count; ++rank) indices[rank] = rank / 8;
     const std::size_t parcel =
         link_parcel_bytes(detail::HostLayout(indices, 0), Memory::host, true, {});
     EXPECT_EQ(parcel, 64 + (kib << 10));

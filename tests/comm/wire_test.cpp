@@ -60,6 +60,7 @@ Values owners_sum(Wire wire, const oracle::Senders& senders, const std::vector<V
   std::vector<Values> sent;
   for (const std::vector<int>& host : senders) {
     std::vector<Values> terms;
+    terms.reserve(host.size());
     for (const int rank : host)
       terms.emplace_back(&inputs[rank][first], &inputs[rank][first] + count);
     send(wire, sent.emplace_back(tree_sum(terms)));
@@ -80,9 +81,9 @@ TEST_P(Wires, GiveTheBitsOfAModelWhateverTheChunks) {
   constexpr std::size_t kSlice = 1001;
   constexpr std::size_t kCount = kRanks * kSlice;
   const Wire wire = GetParam();
-  std::vector<Values> inputs;
+  std::vector<Values> inputs(kRanks);
   for (int rank = 0; rank < kRanks; ++rank)
-    inputs.push_back(scaled(normal(kCount, rank), 1, DType::bf16));
+    inputs[rank] = scaled(normal(kCount, rank), 1, DType::bf16);
   const oracle::Senders alone = {{0}, {1}, {2}, {3}, {4}};
 
   for (const auto& [world, hosts] :

@@ -23,6 +23,7 @@ class AppFlags final : public Flags {
         throw UsageError(flag.substr(0, flag.find(',')) + ": " + error.what());
       }
     };
+    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): it loses a std::function in CLI11.
     app_.add_option_function<std::string>(names, checked, help)->type_name(kind)->take_last();
   }
 

@@ -46,12 +46,15 @@ GradientFile::GradientFile(const std::string& path) : file_(detail::File::open(p
         path + (format.empty() ? " is not a whole safetensors file: " + std::string(error.what())
                                : " is " + format + "; save the gradients with safetensors"));
   }
-  for (const auto& [name, tensor] : tensors_) {
+  const auto odd = std::ranges::find_if(tensors_, [](const auto& named) {
+    const auto& tensor = named.second;
     const bool whole = tensor.type == "BOOL" || tensor.type[0] == 'I' || tensor.type[0] == 'U';
-    if (whole || holds_floats(tensor)) continue;
-    throw Error(ErrorCode::format, path + ": tensor '" + name + "' has the type " + tensor.type +
-                                       ", which mpx cannot sum; convert it to F32");
-  }
+    return !whole && !holds_floats(tensor);
+  });
+  if (odd == tensors_.end()) return;
+  throw Error(ErrorCode::format, path + ": tensor '" + odd->first + "' has the type " +
+                                     odd->second.type +
+                                     ", which mpx cannot sum; convert it to F32");
 }
 
 bool GradientFile::holds_floats(const detail::TensorEntry& tensor) {

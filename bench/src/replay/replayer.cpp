@@ -108,18 +108,17 @@ class Replayer {
     const std::string first = '\0' + text_from(0, listed);
     together([&] {
       if (first == '\0' + listed) return;
-      const std::string& own = settings_.files[rank_];
+      const auto lacking = [&](std::size_t has, const std::string& tensor, std::size_t lacks) {
+        return UsageError(settings_.files[has] + " has the float tensor " + tensor + ", but " +
+                          settings_.files[lacks] + " has not");
+      };
       for (const std::string& tensor : mine) {
-        if (first.find('\0' + tensor + '\0') == std::string::npos)
-          throw UsageError(own + " has the float tensor " + tensor + ", but " + settings_.files[0] +
-                           " has not");
+        if (first.find('\0' + tensor + '\0') == std::string::npos) throw lacking(rank_, tensor, 0);
       }
       for (std::size_t at = 1, end = 0; (end = first.find('\0', at)) != std::string::npos;
            at = end + 1) {
         const std::string tensor = first.substr(at, end - at);
-        if (std::ranges::count(mine, tensor) == 0)
-          throw UsageError(settings_.files[0] + " has the float tensor " + tensor + ", but " + own +
-                           " has not");
+        if (std::ranges::count(mine, tensor) == 0) throw lacking(0, tensor, rank_);
       }
     });
   }

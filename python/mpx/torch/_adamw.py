@@ -3,6 +3,7 @@
 import copy
 import os
 import warnings
+import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
@@ -14,8 +15,9 @@ from torch.optim.optimizer import Optimizer, ParamsT
 from .. import _arrays, _core
 from .._communicator import Communicator
 from ..errors import Error
-from . import _checkpoint, _state_dict, _tensors
+from . import _checkpoint, _no_state, _state_dict, _tensors
 from ._backward import BackwardWatch
+from ._edits import GradientEdits, WeightEdits
 from ._grad_scaler import GradScaler
 from ._shards import Memory, Shards, Slot, State
 
@@ -81,7 +83,8 @@ class ShardedAdamW(Optimizer):
         self._formats = (_arrays.dtype_name(accum), wire, state, block_size, seed)
         self._error_feedback = error_feedback
         self._bucket_bytes = max(int(bucket_cap_mb * 2**20), 1) if overlap else None
-        self._allow_grad_edits = allow_grad_edits
+        self._gradient_edits = None if allow_grad_edits else GradientEdits()
+        self._weight_edits = WeightEdits()
         # By the parameter's id: what was loaded but is not in the shards, and what was gathered.
         self._incoming: dict[int, State] | None = None
         self._consolidated: dict[int, State] | None = {}
@@ -95,9 +98,16 @@ class ShardedAdamW(Optimizer):
         }
         with _tensors.on_all_ranks(comm, "ShardedAdamW"):
             super().__init__(params, defaults)
-            slots, options = self._slots(lambda slot: False), self._options()
+            slots = [slot for slot in self._slots() if slot.parameter.requires_grad]
+            options = self._options()
+        self.state = self._no_state = _no_state.NoState(weakref.proxy(self))  # type: ignore[assignment]
         self._adopt(Shards(comm, slots, options, error_feedback))
         self._broadcast_frozen()
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        if self._gradient_edits is not None:
+            self._gradient_edits.watch(self.param_groups[-1]["params"])
 
     def step(
         self, closure: Callable[[], Any] | None = None, *, scaler: GradScaler | None = None
@@ -111,7 +121,7 @@ class ShardedAdamW(Optimizer):
             with torch.enable_grad():
                 loss = closure()
         watch = self._watch
-        watch.scaler = core_scaler = scaler._core if scaler is not None else None
+        watch.scaler = core_scaler = self._core_of(scaler)
         try:
             sent = self._check_gradients(watch.send_rest())
             if self._synchronize("step") or not sent:
@@ -127,9 +137,11 @@ class ShardedAdamW(Optimizer):
             self._shards.core.discard()
             self._watch.scaler = core_scaler
             self._watch.reset()
+            if self._gradient_edits is not None:
+                self._gradient_edits.forget()
         if self.last_step.applied:
             self._consolidated = None
-            shards.mark_written()
+            self._mark_written()
         elif scaler is None:
             warnings.warn(
                 "ShardedAdamW skipped a step whose gradients had inf or NaN", stacklevel=3
@@ -138,7 +150,6 @@ class ShardedAdamW(Optimizer):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """It clears `decoupled_grad` too, and zeroes `main_grad`, a framework's buffer."""
-        self._watch.abandon()
         super().zero_grad(set_to_none)
         for parameter in self._shards.parameters:
             for name in _tensors.FRAMEWORK_GRADIENTS:
@@ -161,10 +172,9 @@ class ShardedAdamW(Optimizer):
     def reload_weights(self) -> None:
         """Every rank's parameters become those of rank 0."""
         self._watch.abandon()
-        self._shards.note_alike()
         self._synchronize("reload_weights", compare_weights=False)
         self._shards.core.reload_weights()
-        self._shards.mark_written()
+        self._mark_written()
         self._broadcast_frozen()
 
     def memory(self) -> Memory:
@@ -172,6 +182,8 @@ class ShardedAdamW(Optimizer):
 
     def consolidate_state_dict(self, to: int | None = None) -> None:
         """Gathers the state in fp32, for state_dict() on rank `to`, or else on every rank."""
+        if to is not None and not 0 <= to < self.comm.size:
+            self.comm.refuse(f"ShardedAdamW.consolidate_state_dict: there is no rank {to}")
         self._watch.abandon()
         self._synchronize("consolidate_state_dict")
         keep = to is None or to == self.comm.rank
@@ -193,9 +205,14 @@ class ShardedAdamW(Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes its own or torch.optim.AdamW's. The next step checks that all ranks have."""
+        state_dict = state_dict.copy()
+        for before in self._optimizer_load_state_dict_pre_hooks.values():
+            state_dict = before(self, state_dict) or state_dict
         states = _state_dict.unpack(state_dict, self.param_groups)
         self._load_groups(state_dict["param_groups"])
         self._incoming = self._consolidated = states
+        for after in self._optimizer_load_state_dict_post_hooks.values():
+            after(self)
 
     def save_checkpoint(
         self, directory: str | os.PathLike[str], scaler: GradScaler | None = None, extra: Any = None
@@ -207,8 +224,9 @@ class ShardedAdamW(Optimizer):
         self._watch.abandon()
         self._synchronize("save_checkpoint")
         record = {"param_groups": super().state_dict()["param_groups"], "extra": extra}
-        core_scaler = scaler._core if scaler is not None else None
-        _checkpoint.save(os.fspath(directory), self.comm, self._shards, core_scaler, record)
+        _checkpoint.save(
+            os.fspath(directory), self.comm, self._shards, self._core_of(scaler), record
+        )
 
     def load_checkpoint(
         self, directory: str | os.PathLike[str], scaler: GradScaler | None = None
@@ -217,16 +235,27 @@ class ShardedAdamW(Optimizer):
         self._watch.abandon()
         saved = _checkpoint.Saved(os.fspath(directory), self.comm)
         self._synchronize("load_checkpoint", saved.parameters, compare_weights=False)
-        record = saved.load(self._shards, scaler._core if scaler is not None else None)
+        record = saved.load(self._shards, self._core_of(scaler))
+        self._mark_written()
         self._load_groups(record["param_groups"])
         self._consolidated = None
         # The library has followed the checkpoint's amsgrad.
-        self._shards.slots = self._slots(lambda slot: id(slot.parameter) in self._shards.index)
+        self._shards.slots = [s for s in self._slots() if id(s.parameter) in self._shards.index]
         self._shards.layout = [slot.layout() for slot in self._shards.slots]
         return record["extra"]
 
     def __getstate__(self) -> NoReturn:
         raise TypeError("a ShardedAdamW cannot be copied or pickled; use save_checkpoint()")
+
+    def _reset_state(self) -> None:
+        self._incoming = self._consolidated = {}
+
+    def _core_of(self, scaler: GradScaler | None) -> _core.LossScaler | None:
+        return None if scaler is None else scaler._core_for(self.comm)
+
+    def _mark_written(self) -> None:
+        self._shards.mark_written()
+        self._weight_edits.note_alike(self._shards.parameters)
 
     def _options(self) -> _core.AdamWOptions:
         groups = [
@@ -243,8 +272,8 @@ class ShardedAdamW(Optimizer):
         ]
         return _core.adamw_options(groups, self.max_grad_norm, self.norm_type, *self._formats)
 
-    def _slots(self, also: Callable[[Slot], bool]) -> list[Slot]:
-        """The parameters with state: those that train, and the frozen ones that `also` names."""
+    def _slots(self) -> list[Slot]:
+        """Each parameter once, frozen or not."""
         slots: dict[int, Slot] = {}
         for number, group in enumerate(self.param_groups):
             names = group.get("param_names")
@@ -256,7 +285,7 @@ class ShardedAdamW(Optimizer):
                     slots[id(parameter)] = Slot(
                         parameter, name, number, bool(group["amsgrad"]), group.get("state"), order
                     )
-        return [slot for slot in slots.values() if slot.parameter.requires_grad or also(slot)]
+        return list(slots.values())
 
     def _load_groups(self, saved: list[dict[str, Any]]) -> None:
         # How a parameter is named and stored is this optimizer's own matter.
@@ -266,14 +295,13 @@ class ShardedAdamW(Optimizer):
 
     def _adopt(self, shards: Shards) -> None:
         self._shards = shards
+        self._mark_written()
         self._watch = BackwardWatch(shards, self._bucket_bytes)
 
     def _broadcast_frozen(self) -> None:
         with _tensors.on_all_ranks(self.comm, "ShardedAdamW"):
             frozen = [
-                slot
-                for slot in self._slots(lambda slot: True)
-                if id(slot.parameter) not in self._shards.index
+                slot for slot in self._slots() if id(slot.parameter) not in self._shards.index
             ]
             flat = [
                 _tensors.in_order(s.parameter.detach(), s.order).view(-1).view(torch.uint8)
@@ -281,6 +309,7 @@ class ShardedAdamW(Optimizer):
             ]
         for on_gpu in (False, True):
             self.comm.broadcast([tensor for tensor in flat if tensor.is_cuda == on_gpu])
+        self._weight_edits.note_alike(slot.parameter for slot in frozen)
 
     def _gather(self, keep: bool = True) -> dict[int, State]:
         shards = self._shards
@@ -294,9 +323,11 @@ class ShardedAdamW(Optimizer):
                 raise TypeError(
                     "PyTorch's GradScaler checks each rank alone; use mpx.torch.GradScaler"
                 )
+            if self.state is not self._no_state:
+                _no_state.refuse()
             parameters = [p for group in self.param_groups for p in group["params"]]
             present = any(_tensors.gradient_of(p) is not None for p in parameters)
-            edited = not self._allow_grad_edits and self._watch.any_edited()
+            edited = self._gradient_edits is not None and self._gradient_edits.any()
         present, edited, unsent = _tensors.on_any_rank(self.comm, [present, edited, not sent])
         if not present:
             raise Error(
@@ -323,25 +354,32 @@ class ShardedAdamW(Optimizer):
         """Collective. Follows what the trainer has changed. Returns whether the shards are new."""
         what, old, incoming = f"ShardedAdamW.{call}", self._shards, self._incoming
         with _tensors.on_all_ranks(self.comm, what):
-            slots = self._slots(
-                lambda slot: (
-                    id(slot.parameter) in old.index
-                    or slot.key in wanted
-                    or id(slot.parameter) in (incoming or ())
-                )
-            )
+            every = self._slots()
+            # A frozen parameter keeps the state that it has, or is given.
+            slots = [
+                slot
+                for slot in every
+                if slot.parameter.requires_grad
+                or id(slot.parameter) in old.index
+                or slot.key in wanted
+                or id(slot.parameter) in (incoming or ())
+            ]
             moved = [slot.layout() for slot in slots] != old.layout
+            for slot in slots if moved and incoming is None else ():
+                old.check_size(slot)
             options = self._options()
-            changed = old.changed_weights()
+            changed = [self._weight_edits.has_changed(slot.parameter) for slot in every]
         flags = [moved, incoming is not None, incoming is None, *changed]
         moved, loaded, not_loaded, *changed = _tensors.on_any_rank(self.comm, flags)
         if loaded and not_loaded:
             raise Error(
-                f"{what}: only some ranks called load_state_dict(); call it on all", "mismatch"
+                f"{what}: only some ranks called load_state_dict() or state.clear(); "
+                "call it on all",
+                "mismatch",
             )
         if compare_weights:
             self._compare_weights(
-                what, [slot for slot, flag in zip(old.slots, changed, strict=True) if flag or moved]
+                what, [slot for slot, flag in zip(every, changed, strict=True) if flag]
             )
         if not moved and not loaded:
             return False
@@ -366,7 +404,7 @@ class ShardedAdamW(Optimizer):
                 "take those of rank 0",
                 "mismatch",
             )
-        self._shards.note_alike()
+        self._weight_edits.note_alike(slot.parameter for slot in slots)
 
 
 def _dense(gradient: Tensor | None) -> Tensor | None:

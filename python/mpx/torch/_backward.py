@@ -1,4 +1,4 @@
-"""Watches the backward pass: notices later edits to gradients, and can reduce them as they come."""
+"""Reduces gradients in buckets, as the backward pass makes them."""
 
 import contextlib
 import functools
@@ -9,20 +9,8 @@ from torch.utils.hooks import RemovableHandle
 
 from .. import _core, _in_flight
 from . import _tensors
+from ._edits import Stamp, matches, remove_hooks, stamp_of
 from ._shards import Shards
-
-# Tells a gradient from any other, and from itself after a write. It does not keep it alive.
-Stamp = tuple["weakref.ref[Tensor]", int] | None
-
-
-def _stamp(gradient: Tensor | None) -> Stamp:
-    return None if gradient is None else (weakref.ref(gradient), gradient._version)
-
-
-def _matches(stamp: Stamp, gradient: Tensor | None) -> bool:
-    if stamp is None or gradient is None:
-        return stamp is None and gradient is None
-    return stamp[0]() is gradient and stamp[1] == gradient._version
 
 
 def _buckets(parameters: list[Tensor], bucket_bytes: int) -> list[list[int]]:
@@ -38,14 +26,9 @@ def _buckets(parameters: list[Tensor], bucket_bytes: int) -> list[list[int]]:
     return buckets
 
 
-def _call(watch: "weakref.ref[BackwardWatch]", index: int, parameter: Tensor) -> None:
+def _call(watch: "weakref.ref[BackwardWatch]", index: int, _: Tensor) -> None:
     if (alive := watch()) is not None:
-        alive._on_gradient(index, parameter)
-
-
-def _remove(handles: dict[int, RemovableHandle]) -> None:
-    for handle in handles.values():
-        handle.remove()
+        alive._on_gradient(index)
 
 
 class BackwardWatch:
@@ -54,12 +37,12 @@ class BackwardWatch:
     def __init__(self, shards: Shards, bucket_bytes: int | None) -> None:
         self._shards = shards
         self._buckets = _buckets(shards.parameters, bucket_bytes) if bucket_bytes else []
-        self._handles: dict[int, RemovableHandle] = {}
-        weakref.finalize(self, _remove, self._handles)
+        self._unhooked = set(range(len(shards.parameters)) if self._buckets else ())
+        self._handles: list[RemovableHandle] = []
+        weakref.finalize(self, remove_hooks, self._handles)
         self.sending = True
         # The scaler that the next step is expected to have.
         self.scaler: _core.LossScaler | None = None
-        self._left: dict[int, Stamp] = {}  # As the backward pass left them.
         self._sent: dict[int, Stamp] = {}
         self._sent_buckets = 0
         self._sent_scales: set[tuple[int, float]] = set()
@@ -68,22 +51,20 @@ class BackwardWatch:
 
     def reset(self) -> None:
         """Between steps."""
-        self._left.clear()
         self._sent.clear()
         self._sent_buckets = 0
         self._sent_scales.clear()
         self._ready.clear()
         _in_flight.release_finished()
-        if len(self._handles) == len(self._shards.parameters):
-            return
-        for index, parameter in enumerate(self._shards.parameters):
-            if index not in self._handles and parameter.requires_grad:
+        for index in list(self._unhooked):
+            parameter = self._shards.parameters[index]
+            if parameter.requires_grad:
                 hook = functools.partial(_call, weakref.ref(self), index)
-                self._handles[index] = parameter.register_post_accumulate_grad_hook(hook)
+                self._handles.append(parameter.register_post_accumulate_grad_hook(hook))
+                self._unhooked.remove(index)
 
-    def _on_gradient(self, index: int, parameter: Tensor) -> None:
-        self._left[index] = _stamp(parameter.grad)
-        if not self._buckets or not self.sending:
+    def _on_gradient(self, index: int) -> None:
+        if not self.sending:
             return
         self._ready.add(index)
         while self._sent_buckets < len(self._buckets) and self._is_ready(self._sent_buckets):
@@ -107,7 +88,7 @@ class BackwardWatch:
             views = shards.set_gradients(indices)
         for index in indices:
             gradient = _tensors.gradient_of(shards.parameters[index])
-            self._sent[index] = _stamp(gradient if views is not None else None)
+            self._sent[index] = stamp_of(gradient if views is not None else None)
         self._sent_scales.add(_scale_of(self.scaler))
         transfer = shards.core.reduce_async(indices, self.scaler, shards.stream())
         _in_flight.hold(transfer, (shards, views))
@@ -120,7 +101,7 @@ class BackwardWatch:
             self._send_next()
         parameters = self._shards.parameters
         return self._sent_scales == {_scale_of(self.scaler)} and all(
-            _matches(stamp, _tensors.gradient_of(parameters[index]))
+            matches(stamp, _tensors.gradient_of(parameters[index]))
             for index, stamp in self._sent.items()
         )
 
@@ -130,19 +111,6 @@ class BackwardWatch:
             self.send_rest()
             self._shards.core.discard()
         self.reset()
-
-    def any_edited(self) -> bool:
-        """Whether a gradient has been changed since the backward pass made it."""
-        for index, stamp in self._left.items():
-            parameter = self._shards.parameters[index]
-            gradient = parameter.grad
-            if (
-                gradient is not None
-                and not _matches(stamp, gradient)
-                and _tensors.gradient_of(parameter) is gradient
-            ):
-                return True
-        return False
 
 
 def _scale_of(scaler: _core.LossScaler | None) -> tuple[int, float]:

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import sys
 import zlib
 from typing import Any
 
@@ -31,9 +32,19 @@ def _feedback_name(comm: Communicator, shards: Shards) -> str:
     return f"feedback {zlib.crc32(layout.encode()):08x}"
 
 
+def _plain(value: Any) -> Any:
+    """Schedules written with numpy leave its scalars, which a safe load does not take."""
+    if type(value) is dict:
+        return {key: _plain(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    numpy = sys.modules.get("numpy")
+    return value.item() if numpy is not None and isinstance(value, numpy.generic) else value
+
+
 def _encode(record: dict[str, Any]) -> bytearray:
     stream = io.BytesIO()
-    torch.save(record, stream)
+    torch.save(_plain(record), stream)
     try:
         torch.load(io.BytesIO(stream.getvalue()), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
@@ -89,7 +100,6 @@ class Saved:
         if shards.feedback is not None and name in self._counts:
             buffers.append(_core.feedback_buffer(name, shards.feedback))
         _core.load_checkpoint(self._directory, shards.core, scaler, buffers)
-        shards.mark_written()
         record: dict[str, Any] = torch.load(
             io.BytesIO(encoded), map_location="cpu", weights_only=True
         )

@@ -11,6 +11,10 @@ from .._communicator import Communicator
 from . import _tensors
 
 
+def _name(rank: int) -> str:
+    return f"rank{rank:05}.safetensors"
+
+
 def dump_gradients(
     model: torch.nn.Module, comm: Communicator, directory: str | os.PathLike[str]
 ) -> Path:
@@ -20,8 +24,10 @@ def dump_gradients(
     """
     from safetensors.torch import save_file
 
-    path = Path(directory) / f"rank{comm.rank:05}.safetensors"
+    path = Path(directory) / _name(comm.rank)
     with _tensors.on_all_ranks(comm, "dump_gradients"):
+        if (stale := path.with_name(_name(comm.size))).exists():
+            raise ValueError(f"{stale} is from a run on more ranks; choose another directory")
         bare = model.module if isinstance(model, DistributedDataParallel) else model
         trained = {name: p for name, p in bare.named_parameters() if p.requires_grad}
         found = {name: _tensors.gradient_of(parameter) for name, parameter in trained.items()}

@@ -23,6 +23,9 @@ class GradScaler:
     scale never moves. The scale backs off from overflow number `hysteresis` on, and
     `max_consecutive_skips`, unless it is 0, makes so many skips in a row an Error.
 
+    If `comm` has more ranks than a ShardedAdamW, its groups are parts of one model: the norm that
+    is clipped is over all of them.
+
     All ranks construct it, and make the calls that change it.
     """
 
@@ -43,7 +46,8 @@ class GradScaler:
         max_consecutive_skips: int = 0,
     ) -> None:
         self._enabled = enabled
-        self._comm = device if isinstance(device, Communicator) else comm or init()
+        given = device if isinstance(device, Communicator) else comm
+        self._comm, self._comm_was_given = given or init(), given is not None
         with _tensors.on_all_ranks(self._comm, "GradScaler"):
             options = _core.scaler_options(
                 "off" if not enabled else "dynamic" if dynamic else "static",
@@ -84,6 +88,11 @@ class GradScaler:
             if id(optimizer) in self._found_inf:
                 raise RuntimeError("it or step() has had this optimizer since the last update()")
             gradients = _gradients_of(optimizer)
+            if any(gradient.dtype == torch.float16 for gradient in gradients):
+                raise TypeError(
+                    "unscaling fp16 gradients would flush small ones to zero. Keep the parameters "
+                    "in fp32 under autocast, or use ShardedAdamW, which has fp32 masters"
+                )
             views = _arrays.views(gradients, "gradient", writable=True)
         self._found_inf[id(optimizer)] = self._core.unscale(views, _arrays.stream_of(gradients))
         _arrays.mark_written(gradients)
@@ -150,6 +159,14 @@ class GradScaler:
         """Takes its own, or that of PyTorch's GradScaler."""
         if self._enabled:
             self._load(state_dict)
+
+    def _core_for(self, optimizers: Communicator) -> _core.LossScaler:
+        if not self._comm_was_given and optimizers.size != self._comm.size:
+            raise Error(
+                "GradScaler: the optimizer has only some of the job's ranks. Give the scaler "
+                "the optimizer's comm, or one of all ranks if the groups are parts of one model"
+            )
+        return self._core
 
     def _state(self) -> dict[str, Any]:
         return dict(json.loads(self._core.save_state()))

@@ -66,6 +66,8 @@ class HookState:
 
 def allreduce_hook(state: HookState, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
     """Takes the mean of each bucket while the backward pass goes on."""
+    if not isinstance(state, HookState):
+        raise TypeError("the state of allreduce_hook must be an mpx.torch.HookState(comm)")
     if bucket.index() == 0:
         state._begin_pass()
     gradients = bucket.buffer()

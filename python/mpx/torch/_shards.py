@@ -84,7 +84,6 @@ class Shards:
         if self.feedback is not None:
             self.core.set_error_feedback(self.feedback)
         self.layout = [slot.layout() for slot in slots]
-        self.mark_written()
 
     def _describe(self, index: int) -> _core.Parameter:
         slot = self.slots[index]
@@ -94,15 +93,13 @@ class Shards:
         return _core.parameter(slot.key, weights, slot.group, slot.state)
 
     def mark_written(self) -> None:
-        """After the library has made the weights alike on all ranks."""
+        """So that autograd notices that the library has written the weights."""
         torch.autograd.graph.increment_version(self.parameters)
-        self.note_alike()
 
-    def note_alike(self) -> None:
-        self._versions = [parameter._version for parameter in self.parameters]
-
-    def changed_weights(self) -> list[bool]:
-        return [p._version != seen for p, seen in zip(self.parameters, self._versions, strict=True)]
+    def check_size(self, slot: Slot) -> None:
+        index = self.index.get(id(slot.parameter))
+        if index is not None and self._weights[index].numel() != slot.parameter.numel():
+            raise ValueError(f"parameter '{slot.name}' was resized; build the optimizer again")
 
     def stream(self) -> int:
         return _arrays.stream_of(self._weights[:1])

@@ -55,11 +55,19 @@ def in_order(tensor: Tensor, order: Order) -> Tensor:
 
 
 def _checksum(tensor: Tensor | None) -> int:
+    """Each place has its own weight, since the ranks' embeddings may differ only in their rows."""
     if tensor is None or tensor.numel() == 0:
         return 0
-    bits = {1: torch.uint8, 2: torch.int16}.get(tensor.element_size(), torch.int32)
+    bits = torch.uint8 if tensor.element_size() == 1 else torch.int16
     flat = in_order(tensor.detach(), memory_order(tensor)).reshape(-1).view(bits)
-    return sum(int(piece.sum()) for piece in flat.split(1 << 18))
+    pieces = flat.split(1 << 16)
+    weights = torch.arange(1, len(pieces[0]) + 1, dtype=torch.int32, device=flat.device)
+    weights *= weights * 0x9E3779B + 1
+    weights |= 1
+    total = flat.new_zeros((), dtype=torch.int64)
+    for piece in pieces:
+        total = total * 1_000_003 + (piece * weights[: len(piece)]).sum()
+    return int(total)
 
 
 def first_unlike(comm: Communicator, tensors: Sequence[Tensor | None]) -> int | None:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from nanobind.stubgen import StubGen
@@ -44,3 +45,9 @@ def test_the_stub_is_that_of_the_extension():
     assert definitions(Path(mpx.__file__).with_name("_core.pyi").read_text()) == definitions(
         generator.get()
     )
+
+
+@pytest.mark.parametrize("name", ["e4m3", "e3m4", "e5m2fnuz", "e4m3b11fnuz", "e8m0fnu"])
+def test_formats_with_similar_names_are_refused(name):
+    with pytest.raises(mpx.Error, match=name):
+        mpx.convert(np.ones(4, getattr(ml_dtypes, f"float8_{name}")), np.empty(4, np.float32))

@@ -47,8 +47,9 @@ comm.allreduce(np.ones(100_000, np.float32), async_op=True)  # The exit waits fo
 
 
 @needs_mpi
-def test_an_exception_on_one_rank_ends_an_mpi_job(run):
-    code = "comm = mpx.init()\nassert comm.rank == 0, 'one rank fell'\ncomm.barrier()"
+@pytest.mark.parametrize("fall", ["raise ValueError", "sys.exit"])
+def test_a_failure_on_one_rank_ends_an_mpi_job(run, fall):
+    code = f"comm = mpx.init()\nif comm.rank: {fall}('one rank fell')\ncomm.barrier()"
     job = run([MPIEXEC, "-n", "2", sys.executable], code, MPX_TIMEOUT="1000")
     assert job.returncode != 0
     assert "one rank fell" in job.stderr
@@ -89,3 +90,16 @@ if child := os.fork():
 del comm
 """
     assert run([sys.executable], code).stdout == "0\n"
+
+
+@pytest.mark.parametrize("async_op", [False, True])
+def test_a_forked_child_cannot_use_the_communicator(run, async_op):
+    code = f"""
+import os
+comm = mpx.init()
+if child := os.fork():
+    os.waitpid(child, 0)
+else:
+    comm.allreduce(np.ones(4, np.float32), async_op={async_op})
+"""
+    assert "a forked child cannot use" in run([sys.executable], code).stderr

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -72,6 +73,109 @@ def test_clipping_a_ranks_own_gradients_is_refused(make, foreach):
     assert_equal(model, Tiny())
     train(model, optimizer, [0])
     assert optimizer.last_step.applied
+
+
+def test_clipping_between_backward_passes_is_refused(make):
+    model = Tiny()
+    optimizer = make(model)
+    model(0).backward()
+    model.hidden.weight.grad.clamp_(-1e-3, 1e-3)
+    model(1).backward()
+    with pytest.raises(mpx.Error, match="max_grad_norm"):
+        optimizer.step()
+
+
+def test_clipping_a_layer_that_has_just_thawed_is_refused(make):
+    model = Tiny()
+    optimizer = make(model)
+    model.requires_grad_(False).frozen.requires_grad_(True)
+    with pytest.raises(mpx.Error, match="max_grad_norm"):
+        train(model, optimizer, [0], clipper(model))
+
+
+def test_gradients_that_differ_only_in_their_rows_do_not_pass_for_reduced(comm, make):
+    model = nn.Embedding(5, 3)
+    optimizer = make(model)
+    model(torch.tensor([comm.rank])).sum().backward()
+    clipper(model)()
+    with pytest.raises(mpx.Error, match="max_grad_norm"):
+        optimizer.step()
+
+
+@pytest.mark.parametrize("set_to_none", [False, True])
+@pytest.mark.parametrize("retry", [False, True])
+def test_one_rank_may_drop_a_batch(comm, make, set_to_none, retry):
+    reference, theirs = stock(lr=0.01)
+    (reference(2) * (retry or comm.rank != 1)).backward()
+    theirs.step()
+    model = Tiny()
+    optimizer = make(model)
+    model(2).backward()
+    if comm.rank == 1:
+        optimizer.zero_grad(set_to_none)
+        if retry:
+            model(2).backward()
+    optimizer.step()
+    assert_close(model.hidden, reference.module.hidden)
+
+
+def test_the_state_can_be_cleared_and_is_otherwise_refused(make):
+    reference, theirs = stock(lr=0.01)
+    model = Tiny()
+    ours = make(model)
+    for each, optimizer in ((reference, theirs), (model, ours)):
+        train(each, optimizer, range(2))
+        optimizer.state.clear()
+        train(each, optimizer, range(2))
+    assert_close(model, reference)
+    with pytest.raises(mpx.Error, match="consolidate_state_dict"):
+        ours.state[model.hidden.weight]
+    ours.state = {}
+    with pytest.raises(mpx.Error, match=r"state\.clear"):
+        train(model, ours, [0])
+
+
+def test_distributed_checkpoint_takes_no_step_of_its_own(make):
+    from torch.distributed.checkpoint import state_dict
+
+    model = Tiny()
+    optimizer = make(model)
+    train(model, optimizer, range(2))
+    optimizer.zero_grad()
+    optimizer.consolidate_state_dict()
+    saved = state_dict.get_optimizer_state_dict(model, optimizer)
+    assert saved["state"]["hidden.weight"]["step"] == 2
+    loads = []
+    optimizer.register_load_state_dict_post_hook(loads.append)
+    state_dict.set_optimizer_state_dict(
+        model, optimizer, saved, options=state_dict.StateDictOptions(strict=False)
+    )
+    assert loads == [optimizer]
+
+
+def test_a_numpy_schedule_is_saved(comm, make, folder):
+    optimizer = make(Tiny())
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: np.cos(1.0))
+    optimizer.save_checkpoint(folder, extra=schedule.state_dict())
+    other = make(Tiny())
+    assert other.load_checkpoint(folder)["_last_lr"] == [0.01 * np.cos(1.0)]
+    assert other.param_groups[0]["lr"] == 0.01 * np.cos(1.0)
+
+
+def test_a_scaler_of_the_whole_job_is_not_assumed_for_a_group(comm):
+    model = Tiny()
+    optimizer, scaler = ShardedAdamW(model.parameters(), mpx.init_single()), mpx.torch.GradScaler()
+    scaler.scale(model(0)).backward()
+    with pytest.raises(mpx.Error, match="the optimizer's comm"):
+        scaler.step(optimizer)
+
+
+def test_a_resized_parameter_is_named(make):
+    model = Tiny()
+    optimizer = make(model)
+    model.unused.weight.data = torch.zeros(4, 3)
+    with pytest.raises(mpx.Error, match="was resized"):
+        train(model, optimizer, [0])
 
 
 def test_edits_can_be_allowed(make):
@@ -152,6 +256,21 @@ def test_weights_loaded_on_one_rank_are_noticed(comm, make):
     optimizer.reload_weights()
     assert_equal(model, Tiny(seed=5))
     train(model, optimizer, [0])
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_frozen_weights_loaded_on_one_rank_are_noticed(comm, make, in_place):
+    model, base = Tiny(), Tiny(seed=5).frozen
+    optimizer = make(model)
+    if comm.rank == 0 and in_place:
+        model.frozen.load_state_dict(base.state_dict())
+    elif comm.rank == 0:
+        model.frozen.weight.data = base.weight.data
+    with pytest.raises(mpx.Error, match="reload_weights"):
+        train(model, optimizer, [0])
+    optimizer.reload_weights()
+    train(model, optimizer, [0])
+    assert torch.equal(model.frozen.weight, Tiny(seed=5).frozen.weight)
 
 
 def test_replaced_parameters_are_noticed(make):

@@ -3,6 +3,7 @@
 import io
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -152,6 +153,14 @@ def test_what_cannot_be_saved_or_loaded_is_an_error_on_all_ranks(comm, folder):
     other = ShardedAdamW(torch.nn.Linear(2, 2).named_parameters(), comm)
     with pytest.raises(mpx.Error, match="has no parameter 'weight'"):
         other.load_checkpoint(folder)
+
+
+def test_a_dump_is_not_mixed_with_that_of_more_ranks(comm, folder):
+    model = Tiny()
+    model(0).backward()
+    (Path(folder) / f"rank{comm.size:05}.safetensors").touch()
+    with pytest.raises(mpx.Error, match="choose another directory"):
+        mpx.torch.dump_gradients(model, comm, folder)
 
 
 def test_a_dump_has_each_ranks_own_gradients_and_replays(comm, folder):
