@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Gives the other scripts their tools and libraries. Source it, then call:
 #
-#   mpx_require GROUP...              install what build, test, lint or fuzz lack, export what they need
+#   mpx_require GROUP...              install what build, test, lint, fuzz or aarch64 lack, and export it
 #   mpx_require_python GROUP...       install those dependency groups of pyproject.toml in build/venv
 #   mpx_allow_mpirun                  let Open MPI run as root and with more ranks than cores
 #   mpx_build_release                 both, and build/release, for a run on MPX_RANKS ranks
@@ -16,6 +16,7 @@ _mpx_group_packages() {
     build) echo g++ cmake ninja-build pkg-config libopenmpi-dev openmpi-bin \
       libhwy-dev libcli11-dev nlohmann-json3-dev libxxhash-dev ;;
     test) echo libgtest-dev libgmock-dev iproute2 python3-dev python3-venv ;;
+    aarch64) echo g++-aarch64-linux-gnu qemu-user ;;
     fuzz) echo clang libclang-rt-dev ;;
     lint) echo clang-format clang-tidy-22 shellcheck ;;
     *) _mpx_say "unknown package group '$1'" && return 1 ;;

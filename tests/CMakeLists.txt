@@ -28,6 +28,10 @@ mpx_test_target(disk_hook)
 target_link_options(disk_hook INTERFACE
   LINKER:--wrap=open,--wrap=pread,--wrap=write,--wrap=fsync,--wrap=rename,--wrap=unlink)
 
+add_library(one_mapping STATIC support/one_mapping.cpp)
+mpx_test_target(one_mapping)
+target_link_options(one_mapping INTERFACE LINKER:--wrap=mmap,--wrap=munmap)
+
 # These reach inside, so they link the layers and not the shared library.
 set(layers mpx_reduce mpx_comm mpx_scaler mpx_optim)
 set(library ${layers} mpx_reduce_kernels mpx_optim_kernels)
@@ -35,6 +39,9 @@ function(mpx_add_suite name)
   add_executable(${name}_test ${ARGN})
   mpx_test_target(${name}_test)
   target_link_libraries(${name}_test PRIVATE test_support ${library} GTest::gtest_main)
+  if(MPX_SANITIZE STREQUAL thread)
+    target_link_libraries(${name}_test PRIVATE one_mapping)
+  endif()
   gtest_discover_tests(${name}_test NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     PROPERTIES LABELS ${name} TIMEOUT 900)
 endfunction()
@@ -63,10 +70,13 @@ mpx_add_suite(scaler $<TARGET_OBJECTS:scaler_tests>)
 mpx_add_shared_tests(optim optim/bits_test.cpp optim/checkpoint_test.cpp optim/damage_test.cpp
   optim/moments_test.cpp optim/semantics_test.cpp optim/set_state_test.cpp optim/step_test.cpp
   optim/wire_test.cpp)
-mpx_add_suite(optim $<TARGET_OBJECTS:optim_tests> optim/async_test.cpp optim/saving_test.cpp)
+mpx_add_suite(optim $<TARGET_OBJECTS:optim_tests> optim/async_test.cpp optim/fixture_test.cpp
+  optim/saving_test.cpp)
 target_include_directories(optim_tests PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
 target_include_directories(optim_test PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
 target_link_libraries(optim_test PRIVATE disk_hook)
+set_source_files_properties(optim/fixture_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS MPX_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 if(MPX_HAS_CUDA)
   mpx_add_shared_tests(device device/kernels_test.cpp device/main.cpp device/peer_copy.cpp

@@ -18,6 +18,7 @@
 namespace mpx::capi {
 
 [[noreturn]] void invalid(const std::string& reason);
+[[noreturn, gnu::noinline]] void invalid_null(const char* name);
 
 // Makes the exception being handled the thread's last error.
 mpx_error_t report(const char* function) noexcept;
@@ -44,7 +45,7 @@ void read_or_refuse(const Communicator& comm, const Read& read) {
 
 template <class T>
 T& required(T* pointer, const char* name) {
-  if (pointer == nullptr) invalid(std::string(name) + " is null");
+  if (pointer == nullptr) invalid_null(name);
   return *pointer;
 }
 

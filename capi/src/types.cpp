@@ -109,6 +109,8 @@ mpx_error_t parse(const char* function, Enum (*parser)(std::string_view), const 
 
 void invalid(const std::string& reason) { throw Error(ErrorCode::invalid_argument, reason); }
 
+void invalid_null(const char* name) { invalid(std::string(name) + " is null"); }
+
 mpx_error_t report(const char* function) noexcept {
   const auto keep = [&](ErrorCode code, const char* text) {
     std::snprintf(last_error.data(), last_error.size(), "%s: %s", function, text);

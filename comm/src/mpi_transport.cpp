@@ -53,7 +53,7 @@ class Gate {
     int main_thread = 0;
     MPI_Is_thread_main(&main_thread);
     if (level_ < MPI_THREAD_SERIALIZED && main_thread == 0) {
-      detail::refuse(std::string("from_mpi: ") + kWrongThread);
+      detail::refuse(std::string("from_mpi: ") + std::string(kWrongThread));
     }
   }
 
