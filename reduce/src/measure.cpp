@@ -39,11 +39,12 @@ template <int kPower>
 double add_powers(const float* values, std::size_t count) {
   using Tag = hn::ScalableTag<double>;
   constexpr std::size_t kWide = hn::MaxLanes(Tag());
-  std::array<hn::Vec<Tag>, kSums / kWide> sums;
-  sums.fill(hn::Zero(Tag()));
+  // std::array's functions are not compiled for the target, so NEON's cannot be inlined into them.
+  hn::Vec<Tag> sums[kSums / kWide];
+  for (auto& sum : sums) sum = hn::Zero(Tag());
   for (std::size_t i = 0; i < count; i += kSums) {
 #pragma GCC unroll 16
-    for (std::size_t j = 0; j < sums.size(); ++j) {
+    for (std::size_t j = 0; j < kSums / kWide; ++j) {
       const auto x =
           hn::PromoteTo(Tag(), hn::LoadU(hn::Rebind<float, Tag>(), values + i + j * kWide));
       // A float's square is exact in fp64, so it does not matter whether MulAdd fuses.
@@ -51,7 +52,7 @@ double add_powers(const float* values, std::size_t count) {
     }
   }
   std::array<double, kSums> lanes{};
-  for (std::size_t j = 0; j < sums.size(); ++j) hn::StoreU(sums[j], Tag(), &lanes[j * kWide]);
+  for (std::size_t j = 0; j < kSums / kWide; ++j) hn::StoreU(sums[j], Tag(), &lanes[j * kWide]);
   for (std::size_t half = kSums / 2; half > 0; half /= 2) {
     for (std::size_t j = 0; j < half; ++j) lanes[j] += lanes[j + half];
   }

@@ -77,6 +77,9 @@ INSTANTIATE_TEST_SUITE_P(On, BitsOnEachTarget, testing::ValuesIn(SimdTest::targe
 
 TEST_P(BitsOnEachTarget, AreThoseOfAnother) {
   const std::vector<std::uint64_t> own = varied_run();
+  // For comparing processors, with --gtest_output.
+  RecordProperty("bits", std::to_string(std::accumulate(own.begin(), own.end(), std::uint64_t{0})));
+  if (targets().size() == 1) GTEST_SKIP() << "this build has one SIMD target";
   hwy::SetSupportedTargetsForTest(0);
   if (GetParam() != targets().back()) hwy::SetSupportedTargetsForTest(targets().back());
   ASSERT_NE(simd_target(), hwy::TargetName(GetParam()));
