@@ -1,7 +1,7 @@
 find_package(GTest 1.12 CONFIG REQUIRED)
 include(GoogleTest)
 
-set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl_tcp_if_include=lo
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
 if(MPX_SANITIZE)
   add_compile_definitions(MPX_SANITIZED)
@@ -179,6 +179,8 @@ mpx_configure(train)
 
 add_executable(faulty-bench bench/faulty_mpi.cpp)
 mpx_configure(faulty-bench)
+# Its MPI functions must stand in for the library's, and not every mpi.h declares them visible.
+set_target_properties(faulty-bench PROPERTIES CXX_VISIBILITY_PRESET default MPX_PRECOMPILED "")
 target_link_libraries(faulty-bench PRIVATE mpx_bench mpx_bench_base mpx_bench_kernels mpx::mpx)
 
 # Tests that start the programs `NEEDS` as users do.
