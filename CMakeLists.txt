@@ -20,12 +20,14 @@ include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
 
 # The library that users link. Each folder adds its own objects and public headers to it.
-add_library(mpx SHARED src/version.cpp)
+add_library(mpx SHARED)
 add_library(mpx::mpx ALIAS mpx)
 mpx_configure(mpx)
 mpx_add_public_headers(include)
-target_compile_definitions(mpx PRIVATE MPX_VERSION="${PROJECT_VERSION}")
-set_target_properties(mpx PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(mpx PRIVATE "LINKER:--version-script=${exports}")
+set_target_properties(mpx PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  LINK_DEPENDS ${exports} LINKER_LANGUAGE CXX MPX_PRECOMPILED "")
 
 add_subdirectory(reduce)
 add_subdirectory(comm)

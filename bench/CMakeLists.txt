@@ -40,13 +40,6 @@ endif()
 
 find_package(CLI11 2.1 CONFIG REQUIRED)
 
-# The library's reader of safetensors files, which it does not export.
-add_library(mpx_tensor_files STATIC
-  "$<FILTER:$<TARGET_OBJECTS:mpx_optim>,INCLUDE,/(file|safetensors)\\.cpp>"
-  "$<FILTER:$<TARGET_OBJECTS:mpx_scaler>,INCLUDE,/json\\.cpp>")
-set_target_properties(mpx_tensor_files PROPERTIES LINKER_LANGUAGE CXX)
-target_include_directories(mpx_tensor_files INTERFACE ${PROJECT_SOURCE_DIR}/optim/src)
-
 mpx_add_bench_objects(mpx_bench
   src/baselines.cpp src/blame.cpp src/check.cpp src/cli/check.cpp src/cli/cli.cpp src/cli/flags.cpp
   src/cli/replay.cpp src/cli/step.cpp src/cli/sweep.cpp src/comparison.cpp src/device_baselines.cpp

@@ -22,6 +22,14 @@ function(mpx_optimize_lightly)
   set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O1)
 endfunction()
 
+# For sources that are compiled once for each SIMD target. Checking the scopes of their thousands of
+# inlined temporaries would keep those in memory, and take the compiler many minutes.
+function(mpx_simd_sources)
+  if(MPX_SANITIZE MATCHES address)
+    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -fno-sanitize-address-use-after-scope)
+  endif()
+endfunction()
+
 function(mpx_add_public_headers folder)
   target_include_directories(mpx PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/${folder}>)
   install(DIRECTORY ${folder}/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

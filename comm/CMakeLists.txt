@@ -22,3 +22,14 @@ if(MPX_HAS_MPI AND NOT SKBUILD)
     target_compile_definitions(${target} PUBLIC ${MPX_MPI_DEFINITIONS})
   endforeach()
 endif()
+
+# For that module. The linker takes from it the few private parts that the transport needs.
+if(MPX_HAS_MPI)
+  add_library(mpx_mpi_transport STATIC EXCLUDE_FROM_ALL $<$<BOOL:${SKBUILD}>:src/mpi_transport.cpp>
+    $<TARGET_OBJECTS:mpx_reduce> $<TARGET_OBJECTS:mpx_comm>)
+  mpx_configure(mpx_mpi_transport)
+  set_target_properties(mpx_mpi_transport PROPERTIES MPX_PRECOMPILED "")
+  target_include_directories(mpx_mpi_transport PRIVATE $<TARGET_PROPERTY:mpx_comm,INCLUDE_DIRECTORIES>)
+  target_compile_definitions(mpx_mpi_transport PUBLIC ${MPX_MPI_DEFINITIONS})
+  target_link_libraries(mpx_mpi_transport PUBLIC MPI::MPI_C)
+endif()

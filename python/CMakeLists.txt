@@ -18,12 +18,8 @@ mpx_add_python_module(_core src/communicator.cpp src/module.cpp src/training.cpp
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 if(MPX_HAS_MPI)
-  # The linker takes from it the few private parts that the transport needs.
-  add_library(mpx_private_parts STATIC $<TARGET_OBJECTS:mpx_reduce> $<TARGET_OBJECTS:mpx_comm>)
-  mpx_add_python_module(_mpi src/mpi.cpp ${PROJECT_SOURCE_DIR}/comm/src/mpi_transport.cpp)
-  target_include_directories(_mpi PRIVATE $<TARGET_PROPERTY:mpx_comm,INCLUDE_DIRECTORIES>)
-  target_compile_definitions(_mpi PRIVATE ${MPX_MPI_DEFINITIONS})
-  target_link_libraries(_mpi PRIVATE mpx_private_parts MPI::MPI_C)
+  mpx_add_python_module(_mpi src/mpi.cpp)
+  target_link_libraries(_mpi PRIVATE mpx_mpi_transport)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/mpx mpx/*)

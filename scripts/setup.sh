@@ -4,7 +4,7 @@
 #   mpx_require GROUP...              install what build, test, lint, fuzz or aarch64 lack, and export it
 #   mpx_require_python GROUP...       install those dependency groups of pyproject.toml in build/venv
 #   mpx_allow_mpirun                  let Open MPI run as root and with more ranks than cores
-#   mpx_build_release                 both, and build/release, for a run on MPX_RANKS ranks
+#   mpx_build_release                 all that build/release needs, and then that, for a run on MPX_RANKS ranks
 #
 # Without root or sudo the packages are unpacked under .deps/; delete it to start over.
 # Messages go to stderr because programs parse the stdout of the callers.

@@ -22,7 +22,6 @@ class ThreadNetwork::Endpoint final : public Transport {
       Message& message = *batch.emplace_back(match(rank_, send.peer, send.bytes));
       message.source = send.data;
       message.sent_bytes = send.bytes;
-      network_.bytes_sent_[rank_] += send.bytes;
     }
     for (const Receive& receive : receives) {
       Message& message = *batch.emplace_back(match(receive.peer, rank_, receive.bytes));
@@ -91,11 +90,6 @@ class ThreadNetwork::Endpoint final : public Transport {
 
 std::shared_ptr<Transport> ThreadNetwork::transport(int rank, const std::string& host) {
   return std::make_shared<Endpoint>(*this, rank, host);
-}
-
-std::size_t ThreadNetwork::bytes_sent(int rank) {
-  const std::lock_guard lock(mutex_);
-  return bytes_sent_[rank];
 }
 
 }  // namespace mpx::oracle

@@ -17,12 +17,10 @@ namespace mpx::oracle {
 // when one end waits.
 class ThreadNetwork {
  public:
-  explicit ThreadNetwork(int size) : size_(size), wakers_(size), bytes_sent_(size) {}
+  explicit ThreadNetwork(int size) : size_(size), wakers_(size) {}
 
   // The network must outlive it.
   std::shared_ptr<Transport> transport(int rank, const std::string& host = "one-host");
-
-  std::size_t bytes_sent(int rank);
 
  private:
   class Endpoint;
@@ -42,7 +40,6 @@ class ThreadNetwork {
   std::mutex mutex_;
   std::vector<std::condition_variable> wakers_;
   std::map<std::pair<int, int>, Unmatched> unmatched_;
-  std::vector<std::size_t> bytes_sent_;
 };
 
 }  // namespace mpx::oracle

@@ -23,24 +23,6 @@ Interval times(Interval value, float factor) {
   return {low, high};
 }
 
-}  // namespace
-
-Senders senders_of(const Communicator& comm) {
-  std::map<std::string, std::size_t> indices;
-  Senders senders;
-  for (int rank = 0; rank < comm.size(); ++rank) {
-    const auto [place, is_new] = indices.emplace(comm.host(rank), senders.size());
-    if (is_new) senders.emplace_back();
-    senders[place->second].push_back(rank);
-  }
-  const bool flat =
-      comm.algorithm() == Algorithm::direct || comm.algorithm() == Algorithm::doubling;
-  if (!flat && senders.size() > 1) return senders;
-  senders.clear();
-  for (int rank = 0; rank < comm.size(); ++rank) senders.push_back({rank});
-  return senders;
-}
-
 // Half a step among normal codes, or among subnormal ones. A block's scale adds a few roundings in
 // fp32, whose own subnormals end at 2^-149.
 double encoding_error(Wire wire, double magnitude, double amax) {
@@ -54,6 +36,29 @@ double encoding_error(Wire wire, double magnitude, double amax) {
     case Wire::int8: return amax / 254 * (1 + 0x1p-21) + scaling;
     default: return 0;
   }
+}
+
+}  // namespace
+
+Senders ranks_by_host(const Communicator& comm) {
+  std::map<std::string, std::size_t> indices;
+  Senders senders;
+  for (int rank = 0; rank < comm.size(); ++rank) {
+    const auto [place, is_new] = indices.emplace(comm.host(rank), senders.size());
+    if (is_new) senders.emplace_back();
+    senders[place->second].push_back(rank);
+  }
+  return senders;
+}
+
+Senders senders_of(const Communicator& comm) {
+  Senders senders = ranks_by_host(comm);
+  const bool flat =
+      comm.algorithm() == Algorithm::direct || comm.algorithm() == Algorithm::doubling;
+  if (!flat && senders.size() > 1) return senders;
+  senders.clear();
+  for (int rank = 0; rank < comm.size(); ++rank) senders.push_back({rank});
+  return senders;
 }
 
 WireBound::WireBound(const Problem& problem, const BufferSpec& spec, Senders senders)

@@ -1,6 +1,6 @@
 // What a lossy wire may give, as an interval for each element.
 //
-// An encoding moves a value by at most encoding_error(). Adding, scaling and rounding never change
+// An encoding moves a value by a bounded amount. Adding, scaling and rounding never change
 // the order of two values, so running the contract on the ends of intervals bounds its result.
 #pragma once
 
@@ -16,12 +16,13 @@ namespace mpx::oracle {
 // The longest block of any wire.
 inline constexpr std::size_t kWireBlock = 128;
 
-// The ranks whose inputs are summed before they are encoded: those of each host, or each alone.
 using Senders = std::vector<std::vector<int>>;
-Senders senders_of(const Communicator& comm);
 
-// For a value of this magnitude, in a block whose largest is `amax`.
-double encoding_error(Wire wire, double magnitude, double amax);
+// The ranks of each host, with the hosts in the order of their first ranks.
+Senders ranks_by_host(const Communicator& comm);
+
+// The ranks whose inputs are summed before they are encoded: those of each host, or each alone.
+Senders senders_of(const Communicator& comm);
 
 struct Interval {
   double low = 0;

@@ -139,7 +139,7 @@ class KernelBench {
     report_calls("norm of bf16, with its wait", values.bytes(), false,
                  [&] { grad_norm(comm_, std::array{values.all()}, {.stream = stream}); });
     report_calls("cast of bf16 to e4m3fn, with amax", bytes, false,
-                 [&] { fp8.cast("x", TensorRole::forward, values.all(), codes.all(), stream); });
+                 [&] { fp8.cast("x", TensorRole::forward, values.all(), codes.all(), {stream}); });
     report_calls("quantize bf16 to e4m3fn", bytes + scales.bytes(), false,
                  [&] { quantize(values.all(), format, codes.all(), scales.all(), {stream}); });
     report_calls("dequantize e4m3fn to bf16", bytes + scales.bytes(), false,

@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "blame.hpp"
+#include "oracle/wire_bound.hpp"
 #include "probe.hpp"
 #include "report.hpp"
 
@@ -40,11 +41,10 @@ class Locator {
         report_(job, "locate", settings.json_path),
         world_(job.connect(settings.comm)),
         devices_(job.size()) {
-    std::map<std::string, int> indices;
-    for (int rank = 0; rank < job.size(); ++rank) {
-      const auto [place, is_new] = indices.emplace(world_.host(rank), hosts_.size());
-      if (is_new) hosts_.emplace_back();
-      hosts_[host_of_.emplace_back(place->second)].push_back(rank);
+    hosts_ = oracle::ranks_by_host(world_);
+    host_of_.resize(job.size());
+    for (int host = 0; host < std::ssize(hosts_); ++host) {
+      for (const int rank : hosts_[host]) host_of_[rank] = host;
     }
     if (job.gpu() != nullptr) devices_[job.rank()] = world_.device().index;
     job.reduce(devices_, MPI_MAX);

@@ -4,10 +4,10 @@
 #include <cstdarg>
 #include <filesystem>
 #include <fstream>
-#include <set>
 #include <system_error>
 
 #include "mpx/mpx.hpp"
+#include "oracle/wire_bound.hpp"
 
 namespace mpx::bench {
 namespace {
@@ -88,11 +88,7 @@ void Report::finish() {
   job_.refuse_if(fault);
 }
 
-std::size_t count_hosts(const Communicator& comm) {
-  std::set<std::string_view> hosts;
-  for (int rank = 0; rank < comm.size(); ++rank) hosts.insert(comm.host(rank));
-  return hosts.size();
-}
+std::size_t count_hosts(const Communicator& comm) { return oracle::ranks_by_host(comm).size(); }
 
 std::string algorithm_of(const Communicator& comm) {
   const bool unused = comm.algorithm() == Algorithm::shm && comm.device() != Device::cpu();

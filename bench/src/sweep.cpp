@@ -184,7 +184,7 @@ class Sweep {
             {"algbw", m->algbw},
             {"busbw", m->busbw},
             {"wrong", m->wrong ? Json(*m->wrong) : Json()},
-            {"bytes_between_hosts", m->crossing_bytes}};
+            {"bytes_leaving_a_host", m->crossing_bytes}};
   }
 
   void print_banner() {

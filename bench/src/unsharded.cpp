@@ -45,9 +45,12 @@ HWY_INLINE void store(Tag tag, hn::Vec<Tag> value, void* to, std::size_t i) {
   }
 }
 
-// Each loop takes whole vectors from `i`, and moves it past them.
-template <class T, class Tag>
-HWY_INLINE double add_squares(Tag tag, const void* gradients, std::size_t& i, std::size_t count) {
+template <class T>
+double squares_of(const Buffer& buffer) {
+  const hn::ScalableTag<float> tag;
+  const void* const gradients = buffer.data;
+  const std::size_t count = buffer.count;
+  std::size_t i = 0;
   const std::size_t lanes = hn::Lanes(tag);
   double total = 0;
   for (; i + 256 * lanes <= count; i += 256 * lanes) {
@@ -65,6 +68,7 @@ HWY_INLINE double add_squares(Tag tag, const void* gradients, std::size_t& i, st
   return total;
 }
 
+// Takes whole vectors from `next`, and moves it past them.
 template <class T, class Tag>
 HWY_INLINE void update(Tag tag, const Pass pass, std::size_t& next) {
   const auto all = [&](float value) HWY_ATTR { return hn::Set(tag, value); };
@@ -84,12 +88,6 @@ HWY_INLINE void update(Tag tag, const Pass pass, std::size_t& next) {
     store<T>(tag, w, pass.weights.data, i);
   }
   next = i;
-}
-
-template <class T>
-double squares_of(const Buffer& gradients) {
-  std::size_t i = 0;
-  return add_squares<T>(hn::ScalableTag<float>(), gradients.data, i, gradients.count);
 }
 
 template <class T>

@@ -9,10 +9,11 @@
 #include <memory>
 #include <memory_resource>
 #include <string>
+#include <tuple>
 #include <vector>
 
-#include "mpx/buffer.hpp"
-#include "mpx/communicator.hpp"
+#include "mpx/adamw.hpp"
+#include "mpx/error.hpp"
 #include "mpx/mpx.h"
 
 namespace mpx::capi {
@@ -56,20 +57,34 @@ void store_if_wanted(T* place, Value value) {
   if (place != nullptr) *place = value;
 }
 
+// The last enumerator of each type that crosses the boundary.
+inline constexpr std::tuple kLasts = {ErrorCode::device,
+                                      DType::uint8,
+                                      Memory::device,
+                                      DeviceType::cuda,
+                                      Op::min,
+                                      Wire::int8,
+                                      Algorithm::two_level,
+                                      ScalerMode::off,
+                                      StateFormat::mxfp8,
+                                      StateKind::max_second_moment};
 template <class Enum>
-Enum enum_of(std::int64_t value, Enum last, const char* name) {
-  if (value < 0 || value > static_cast<std::int64_t>(last)) {
+inline constexpr auto kLast = static_cast<std::int32_t>(std::get<Enum>(kLasts));
+
+template <class Enum>
+Enum enum_of(std::int64_t value, const char* name) {
+  if (value < 0 || value > kLast<Enum>) {
     invalid(std::string(name) + " is " + std::to_string(value) + ", but must be from 0 to " +
-            std::to_string(static_cast<int>(last)));
+            std::to_string(kLast<Enum>));
   }
   return static_cast<Enum>(value);
 }
 
 inline DType dtype_of(mpx_dtype_t dtype, const char* name = "dtype") {
-  return enum_of(dtype, DType::uint8, name);
+  return enum_of<DType>(dtype, name);
 }
-inline Op op_of(mpx_op_t op) { return enum_of(op, Op::min, "op"); }
-inline Wire wire_of(mpx_wire_t wire) { return enum_of(wire, Wire::int8, "wire"); }
+inline Op op_of(mpx_op_t op) { return enum_of<Op>(op, "op"); }
+inline Wire wire_of(mpx_wire_t wire) { return enum_of<Wire>(wire, "wire"); }
 inline Stream stream_of(void* stream) { return static_cast<CUstream_st*>(stream); }
 
 // A caller's struct may be shorter than this release's type, so it is only ever touched as bytes.

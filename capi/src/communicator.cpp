@@ -1,97 +1,23 @@
 // The communicator and its collectives.
-#include <algorithm>
 #include <chrono>
 #include <utility>
 
 #include "boundary.hpp"
+#include "comm/assemble.hpp"
 #include "handles.hpp"
 #include "mpx/error.hpp"
 
 namespace mpx::capi {
 namespace {
 
-class CallbackTransport final : public Transport {
- public:
-  explicit CallbackTransport(const mpx_transport_t& callbacks) : c_(callbacks) {}
-  CallbackTransport(const CallbackTransport&) = delete;
-  CallbackTransport& operator=(const CallbackTransport&) = delete;
-  ~CallbackTransport() override {
-    if (c_.destroy != nullptr) c_.destroy(c_.context);
-  }
-
-  // Apart from the constructor, so that `destroy` is called if it throws.
-  void prepare() {
-    if (c_.post == nullptr || c_.wait == nullptr) invalid("the transport needs post and wait");
-    host_ = c_.host != nullptr ? c_.host : Transport::host();
-    late_.resize(std::max(c_.size, 0));
-  }
-
-  [[nodiscard]] int rank() const override { return c_.rank; }
-  [[nodiscard]] int size() const override { return c_.size; }
-  [[nodiscard]] std::string host() const override { return host_; }
-  [[nodiscard]] bool works_in_background() const override { return c_.works_in_background != 0; }
-
-  Batch post(std::span<const Send> sends, std::span<const Receive> receives,
-             Stream /*stream*/) override {
-    messages_.clear();
-    for (const Send& send : sends)
-      messages_.push_back({const_cast<void*>(send.data), send.bytes, send.peer});
-    for (const Receive& receive : receives)
-      messages_.push_back({receive.data, receive.bytes, receive.peer});
-    Batch batch = 0;
-    check("post", c_.post(c_.context, messages_.data(), sends.size(),
-                          messages_.data() + sends.size(), receives.size(), &batch));
-    return batch;
-  }
-
-  std::vector<int> wait(Batch batch, Stream /*stream*/, Deadline deadline) override {
-    const std::chrono::duration<double> left = deadline - std::chrono::steady_clock::now();
-    std::fill(late_.begin(), late_.end(), 0);
-    const mpx_error_t code = c_.wait(c_.context, batch, std::max(left.count(), 0.0), late_.data());
-    if (code != MPX_ERROR_TIMEOUT) {
-      check("wait", code);
-      return {};
-    }
-    std::vector<int> peers;
-    for (int peer = 0; peer < c_.size; ++peer) {
-      if (late_[peer] != 0) peers.push_back(peer);
-    }
-    if (peers.empty())
-      throw Error(ErrorCode::timeout, "the transport timed out, and named no peer");
-    return peers;
-  }
-
-  bool abort() noexcept override {
-    return c_.abort != nullptr && c_.abort(c_.context) == MPX_SUCCESS;
-  }
-
-  void progress() override {
-    if (c_.progress != nullptr) c_.progress(c_.context);
-  }
-
- private:
-  void check(const char* callback, mpx_error_t code) const {
-    if (code == MPX_SUCCESS) return;
-    const char* why = c_.last_error != nullptr ? c_.last_error(c_.context) : nullptr;
-    throw Error(ErrorCode::transport, "the transport's " + std::string(callback) + " failed: " +
-                                          (why != nullptr ? why : "code " + std::to_string(code)));
-  }
-
-  mpx_transport_t c_;
-  std::string host_;
-  std::vector<mpx_message_t> messages_;
-  std::vector<std::uint8_t> late_;
-};
-
 void read(const mpx_comm_options_t* given, CommOptions& options) {
   const mpx_comm_options_t c = read_options(given, MPX_COMM_OPTIONS_INIT);
   if (c.timeout != MPX_UNSET) options.timeout = std::chrono::duration<double>(c.timeout);
-  if (c.algorithm != MPX_UNSET)
-    options.algorithm = enum_of(c.algorithm, Algorithm::two_level, "algorithm");
+  if (c.algorithm != MPX_UNSET) options.algorithm = enum_of<Algorithm>(c.algorithm, "algorithm");
   if (c.check_arguments != MPX_UNSET) options.check_arguments = c.check_arguments != 0;
   if (!std::in_range<int>(c.ranks_per_host)) invalid("ranks_per_host is out of range");
   if (c.ranks_per_host != MPX_UNSET) options.ranks_per_host = static_cast<int>(c.ranks_per_host);
-  options.device = {enum_of(c.device_type, DeviceType::cuda, "device_type"), c.device_index};
+  options.device = {enum_of<DeviceType>(c.device_type, "device_type"), c.device_index};
 }
 
 void read(const mpx_reduce_options_t* given, ReduceOptions& options) {
@@ -188,7 +114,7 @@ void connect(const mpx_comm_options_t* options, mpx_comm_t* comm,
     read(options, chosen);
   } catch (const Error&) {
     // There is no communicator to refuse on yet. An invalid option fails set-up on all ranks.
-    chosen.ranks_per_host = -1;
+    chosen.ranks_per_host = detail::kUnreadableOptions;
     guarded("set-up", [&] { make(chosen); });
     throw;
   }
@@ -199,18 +125,6 @@ void connect(const mpx_comm_options_t* options, mpx_comm_t* comm,
 
 using namespace mpx;
 using namespace mpx::capi;
-
-mpx_error_t mpx_comm_create(const mpx_transport_t* transport, const mpx_comm_options_t* options,
-                            mpx_comm_t* comm) {
-  return guarded(__func__, [&] {
-    store_if_wanted(comm, nullptr);
-    const auto callbacks = std::make_shared<CallbackTransport>(
-        read_struct(transport, MPX_TRANSPORT_INIT, "transport"));
-    callbacks->prepare();
-    connect(options, comm,
-            [&](const CommOptions& chosen) { return Communicator(callbacks, chosen); });
-  });
-}
 
 void mpx_comm_destroy(mpx_comm_t comm) { delete comm; }
 
@@ -296,10 +210,15 @@ mpx_error_t mpx_broadcast_list(mpx_comm_t comm, const mpx_buffer_t* inputs,
   return Collective{__func__, comm, inputs, outputs, length, result}.broadcast(root, options);
 }
 
-mpx_error_t mpx_barrier(mpx_comm_t comm, void* stream, mpx_result_t* result) {
+mpx_error_t mpx_barrier(mpx_comm_t comm, const mpx_barrier_options_t* options,
+                        mpx_result_t* result) {
   return guarded(__func__, [&] {
     Wanted wanted(result);
-    read_or_refuse(comm_of(comm), [&] { wanted.allocate(); });
-    wanted.give({comm->comm->barrier({stream_of(stream)})});
+    Stream stream;
+    read_or_refuse(comm_of(comm), [&] {
+      stream = stream_of(read_options(options, MPX_BARRIER_OPTIONS_INIT).stream);
+      wanted.allocate();
+    });
+    wanted.give({comm->comm->barrier({stream})});
   });
 }

@@ -12,13 +12,9 @@ namespace {
 
 ShardedAdamW& adamw_of(mpx_adamw_t adamw) { return required(adamw, "adamw").adamw; }
 
-StateFormat format_of(mpx_state_format_t format) {
-  return enum_of(format, StateFormat::mxfp8, "state");
-}
+StateFormat format_of(mpx_state_format_t format) { return enum_of<StateFormat>(format, "state"); }
 
-StateKind kind_of(mpx_state_kind_t kind) {
-  return enum_of(kind, StateKind::max_second_moment, "kind");
-}
+StateKind kind_of(mpx_state_kind_t kind) { return enum_of<StateKind>(kind, "kind"); }
 
 template <class T, class Given>
 std::optional<T> unless_unset(Given value) {
@@ -44,7 +40,7 @@ AdamWOptions options_of(const mpx_adamw_options_t* given) {
           .seed = c.seed};
 }
 
-GroupOptions group_of(const mpx_group_t& c) {
+ParamGroupOptions group_of(const mpx_param_group_t& c) {
   return {unless_unset<double>(c.lr),           unless_unset<double>(c.beta1),
           unless_unset<double>(c.beta2),        unless_unset<double>(c.eps),
           unless_unset<double>(c.weight_decay), unless_unset<bool>(c.amsgrad),
@@ -99,7 +95,7 @@ void conclude(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream, mpx_step_inf
 }  // namespace
 
 mpx_error_t mpx_adamw_create(mpx_comm_t comm, const mpx_parameter_t* parameters,
-                             size_t parameters_length, const mpx_group_t* groups,
+                             size_t parameters_length, const mpx_param_group_t* groups,
                              size_t groups_length, const mpx_adamw_options_t* options,
                              mpx_adamw_t* adamw) {
   return guarded(__func__, [&] {
@@ -109,8 +105,8 @@ mpx_error_t mpx_adamw_create(mpx_comm_t comm, const mpx_parameter_t* parameters,
     read_or_refuse(*required(comm, "comm").comm, [&] {
       required(adamw, "adamw");
       chosen = options_of(options);
-      read_array(groups, groups_length, MPX_GROUP_INIT(nullptr), "groups",
-                 [&](const mpx_group_t& group) {
+      read_array(groups, groups_length, MPX_PARAM_GROUP_INIT(nullptr), "groups",
+                 [&](const mpx_param_group_t& group) {
                    if (!chosen.groups.emplace(text_of(group.name, "name"), group_of(group)).second)
                      invalid("an earlier group has the name '" + std::string(group.name) + "'");
                  });
@@ -220,10 +216,10 @@ mpx_error_t mpx_adamw_set_lr(mpx_adamw_t adamw, double lr) {
   return guarded(__func__, [&] { adamw_of(adamw).set_lr(lr); });
 }
 
-mpx_error_t mpx_adamw_get_group(mpx_adamw_t adamw, mpx_group_t* group) {
+mpx_error_t mpx_adamw_get_group(mpx_adamw_t adamw, mpx_param_group_t* group) {
   return guarded(__func__, [&] {
-    const char* name = read_struct(group, MPX_GROUP_INIT(nullptr), "group").name;
-    const GroupOptions& g = group_named(adamw_of(adamw).options(), name);
+    const char* name = read_struct(group, MPX_PARAM_GROUP_INIT(nullptr), "group").name;
+    const ParamGroupOptions& g = group_named(adamw_of(adamw).options(), name);
     const auto number = [](std::optional<double> value) { return value.value_or(MPX_UNSET); };
     const auto flag = [](std::optional<bool> value) { return value ? int{*value} : MPX_UNSET; };
     write_struct(group,
@@ -233,16 +229,16 @@ mpx_error_t mpx_adamw_get_group(mpx_adamw_t adamw, mpx_group_t* group) {
   });
 }
 
-mpx_error_t mpx_adamw_set_group(mpx_adamw_t adamw, const mpx_group_t* group) {
+mpx_error_t mpx_adamw_set_group(mpx_adamw_t adamw, const mpx_param_group_t* group) {
   return guarded(__func__, [&] {
-    const mpx_group_t c = read_struct(group, MPX_GROUP_INIT(nullptr), "group");
+    const mpx_param_group_t c = read_struct(group, MPX_PARAM_GROUP_INIT(nullptr), "group");
     AdamWOptions changed = adamw_of(adamw).options();
     group_named(changed, c.name) = group_of(c);
     adamw->adamw.set_options(changed);
   });
 }
 
-mpx_error_t mpx_adamw_set_feedback(mpx_adamw_t adamw, mpx_feedback_t feedback) {
+mpx_error_t mpx_adamw_set_error_feedback(mpx_adamw_t adamw, mpx_feedback_t feedback) {
   return guarded(__func__, [&] {
     read_in_step(adamw, nullptr, [&] { required(feedback, "feedback"); });
     adamw->adamw.set_error_feedback(feedback->feedback);

@@ -14,7 +14,7 @@ LossScaler& scaler_of(mpx_scaler_t scaler) { return required(scaler, "scaler").s
 
 const Communicator& comm_of(mpx_scaler_t scaler) { return *required(scaler, "scaler").comm; }
 
-ScalerMode mode_of(std::int64_t mode) { return enum_of(mode, ScalerMode::off, "mode"); }
+ScalerMode mode_of(std::int64_t mode) { return enum_of<ScalerMode>(mode, "mode"); }
 
 // Collective. With `max_norm` it clips too. With no scaler, it is over the ranks of `comm`.
 float measure(const Communicator& comm, LossScaler* scaler, const mpx_buffer_t* gradients,
@@ -119,7 +119,7 @@ mpx_error_t mpx_scaler_get_stats(mpx_scaler_t scaler, mpx_scaler_stats_t* stats)
     write_struct(stats,
                  {0, s.scale, s.steps, s.overflows, s.overflow_rate, s.recent_overflow_rate,
                   s.consecutive_skips, s.growths, s.last_found_inf, s.at_floor, s.mean_grad_norm,
-                  s.max_grad_norm, s.recent_mean_grad_norm},
+                  s.largest_grad_norm, s.recent_mean_grad_norm},
                  "stats");
   });
 }

@@ -6,8 +6,8 @@
 #include <new>
 #include <numeric>
 
-#include "comm/roster.hpp"
 #include "reduce/arguments.hpp"
+#include "roster.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -31,7 +31,7 @@ std::string explain(const Communicator& comm, const std::vector<Terms::Line>& li
     Terms start(false);
     for (std::size_t i = 0; i < std::min(count, lines.size()); ++i) start.add({}, lines[i].value);
     const std::vector<std::uint64_t> hashes = gather(comm, start.hash());
-    return std::equal(hashes.begin() + 1, hashes.end(), hashes.begin());
+    return all_equal(hashes);
   };
   const std::vector<std::size_t> sizes = gather(comm, lines.size());
   std::size_t agreed = 0;
@@ -89,9 +89,8 @@ std::vector<Share> agree(const Communicator& comm, std::string_view what, const 
     std::string_view text = fault ? fault->what() : "";
     if (text.starts_with(prefix)) text.remove_prefix(prefix.size());
     const std::vector<std::string> faults = gather_texts(comm, text);
-    const bool alike = std::equal(faults.begin() + 1, faults.end(), faults.begin());
     throw Error(static_cast<ErrorCode>(record.error),
-                prefix + (alike ? faults[0] : faults_by_rank(faults)));
+                prefix + (all_equal(faults) ? faults[0] : faults_by_rank(faults)));
   }
   std::vector<Share> shares;
   shares.reserve(records.size());
@@ -111,13 +110,7 @@ std::vector<std::string> gather_texts(const Communicator& comm, std::string_view
                   '\0');
   comm.allgather(ConstBuffer{mine.data(), mine.size(), DType::uint8},
                  Buffer{all.data(), all.size(), DType::uint8}, options);
-  std::vector<std::string> texts;
-  std::size_t at = 0;
-  for (const std::size_t length : options.counts) {
-    texts.push_back(all.substr(at, length));
-    at += length;
-  }
-  return texts;
+  return split_texts(all.data(), options.counts);
 }
 
 }  // namespace mpx::detail

@@ -6,6 +6,7 @@
 
 #include "mpx/error.hpp"
 #include "reduce/arguments.hpp"
+#include "roster.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -47,11 +48,9 @@ void Call::assign(const Request& request) {
   factor = reduction_factor(op, scale, size);
   check_dtype(accum);
   if (op == Op::max || op == Op::min) accum = DType::fp32;  // Ignored, so ranks may differ in it.
-  if (wire > Wire::int8) refuse(to_string(static_cast<int>(wire)) + " is not a valid wire");
+  if (wire != Wire::exact) to_string(wire);                 // It refuses a number that has no name.
   plan.format = format_of(wire);
-  if (root < 0 || root >= size) {
-    refuse("root " + to_string(root) + " is not a rank from 0 to " + to_string(size - 1));
-  }
+  check_rank("root ", root, size);
   check_same_length(request.inputs, request.outputs);
   const std::span<const std::size_t> counts = request.counts;
   if (!counts.empty() && collective == Collective::allreduce) {
@@ -63,15 +62,13 @@ void Call::assign(const Request& request) {
   }
 
   for (std::size_t i = 0; i < buffers; ++i) {
-    try {
+    const auto add = [&] {
       add_segment(request.inputs[i], request.outputs[i],
                   counts.empty() ? counts : counts.subspan(i * size, size),
                   request.owners.empty() ? Segment::kShared : request.owners[i]);
       if (!request.first_residuals.empty()) segments[i].first_residual = request.first_residuals[i];
-    } catch (const Error& error) {
-      if (buffers == 1) throw;
-      refuse("buffer " + to_string(i) + ": " + error.what());
-    }
+    };
+    buffers == 1 ? add() : about_buffer(i, add);
   }
   if (buffers > 1) check_segments_apart();
   plan.assign(*this, request);

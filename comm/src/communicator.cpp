@@ -63,6 +63,9 @@ Result start(const Communicator& comm, const Request& request, bool async) {
 
 struct detail::EngineAccess {
   static Engine& engine(const Communicator& comm) { return *comm.engine_; }
+  static Communicator handle(std::shared_ptr<Engine> engine) {
+    return Communicator(std::move(engine));
+  }
 };
 
 bool detail::same_communicator(const Communicator& a, const Communicator& b) {
@@ -80,7 +83,7 @@ Result detail::submit(const Communicator& comm, const Request& request) {
 
 std::shared_ptr<detail::Pending> detail::defer(const Communicator& comm, Deferred task) {
   Engine& engine = EngineAccess::engine(comm);
-  const Communicator borrowed(std::shared_ptr<Engine>(std::shared_ptr<Engine>(), &engine));
+  const Communicator borrowed = EngineAccess::handle({std::shared_ptr<Engine>(), &engine});
   return engine.defer([borrowed, task = std::move(task)] { return task(borrowed); });
 }
 
@@ -93,7 +96,11 @@ std::vector<ConstBuffer> detail::copy_of(ConstBufferList buffers) {
 }
 
 Communicator detail::assemble(const Parts& parts, const CommOptions& options) {
-  return Communicator(std::make_shared<Engine>(parts, options));
+  // A forked child has none of the threads, the shared memory and the MPI that it would release.
+  const auto destroy = [](const Engine* engine) {
+    if (engine->is_at_home()) delete engine;
+  };
+  return EngineAccess::handle({new Engine(parts, options), destroy});
 }
 
 Communicator::Communicator(std::shared_ptr<Transport> transport, const CommOptions& options)
@@ -106,9 +113,7 @@ int Communicator::rank() const { return engine_->roster().rank; }
 int Communicator::size() const { return engine_->roster().size; }
 
 const std::string& Communicator::host(int rank) const {
-  if (rank < 0 || rank >= size()) {
-    detail::refuse(std::to_string(rank) + " is not a rank from 0 to " + std::to_string(size() - 1));
-  }
+  detail::check_rank("", rank, size());
   return engine_->roster().hosts[rank];
 }
 

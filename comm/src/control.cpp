@@ -10,14 +10,7 @@ Control::Control(Link& link)
 
 std::vector<std::string> Control::gather_text(const std::string& mine) {
   const std::vector<std::size_t> lengths = gather(mine.size());
-  const std::vector<char> all = concatenate(std::span(mine), lengths);
-  std::vector<std::string> texts;
-  const char* next = all.data();
-  for (const std::size_t length : lengths) {
-    texts.emplace_back(next, next + length);
-    next += length;
-  }
-  return texts;
+  return split_texts(concatenate(std::span(mine), lengths).data(), lengths);
 }
 
 const std::byte* Control::exchange(const void* mine, std::span<const std::size_t> bounds) {

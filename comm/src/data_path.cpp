@@ -35,11 +35,12 @@ std::unique_ptr<Mailbox> mailbox_of_neighbours(const HostLayout& layout, Link& l
                                             parcel_bytes * layout.most_duties(layout.host()));
 }
 
-// For Payload's sums of groups of terms.
+// For Payload's sums of groups of terms. On a lossy wire, those are up to four times as wide as
+// anything that travels.
 std::span<std::byte> spare_parcels(const HostLayout& layout, Link& link, std::size_t parcel_bytes) {
   const auto ranks = static_cast<std::size_t>(link.roster().size);
   if (!layout.nested() || ranks <= kMostScatteredSources) return {};
-  const std::size_t bytes = (ranks / kMostScatteredSources + 1) * parcel_bytes;
+  const std::size_t bytes = (ranks / kMostScatteredSources + 1) * 4 * parcel_bytes;
   return {link.allocate(bytes), bytes};
 }
 

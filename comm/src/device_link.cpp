@@ -1,6 +1,7 @@
 #include "device_link.hpp"
 
 #include "reduce/arguments.hpp"
+#include "reduce/pending.hpp"
 #include "reduce/place.hpp"
 
 namespace mpx::detail {
@@ -80,7 +81,7 @@ Result DeviceLink::end(const StatusData* status, const Status* total, Stream str
   if (total != nullptr) StatusAccess::add(*total, *kernels_, status, watchdog_->alarm(), stream);
   result->leave(*kernels_, stream);
   calls_->leave(stream);
-  return Result(result);
+  return ResultAccess::of(result);
 }
 
 void DeviceLink::fail(const Error& error) {

@@ -37,7 +37,10 @@ class Engine {
   Result run(const Request& request);
 
   std::shared_ptr<Pending> defer(Worker::Task task);
-  void drain() const { worker_.drain(); }
+  void drain() const {
+    if (is_at_home()) worker_.drain();
+  }
+  [[nodiscard]] bool is_at_home() const { return home_.is_this(); }
 
  private:
   enum class Route : std::uint8_t { rider, doubling, direct };

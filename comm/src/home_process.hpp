@@ -14,8 +14,10 @@ class HomeProcess {
     [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { ++forks; });
   }
 
+  [[nodiscard]] bool is_this() const { return forks_at_home_ == forks; }
+
   void check() const {
-    if (forks_at_home_ != forks) refuse("a forked child cannot use its parent's communicator");
+    if (!is_this()) refuse("a forked child cannot use its parent's communicator");
   }
 
  private:

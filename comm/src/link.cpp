@@ -22,7 +22,7 @@ std::byte* Link::allocate(std::size_t bytes) {
 void Link::send(int peer, const void* data, std::size_t bytes) {
   if (bytes == 0) return;
   sends_.push_back({peer, data, bytes});
-  (roster_.is_neighbour(peer) ? counters_.within_host : counters_.between_hosts).add(1, bytes);
+  count(roster_.is_neighbour(peer) ? counters_.within_host : counters_.between_hosts, 1, bytes);
 }
 
 void Link::receive(int peer, void* data, std::size_t bytes) {

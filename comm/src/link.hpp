@@ -1,13 +1,12 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <vector>
 
-#include "comm/roster.hpp"
 #include "mpx/counters.hpp"
 #include "mpx/transport.hpp"
 #include "reduce/kernels.hpp"
+#include "roster.hpp"
 
 namespace mpx::detail {
 
@@ -64,6 +63,11 @@ class Link {
   std::vector<Transport::Send> sends_;
   std::vector<Transport::Receive> receives_;
 };
+
+inline void count(Traffic& traffic, std::uint64_t messages, std::uint64_t bytes_of_each) {
+  traffic.messages += messages;
+  traffic.bytes += messages * bytes_of_each;
+}
 
 // Keeps `object` until the process ends.
 void keep_forever(std::shared_ptr<void> object);

@@ -3,11 +3,11 @@
 #include <thread>
 
 #include "backoff.hpp"
-#include "comm/roster.hpp"
 #include "link.hpp"
 #include "mpx/error.hpp"
 #include "mpx/mpi.hpp"
 #include "reduce/arguments.hpp"
+#include "roster.hpp"
 #include "settings.hpp"
 
 namespace mpx {

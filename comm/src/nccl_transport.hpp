@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "comm/roster.hpp"
 #include "mpx/transport.hpp"
+#include "roster.hpp"
 
 namespace mpx::detail {
 

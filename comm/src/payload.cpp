@@ -72,21 +72,23 @@ Quantized Payload::coded_at(std::byte* elements, const Piece& piece) const {
 template <class Visit>
 void Payload::for_each_sum(const Chunk& chunk, std::span<const Contribution> terms,
                            const Visit& visit) {
-  const Form summed = call_.lossy() ? &Segment::coded : &Segment::partial;
   sources_.resize(terms.size());
   std::size_t in_at = kFirstPiece;
-  std::size_t summed_at = kFirstPiece;
+  std::size_t partial_at = kFirstPiece;
+  std::size_t codes_at = kFirstPiece;
   for (const Piece& piece : chunk) {
     for (std::size_t i = 0; i < terms.size(); ++i) {
       const auto& [parcel, form, level] = terms[i];
-      sources_[i] = parcel == nullptr
-                        ? input_source(piece)
-                        : source_in(parcel + (form == summed ? summed_at : in_at), piece, form);
+      const std::size_t at = form == &Segment::in        ? in_at
+                             : form == &Segment::partial ? partial_at
+                                                         : codes_at;
+      sources_[i] = parcel == nullptr ? input_source(piece) : source_in(parcel + at, piece, form);
       sources_[i].level = level;
     }
     visit(piece);
     in_at += stride(piece, &Segment::in);
-    summed_at += stride(piece, summed);
+    partial_at += stride(piece, &Segment::partial);
+    codes_at += stride(piece, &Segment::coded);
   }
 }
 
@@ -143,8 +145,7 @@ void Payload::reduce(const Chunk& chunk, std::span<const Contribution> terms, st
   for (const Contribution& term : terms) {
     if (term.form != &Segment::in) merge_status(term.parcel);
   }
-  if (terms.size() > kMostScatteredSources && !spare_.empty() && !call_.lossy())
-    terms = sum_groups(chunk, terms);
+  if (terms.size() > kMostScatteredSources && !spare_.empty()) terms = sum_groups(chunk, terms);
   std::size_t at = kFirstPiece;
   for_each_sum(chunk, terms, [&](const Piece& piece) {
     std::byte* const copy = result != nullptr ? result + at : nullptr;

@@ -20,7 +20,7 @@ struct Contribution {
 // kernels find accumulates in one status. Parcels of results carry it to the other ranks.
 class Payload {
  public:
-  // `spare` has a parcel for each kMostScatteredSources ranks, if terms may be that many and
+  // `spare` has room for a sum of each kMostScatteredSources ranks, if terms may be that many and
   // unlike.
   Payload(const Call& call, Kernels& kernels, StatusData* status, std::span<std::byte> spare,
           std::size_t streaming_bytes)

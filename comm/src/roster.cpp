@@ -1,4 +1,4 @@
-#include "comm/roster.hpp"
+#include "roster.hpp"
 
 #include <algorithm>
 #include <map>
@@ -33,8 +33,7 @@ std::string join_groups(std::span<const std::string> texts, const char* separato
   return joined;
 }
 
-}  // namespace
-
+// "rank 3" or "ranks 0, 2-7", from ascending ranks.
 std::string rank_list(std::span<const int> ranks) {
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
@@ -44,6 +43,22 @@ std::string rank_list(std::span<const int> ranks) {
     if (last > first) text.append("-").append(std::to_string(ranks[last]));
   }
   return text;
+}
+
+}  // namespace
+
+void check_rank(const char* subject, int rank, int size) {
+  if (rank >= 0 && rank < size) return;
+  refuse(subject + std::to_string(rank) + " is not a rank from 0 to " + std::to_string(size - 1));
+}
+
+std::vector<std::string> split_texts(const char* all, std::span<const std::size_t> lengths) {
+  std::vector<std::string> texts;
+  for (const std::size_t length : lengths) {
+    texts.emplace_back(all, all + length);
+    all += length;
+  }
+  return texts;
 }
 
 std::string values_by_rank(std::span<const std::string> values) {

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "comm/assemble.hpp"
 #include "mpx/error.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/names.hpp"
@@ -66,6 +67,8 @@ void apply(const CommOptions& options, Settings& settings) {
       settings.check_arguments = parse_name(kSwitch, "value", value) == 1;
     });
   }
+  if (options.ranks_per_host == kUnreadableOptions)
+    refuse("its arguments are invalid, and its own error says how");
   if (options.ranks_per_host) {
     check_range("ranks_per_host", *options.ranks_per_host, 0, std::numeric_limits<int>::max());
     settings.ranks_per_host = *options.ranks_per_host;

@@ -8,14 +8,6 @@
 #include "transport_opening.hpp"
 
 namespace mpx::detail {
-namespace {
-
-bool all_equal(const std::vector<std::string>& texts) {
-  return std::equal(texts.begin() + 1, texts.end(), texts.begin());
-}
-
-}  // namespace
-
 std::optional<Error> Engine::connect(const Parts& parts) {
   std::vector<std::string> protocols;
   for (const std::uint64_t protocol : control_.gather(tuning_.protocol))

@@ -38,7 +38,7 @@ void ShmMailbox::publish(Phase phase, std::size_t round, std::span<const std::si
                                                           std::memory_order_release);
   for (int peer = 0; peer < size_; ++peer) {
     if (peer != rank_ && outgoing[peer] != 0)
-      arena_.link().counters().within_host.add(1, outgoing[peer]);
+      count(arena_.link().counters().within_host, 1, outgoing[peer]);
   }
 }
 

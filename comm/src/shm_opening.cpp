@@ -39,8 +39,8 @@ Header ShmOpening::exchange(const Header& header, bool riding) {
   notice(call_.rank)->header = header;
   notice(call_.rank)->sequence.store(sequence, std::memory_order_release);
 
-  arena_.link().counters().within_host.add(
-      call_.size - 1, sizeof(Header) + (riding ? parcel_bytes(chunk_of(call_.rank), form_) : 0));
+  count(arena_.link().counters().within_host, call_.size - 1,
+        sizeof(Header) + (riding ? parcel_bytes(chunk_of(call_.rank), form_) : 0));
 
   Header merged = header;
   for (int peer = 0; peer < call_.size; ++peer) {

@@ -3,14 +3,13 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
-#include <optional>
 #include <thread>
 #include <vector>
 
 #include "comm/request.hpp"
-#include "comm/roster.hpp"
 #include "mpx/transport.hpp"
 #include "reduce/device_status.hpp"
+#include "roster.hpp"
 
 namespace mpx::detail {
 

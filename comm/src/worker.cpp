@@ -1,7 +1,6 @@
 #include "worker.hpp"
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include <condition_variable>
 #include <deque>
@@ -11,8 +10,6 @@
 #include <thread>
 #include <utility>
 #include <vector>
-
-#include "link.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -74,17 +71,12 @@ struct Worker::Queue {
   std::vector<std::shared_ptr<Pending>> failed;
   bool stopping = false;
   std::thread thread;
-  pid_t process = getpid();
 };
 
 Worker::Worker() = default;
 
 Worker::~Worker() {
   if (!queue_ || !queue_->thread.joinable()) return;
-  if (queue_->process != getpid()) {
-    keep_forever(std::move(queue_));  // A fork has no thread to join.
-    return;
-  }
   {
     const std::lock_guard lock(queue_->mutex);
     queue_->stopping = true;
@@ -109,7 +101,7 @@ std::shared_ptr<Pending> Worker::push(Task task, bool background) {
 }
 
 void Worker::wait_until_idle() const {
-  if (current_queue == queue_.get() || queue_->process != getpid()) return;
+  if (current_queue == queue_.get()) return;
   std::unique_lock lock(queue_->mutex);
   queue_->emptied.wait(lock, [&] { return queue_->entries.empty(); });
 }

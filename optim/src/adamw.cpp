@@ -72,12 +72,10 @@ GradientCheck ShardedAdamW::finish(Stream stream) {
 }
 
 bool ShardedAdamW::apply(LossScaler& scaler, Stream stream) {
-  return step_->apply("ShardedAdamW::apply", &scaler, stream);
+  return step_->apply(&scaler, stream);
 }
 
-bool ShardedAdamW::apply(Stream stream) {
-  return step_->apply("ShardedAdamW::apply", nullptr, stream);
-}
+bool ShardedAdamW::apply(Stream stream) { return step_->apply(nullptr, stream); }
 
 void ShardedAdamW::discard() { step_->discard(); }
 

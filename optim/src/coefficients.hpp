@@ -2,10 +2,21 @@
 #pragma once
 
 #include <cstddef>
-
-#include "reduce/quantizer.hpp"
+#include <cstdint>
 
 namespace mpx::detail {
+
+// Element i is rounded with the noise `start + i * stride`, modulo 2^32. With both drawn afresh for
+// each step, that is a universal hash: every element's noise is uniform and independent of its
+// past, which keeps rounding unbiased, and two elements' errors are uncorrelated.
+struct Noise {
+  std::uint32_t start = 0;
+  std::uint32_t stride = 0;
+
+  [[nodiscard]] constexpr Noise from(std::size_t first) const {
+    return {static_cast<std::uint32_t>(start + first * stride), stride};
+  }
+};
 
 // With g the gradient before clipping:
 //   m = beta1 m + into_first g

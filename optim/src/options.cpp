@@ -4,6 +4,7 @@
 #include <limits>
 #include <set>
 
+#include "moment_types.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/extents.hpp"
 #include "reduce/names.hpp"
@@ -23,16 +24,6 @@ constexpr std::array<detail::Names, kStateFormats.size()> kNames = {{{"fp32", "f
                                                                      {"fp8", "float8 f8"},
                                                                      {"hif8", "hifloat8"},
                                                                      {"mxfp8"}}};
-
-// In the order of StateFormat.
-constexpr std::array<std::array<BlockFormat, 2>, kStateFormats.size()> kMoments = {{
-    {{{DType::fp32}, {DType::fp32}}},
-    {{{DType::bf16}, {DType::bf16}}},
-    {{{DType::fp16}, {DType::fp16}}},
-    {{{DType::e4m3fn}, {DType::e5m2}}},
-    {{{.dtype = DType::hif8, .target = 15}, {.dtype = DType::hif8, .target = 224}}},
-    {{{DType::e4m3fn, BlockScale::mx}, {DType::e5m2, BlockScale::mx}}},
-}};
 
 }  // namespace
 
@@ -83,7 +74,7 @@ std::string title(std::string_view parameter) {
 }
 
 Hyperparameters hyperparameters(const AdamWOptions& options, std::string_view group) {
-  GroupOptions own;
+  ParamGroupOptions own;
   if (!group.empty()) {
     const auto found = options.groups.find(group);
     if (found == options.groups.end())
@@ -175,8 +166,8 @@ void describe(Terms& terms, std::span<const Parameter> parameters, const AdamWOp
 MomentFormats::MomentFormats(StateFormat state, std::size_t block_size, bool amsgrad)
     : count(amsgrad ? 3 : 2) {
   const auto& [first, second] = kMoments.at(static_cast<std::size_t>(state));
-  // A maximum keeps every upward rounding, which in 8 bits would leave it a fifth too high.
-  const BlockFormat kept = amsgrad && width(second.dtype) == 1 ? BlockFormat{DType::bf16} : second;
+  const DType type = amsgrad ? amsgrad_type(second.dtype) : second.dtype;
+  const BlockFormat kept = type == second.dtype ? second : BlockFormat{type};
   formats = {first, kept, kept};
   for (BlockFormat& format : formats) {
     // Formats without scales follow the first moment, so that the moments' tiles are alike.

@@ -1,5 +1,5 @@
-// An optimizer's state as fp32 values, a whole parameter at a time. All of these wait for the
-// device.
+// An optimizer's state as fp32 values, a whole parameter at a time. What reads or writes values
+// waits for the device.
 #pragma once
 
 #include <vector>

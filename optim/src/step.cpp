@@ -203,7 +203,8 @@ void Stepper::update_shard(Stream stream) {
   optimizer_.updater->flush();
 }
 
-bool Stepper::apply(std::string_view what, LossScaler* scaler, Stream stream) {
+bool Stepper::apply(LossScaler* scaler, Stream stream) {
+  const std::string_view what = "ShardedAdamW::apply";
   const auto confirm = [&] {
     OpenStep* const open = scaler != nullptr ? &ScalerAccess::core(*scaler).step : nullptr;
     const auto check = [&] {

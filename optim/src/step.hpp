@@ -30,7 +30,7 @@ class Stepper {
   Result reduce_async(std::span<const std::size_t> indices, const LossScaler* scaler,
                       Stream stream);
   GradientCheck finish(std::string_view what, LossScaler* scaler, Stream stream);
-  bool apply(std::string_view what, LossScaler* scaler, Stream stream);
+  bool apply(LossScaler* scaler, Stream stream);
   // Straight after finish(), when nothing can have changed.
   bool apply_as_checked(Stream stream);
 

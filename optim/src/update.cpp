@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "moment_types.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "update.cpp"
 #include <hwy/foreach_target.h>
@@ -15,22 +17,10 @@ namespace mpx::detail::HWY_NAMESPACE {
 
 using UpdateTile = void (*)(const Holding&, const Coefficients&);
 
-template <DType M, DType V>
-UpdateTile loop_for(bool amsgrad) {
-  return amsgrad ? update_tile < M, width(V) == 1 ? DType::bf16 : V,
-         true >  : update_tile<M, V, false>;
-}
-
-UpdateTile loop_for(const Holding& part) {
-  const bool amsgrad = part.moment_count > kMaximum;
-  switch (part.moments[kFirst].format.dtype) {
-    case DType::fp32: return loop_for<DType::fp32, DType::fp32>(amsgrad);
-    case DType::bf16: return loop_for<DType::bf16, DType::bf16>(amsgrad);
-    case DType::fp16: return loop_for<DType::fp16, DType::fp16>(amsgrad);
-    case DType::hif8: return loop_for<DType::hif8, DType::hif8>(amsgrad);
-    default: return loop_for<DType::e4m3fn, DType::e5m2>(amsgrad);
-  }
-}
+// Without amsgrad and with it.
+constexpr auto kLoops = table_of_moments<std::array<UpdateTile, 2>>([](auto m, auto v, auto kept) {
+  return std::array{update_tile<m, v, false>, update_tile<m, kept, true>};
+});
 
 // Runs `loop` on fewer elements than a tile's unit, through copies that are padded with zeros.
 HWY_NOINLINE void update_tail(UpdateTile loop, const Holding& tail, std::size_t unit,
@@ -55,7 +45,8 @@ HWY_NOINLINE void update_tail(UpdateTile loop, const Holding& tail, std::size_t 
 }
 
 void update_part(const Holding& part, const Coefficients& coefficients) {
-  const UpdateTile loop = loop_for(part);
+  const UpdateTile loop =
+      kLoops[index_of(part.moments[kFirst].format.dtype)][part.moment_count > kMaximum ? 1 : 0];
   const std::size_t unit = tile_unit(part.moments[kFirst].format.block_size);
   const std::size_t size = tile_size(part.moments[kFirst].format.block_size);
   const std::size_t whole = part.count / unit * unit;

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from . import _core
 from ._arrays import Buffer
 from ._communicator import Communicator, Counters, ErrorFeedback, Result, convert
+from ._errors import Error
 from ._launch import init, init_single
-from .errors import Error
 
 __version__: str = _core.version()
 __all__ = [

@@ -1,7 +1,7 @@
 """Tensors and arrays as the library's buffers. Nothing here copies."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from . import _core
@@ -20,6 +20,7 @@ class Buffer:
 
     array: Array
     dtype: Any = None
+    _: KW_ONLY
     multiplier: float = 1.0
 
 

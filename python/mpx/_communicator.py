@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 from . import _arrays, _core, _in_flight
 from ._arrays import Array
-from .errors import Error
+from ._errors import Error
 
 
 class Result:
@@ -53,7 +54,8 @@ class ErrorFeedback:
         self._core.set_loss_scale(loss_scale)
 
 
-class Counters(NamedTuple):
+@dataclass(frozen=True)
+class Counters:
     """What one rank has done since set-up."""
 
     calls: int
@@ -163,8 +165,8 @@ class Communicator:
         self,
         tensor: Array,
         root: int = 0,
-        out: Array = None,
         *,
+        out: Array = None,
         check_inf: bool = False,
         async_op: bool = False,
     ) -> Result:

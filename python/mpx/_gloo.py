@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .errors import Error
+from ._errors import Error
 
 Messages = list[tuple[int, memoryview]]
 

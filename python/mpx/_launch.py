@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from . import _core
 from ._communicator import Communicator
-from .errors import Error
+from ._errors import Error
 
 # Where launchers leave the number of processes, with the innermost launcher first.
 _SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")

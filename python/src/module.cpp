@@ -16,7 +16,7 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
     // A message may quote a path or a damaged file.
     const nb::object message =
         nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
-    const nb::object type = nb::module_::import_("mpx.errors").attr("Error");
+    const nb::object type = nb::module_::import_("mpx._errors").attr("Error");
     PyErr_SetObject(type.ptr(), type(message, to_string(error.code())).ptr());
   }
 }

@@ -109,7 +109,8 @@ void check_pair(const ConstBuffer& input, const Buffer& output, Place& place) {
 
 void check_pairs(ConstBufferList inputs, BufferList outputs, Place& place) {
   check_same_length(inputs, outputs);
-  Extents extents;
+  thread_local Extents extents;  // Kept, so that a call does not allocate.
+  extents.clear();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     about_buffer(i, [&] {
       check_pair(inputs[i], outputs[i], place);
@@ -171,7 +172,7 @@ double inverse_of(float value) {
 }
 
 float reduction_factor(Op op, double scale, std::size_t n) {
-  if (op > Op::min) refuse(std::to_string(static_cast<int>(op)) + " is not a valid op");
+  if (op != Op::sum) to_string(op);  // It refuses a number that has no name.
   if (op != Op::mean && scale == 1) return 1;
   if (op == Op::max || op == Op::min) {
     refuse(std::string(to_string(op)) + " needs scale 1, not " + number_text(scale));

@@ -24,7 +24,7 @@ BlockFormat checked(const BlockFormat& format) {
     refuse("block codes are e4m3fn, e5m2, fp16, hif8 or uint8, not " + name);
   }
   detail::check_block_size(format.block_size);
-  const float largest = format.dtype == detail::kInt8 ? 127 : detail::largest_value(format.dtype);
+  const float largest = detail::largest_code(format.dtype);
   if (format.target != 0 && !(format.target >= 1 && format.target <= largest)) {
     refuse("the target is " + detail::number_text(format.target) + ", but must be from 1 to " +
            detail::number_text(largest));
@@ -38,7 +38,8 @@ detail::Quantized checked(const ConstBuffer& values, const BlockFormat& format,
   const auto check = [&](const ConstBuffer& buffer, const std::string& role, DType dtype,
                          std::size_t count) {
     detail::check_buffer(buffer, role);
-    if (buffer.memory != values.memory) refuse("the buffers are in different kinds of memory");
+    if (count != 0 && buffer.memory != values.memory)
+      refuse("the buffers are in different kinds of memory");
     if (buffer.dtype != dtype || buffer.count != count) {
       refuse(role + " must be " + std::to_string(count) + " of " + std::string(to_string(dtype)) +
              ", not " + std::to_string(buffer.count) + " of " +

@@ -8,9 +8,7 @@
 #endif
 
 #include <algorithm>
-#include <array>
 #include <cstring>
-#include <utility>
 
 #include "reduce/tuned-inl.h"
 #include "step.hpp"
@@ -84,11 +82,8 @@ bool scan_type(const std::byte* data, std::size_t count) {
          scan_loop<T>(hn::CappedTag<Code, 1>(), data, index, count);
 }
 
-template <std::size_t... kIndex>
-constexpr auto all_scans(std::index_sequence<kIndex...> /*types*/) {
-  return std::array{scan_type<static_cast<DType>(kIndex)>...};
-}
-inline constexpr auto kScans = all_scans(std::make_index_sequence<kFloatTypes>());
+inline constexpr auto kScans = table_of_floats<bool (*)(const std::byte*, std::size_t)>(
+    [](auto type) { return scan_type<type>; });
 
 }  // namespace mpx::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -49,7 +49,7 @@ DType parse_dtype(std::string_view name) {
   for (const std::string_view prefix : {"float8", "fp8", "f8"}) {
     if (!folded.starts_with(prefix)) continue;
     const std::size_t index = detail::find_name(kNames, folded.substr(prefix.size()));
-    if (index < detail::kFloatTypes && kFormats[index].bytes == 1) return kAll[index];
+    if (index < kDTypes && is_float(kAll[index]) && size_of(kAll[index]) == 1) return kAll[index];
   }
   return kAll[detail::parse_name(kNames, "dtype", name)];
 }

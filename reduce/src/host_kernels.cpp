@@ -118,8 +118,6 @@ class HostKernels final : public Kernels {
     if (run_decoding(decoding)) decoding.status->found_inf = 1;
   }
 
-  void clear(StatusData* status, Stream /*stream*/) override { *status = {}; }
-
   void merge(StatusData* into, const StatusData* from, Stream /*stream*/) override {
     into->found_inf |= from->found_inf;
   }

@@ -4,6 +4,7 @@
 
 #include "reduce/arguments.hpp"
 #include "reduce/device_status.hpp"
+#include "reduce/pending.hpp"
 
 namespace mpx::detail {
 
@@ -68,7 +69,7 @@ Result LocalCall::finish() {
   if (total_ != nullptr && !captured_)
     StatusAccess::add(*total_, kernels, status_, nullptr, stream_);
   on_device_->leave(kernels, stream_);
-  return Result(captured_ ? DeviceStatus::unreadable(kernels) : std::move(on_device_));
+  return ResultAccess::of(captured_ ? DeviceStatus::unreadable(kernels) : std::move(on_device_));
 }
 
 StatusData LocalCall::read() {

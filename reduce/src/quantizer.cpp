@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <string>
-#include <type_traits>
 
 #include "reduce/arguments.hpp"
 
@@ -120,9 +119,7 @@ void check_block_size(std::size_t block_size) {
 BlockFormat completed(BlockFormat format) {
   if (format.scale != BlockScale::amax) format.block_size = kMxBlock;
   if (format.target != 0) return format;
-  format.target = format.dtype == kInt8         ? 127
-                  : format.dtype == DType::hif8 ? 15
-                                                : largest_value(format.dtype);
+  format.target = format.dtype == DType::hif8 ? 15 : largest_code(format.dtype);
   return format;
 }
 

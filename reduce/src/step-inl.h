@@ -14,7 +14,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <utility>
 
 #include "reduce/tuned-inl.h"
 #include "step.hpp"
@@ -131,11 +130,7 @@ template <DType T>
 inline constexpr TypeLoops kLoopsOf = {decode_loop<T>, encode_loop<T>, kFused<T, T>,
                                        kFused<T, DType::fp32>, kFused<DType::fp32, T>};
 
-template <std::size_t... kIndex>
-constexpr std::array<TypeLoops, kFloatTypes> all_loops(std::index_sequence<kIndex...> /*types*/) {
-  return {kLoopsOf<static_cast<DType>(kIndex)>...};
-}
-inline constexpr auto kLoops = all_loops(std::make_index_sequence<kFloatTypes>());
+inline constexpr auto kLoops = table_of_floats<TypeLoops>([](auto type) { return kLoopsOf<type>; });
 
 inline FusedLoop find_fused_loop(const Step& step) {
   Shape shape = Shape::one;

@@ -114,20 +114,21 @@ std::vector<float> Fp8Scaler::history(std::string_view name) const {
 }
 
 Result Fp8Scaler::cast(std::string_view name, TensorRole role, const ConstBuffer& input,
-                       const Buffer& output, Stream stream) {
+                       const Buffer& output, const LocalOptions& options) {
+  const Stream stream = options.stream;
   detail::Place place(stream);
   detail::check_pair(input, output, place);
   place.refuse_capture();
   if (output.dtype != dtype(role)) {
     detail::refuse("the output is " + std::string(to_string(output.dtype)) + ", but recipe " +
-                   std::string(to_string(options().recipe)) + " makes a " +
+                   std::string(to_string(state_->options.recipe)) + " makes a " +
                    std::string(to_string(role)) + " tensor " + std::string(to_string(dtype(role))));
   }
   detail::DeviceAmaxes* const on_device = amaxes_on(place.device(), *state_);
   Fp8Tensor& tensor = tensor_named(*state_, name, role);
   tensor.observe(0);
   float* const amax = on_device != nullptr ? on_device->place_of(name) : &*tensor.amax;
-  detail::LocalCall call(place);
+  detail::LocalCall call(place, options.status);
   call.kernels().saturate({.source = detail::source_of(input),
                            .scale = state_->scale(tensor),
                            .out = output.dtype,

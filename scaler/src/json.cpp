@@ -97,16 +97,12 @@ double Field::number() const {
   return value_->get<double>();
 }
 
-std::int64_t Field::integer() const {
+std::int64_t Field::whole() const {
   const double value = number();
   if (std::abs(value) > 0x1p53 || value != std::floor(value))
     fail("is not a whole number within 2^53");
+  if (value < 0) fail("is negative");
   return static_cast<std::int64_t>(value);
-}
-
-std::int64_t Field::whole() const {
-  if (integer() < 0) fail("is negative");
-  return integer();
 }
 
 const std::string& Field::text() const {

@@ -77,7 +77,7 @@ ScalerStats ScalerState::stats() const {
           .last_found_inf = consecutive_skips > 0,
           .at_floor = at_floor,
           .mean_grad_norm = mean(sum_of_norms, norms),
-          .max_grad_norm = largest_norm,
+          .largest_grad_norm = largest_norm,
           .recent_mean_grad_norm = mean(recent_norms)};
 }
 

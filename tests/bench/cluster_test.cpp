@@ -20,7 +20,7 @@ TEST(SweepOfWires, GivesEachItsBytesAndItsError) {
       {{1.5, 0.0017}, {1, 0.0022}, {0.516, 0.0085}}};
   for (std::size_t i = 0; i < expected.size(); ++i) {
     const auto [bytes, error] = expected[i];
-    EXPECT_NEAR(results[i]["in_place"]["bytes_between_hosts"].get<double>() / (1 << 20), bytes,
+    EXPECT_NEAR(results[i]["in_place"]["bytes_leaving_a_host"].get<double>() / (1 << 20), bytes,
                 0.01);
     EXPECT_NEAR(results[i]["compare"]["mpx"]["error"], error, error / 4);
   }

@@ -223,6 +223,15 @@ struct Network {
   int destroyed = 0;
 };
 
+TEST_F(CApi, OneRanksUnreadableOptionsFailSetUpOnAll) {
+  mpx_comm_options_t options = MPX_COMM_OPTIONS_INIT;
+  if (last()) options.algorithm = 99;
+  mpx_comm_t made = nullptr;
+  EXPECT_FAILS(
+      mpx_comm_from_mpi(MPI_COMM_WORLD, &options, &made), MPX_ERROR_INVALID_ARGUMENT,
+      last() ? "algorithm is 99" : std::to_string(size - 1) + ": its arguments are invalid");
+}
+
 TEST_F(CApi, CallbacksServeAsATransportAndTheirFaultsAreErrors) {
   if (size == 1) GTEST_SKIP() << "one rank sends nothing";
   for (const mpx_error_t fault : {MPX_ERROR_TRANSPORT, MPX_ERROR_TIMEOUT}) {

@@ -28,12 +28,12 @@ class CTraining : public CApi {
         mpx_parameter_t MPX_PARAMETER_INIT("weight", values.data(), &slope),
         mpx_parameter_t MPX_PARAMETER_INIT("bias", &values[1], &slope)};
     parameters[1].group = "no decay";
-    mpx_group_t group = MPX_GROUP_INIT("no decay");
+    mpx_param_group_t group = MPX_PARAM_GROUP_INIT("no decay");
     group.weight_decay = 0;
     mpx_adamw_options_t options = MPX_ADAMW_OPTIONS_INIT;
     options.lr = 0.25;
     options.weight_decay = 0.5;
-    options.state = MPX_STATE_FP32;
+    options.state = MPX_STATE_FORMAT_FP32;
     ASSERT_OK(mpx_adamw_create(comm, parameters.data(), 2, &group, 1, &options, &adamw));
     gradient.assign(kCount, 8 * own());
   }
@@ -71,7 +71,7 @@ TEST_F(CTraining, AStepIsAdamWOnTheUnscaledMean) {
 
   Floats moment(kCount);
   const mpx_buffer_t output = view(moment);
-  ASSERT_OK(mpx_adamw_gather_state(adamw, 1, MPX_KIND_FIRST_MOMENT, &output));
+  ASSERT_OK(mpx_adamw_gather_state(adamw, 1, MPX_STATE_KIND_FIRST_MOMENT, &output));
   EXPECT_THAT(moment, Each(FloatNear(0.1F * mean(), 1e-6F)));
   mpx_adamw_memory_t memory = MPX_ADAMW_MEMORY_INIT;
   ASSERT_OK(mpx_adamw_get_memory(adamw, &memory));
@@ -115,7 +115,7 @@ TEST_F(CTraining, AStepThatOneRankGetsWrongChangesNothing) {
 }
 
 TEST_F(CTraining, GroupsAndOptionsCanBeReadAndChanged) {
-  mpx_group_t group = MPX_GROUP_INIT("no decay");
+  mpx_param_group_t group = MPX_PARAM_GROUP_INIT("no decay");
   ASSERT_OK(mpx_adamw_get_group(adamw, &group));
   EXPECT_EQ(group.weight_decay, 0);
   EXPECT_EQ(group.lr, MPX_UNSET);

@@ -17,12 +17,14 @@ static_assert(offsetof(mpx_counters_t, seconds_waiting) == 48);
 static_assert(offsetof(mpx_reduce_options_t, feedback) == 64);
 static_assert(offsetof(mpx_gather_options_t, feedback) == 56);
 static_assert(offsetof(mpx_broadcast_options_t, status) == 24);
+static_assert(offsetof(mpx_barrier_options_t, stream) == 8);
+static_assert(offsetof(mpx_local_options_t, status) == 16);
 static_assert(offsetof(mpx_norm_options_t, stream) == 48);
 static_assert(offsetof(mpx_scaler_options_t, max_consecutive_skips) == 72);
 static_assert(offsetof(mpx_scaler_stats_t, recent_mean_grad_norm) == 88);
 static_assert(offsetof(mpx_unscale_options_t, feedback) == 48);
 static_assert(offsetof(mpx_adamw_options_t, seed) == 88);
-static_assert(offsetof(mpx_group_t, maximize) == 60);
+static_assert(offsetof(mpx_param_group_t, maximize) == 60);
 static_assert(offsetof(mpx_parameter_t, in_norm) == 44);
 static_assert(offsetof(mpx_step_info_t, grad_norm) == 16);
 static_assert(offsetof(mpx_adamw_memory_t, bookkeeping) == 40);
@@ -72,6 +74,14 @@ TEST(CTypes, ConvertRoundsOnceAndFlags) {
   ASSERT_OK(mpx_convert(&input, &output, nullptr, &result));
   EXPECT_TRUE(flag_of(result));
   EXPECT_THAT(bits, testing::ElementsAre(0x3e00, 0x7c00));
+
+  mpx_local_options_t options = MPX_LOCAL_OPTIONS_INIT;
+  ASSERT_OK(mpx_status_create(nullptr, &options.status));
+  ASSERT_OK(mpx_convert(&input, &output, &options, nullptr));
+  int found_inf = 0;
+  ASSERT_OK(mpx_status_found_inf(options.status, &found_inf));
+  EXPECT_EQ(found_inf, 1);
+  mpx_status_destroy(options.status);
 }
 
 TEST(CTypes, EachThreadHasItsOwnLastError) {

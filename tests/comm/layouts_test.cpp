@@ -57,6 +57,15 @@ TEST(ManyTerms, AreSummedInGroupsWithTheSameBits) {
         .buffers = {{.count = 700, .in = DType::bf16, .pattern = oracle::Pattern::ordered}}}});
 }
 
+TEST(ManyTerms, OnALossyWireAreSummedInGroupsToo) {
+  // Hosts of 2 ranks and 1 in turn, whose parcels do not lie evenly apart.
+  const Placement placement{"uneven", 252, [](int rank) { return rank / 3 * 2 + rank % 3 / 2; }};
+  expect_all_right(placement.world(), {{.ranks = placement.ranks,
+                                        .buffers = {{.count = 200, .in = DType::e4m3fn}},
+                                        .op = Op::mean,
+                                        .wire = Wire::int8}});
+}
+
 TEST(TwoLevel, AnOverflowWithinOneHostIsFlaggedEverywhereThoughNoValueShowsIt) {
   // e4m3b15 has no inf: 1.5 + 1.5 becomes 1.875, and the other host's -1.5 brings that into range.
   World{4, {"", Algorithm::two_level, hosts_of<2>}}.run([](const Communicator& comm) {

@@ -22,7 +22,10 @@ class Meter final : public Transport {
   [[nodiscard]] std::string host() const override { return inner_->host(); }
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream stream) override {
-    for (const Send& send : sends) sent[send.peer].add(1, send.bytes);
+    for (const Send& send : sends) {
+      ++sent[send.peer].messages;
+      sent[send.peer].bytes += send.bytes;
+    }
     most_open = std::max(most_open, open_ += sends.size() + receives.size());
     const Batch batch = inner_->post(sends, receives, stream);
     requests_[batch] = sends.size() + receives.size();

@@ -177,7 +177,8 @@ TEST(Capture, IsRefusedWhereItCouldNotWork) {
                [&] { scaler.unscale(gradients, stream); },
                [&] { grad_norm(comm, gradients, {.stream = stream}); },
                [&] {
-                 scaler.fp8().cast("x", TensorRole::forward, gradients[0], codes.buffer(), stream);
+                 scaler.fp8().cast("x", TensorRole::forward, gradients[0], codes.buffer(),
+                                   {stream});
                }}) {
         EXPECT_THAT(refusal(call), HasSubstr("a graph cannot capture this call"));
       }

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/manifest.hpp"
-#include "checkpoint/safetensors.hpp"
+#include "optim/safetensors.hpp"
 #include "support/disk_hook.hpp"
 #include "support/expectations.hpp"
 #include "support/folder.hpp"

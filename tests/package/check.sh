@@ -3,6 +3,8 @@
 #
 #   check.sh BUILD_DIR MPIEXEC CXX CC
 set -euxo pipefail
+# shellcheck disable=SC2016
+blocks() { sed -n '/^```'"$1"'$/,/^```$/{/^```/!p}' "${@:2}"; }
 build=$1 mpiexec=$2 cxx=$3 cc=$4
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 work=$(mktemp -d)
@@ -35,12 +37,15 @@ c=("$cc" -std=c99 -Wall -Wextra -Wpedantic -Werror)
   echo '#include <mpx/mpx_mpi.h>'
   echo '#define check(call) if ((call) != MPX_SUCCESS) return 1'
   echo 'int main(void) { short data[4] = {0}; size_t count = 4; MPI_Init(NULL, NULL);'
-  # shellcheck disable=SC2016
-  sed -n '/^```c$/,/^```$/{/^```/!p}' "$here/../../docs/c.md"
+  blocks c "$here/../../docs/c.md"
   echo 'MPI_Finalize(); return found_inf; }'
 } >manual.c
 "${c[@]}" manual.c "${flags[@]}" -o manual
 "$mpiexec" -n 2 ./manual
+ln -s "$here/../../examples" examples
+blocks sh "$here/../../docs/c.md" >manual.sh
+PKG_CONFIG_PATH=$(dirname "$pc") PATH=$(dirname "$mpiexec"):$PATH LD_LIBRARY_PATH=$(dirname "$pc")/..:${LD_LIBRARY_PATH:-} \
+  bash -e manual.sh | grep -F 'after 200 steps'
 
 # Under add_subdirectory, the program is compiled. The library would take minutes, and is not.
 cmake -S "$here" -B nested -G Ninja -DMPX_SOURCE="$here/../.." -DMPX_WITH_CUDA=OFF -DCMAKE_CXX_COMPILER="$cxx"
@@ -54,8 +59,7 @@ echo '#include <mpx/mpx.hpp>' | "$cxx" -std=c++20 -Imoved/include -fsyntax-only 
 # The manual's snippets are the body of one program, given the names that they leave to the reader.
 snippets() {
   echo '{'
-  # shellcheck disable=SC2016
-  sed -n '/^```cpp$/,/^```$/{/^```/!p}' "$@" | grep -v '^#include'
+  blocks cpp "$@" | grep -v '^#include'
   echo '}'
 }
 {
@@ -79,7 +83,9 @@ PROGRAM
   snippets "$here/../../README.md"
   snippets "$here"/../../docs/{training,checkpoints}.md
   snippets "$here"/../../docs/clusters.md
-  echo 'MPI_Finalize(); }'
+  echo 'if (comm.size() == 3) { char codes[16] = {}; float sums[11], inverse_scale = 1;'
+  snippets "$here"/../../docs/api.md
+  echo '} MPI_Finalize(); }'
 } >readme.cpp
 "$cxx" -std=c++20 readme.cpp "${flags[@]}" -o readme
 rm -r run

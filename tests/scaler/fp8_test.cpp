@@ -99,7 +99,10 @@ TEST(Fp8Scaler, CastsWithTheEarlierScaleAndSaturates) {
     EXPECT_EQ(fp8.scale("x"), 32) << "the loss scaler's update includes it";
     for (const float bad : {INFINITY, NAN}) {
       values.assign({1, 1, bad});
-      EXPECT_TRUE(fp8.cast("x", forward, values.buffer(), codes.buffer()).found_inf());
+      Status status;
+      EXPECT_TRUE(
+          fp8.cast("x", forward, values.buffer(), codes.buffer(), {.status = &status}).found_inf());
+      EXPECT_TRUE(status.found_inf());
       EXPECT_EQ(codes[2], 0x7F);
     }
   });

@@ -133,7 +133,7 @@ TEST(LossScaler, KeepsStatisticsUntilItIsReset) {
     EXPECT_EQ(stats.growths, 1);
     EXPECT_TRUE(stats.last_found_inf);
     EXPECT_EQ(stats.mean_grad_norm, 98);
-    EXPECT_EQ(stats.max_grad_norm, 195);
+    EXPECT_EQ(stats.largest_grad_norm, 195);
     EXPECT_EQ(stats.recent_mean_grad_norm, 145.5);
 
     scaler.reset();

@@ -82,7 +82,7 @@ TEST(Cost, AStepWaitsOnceAndAllocatesNothing) {
       Elements other(DType::fp32, 100);
       Elements codes(DType::e4m3fn, 100);
       const auto step = [&] {
-        scaler.fp8().cast("x", TensorRole::forward, other.buffer(), codes.buffer(), stream);
+        scaler.fp8().cast("x", TensorRole::forward, other.buffer(), codes.buffer(), {stream});
         scaler.allreduce(std::array{other.buffer()}, {.stream = stream});
         adam.reduce(std::array<std::size_t, 1>{2}, scaler, stream);
         EXPECT_TRUE(adam.step(scaler, stream).applied());

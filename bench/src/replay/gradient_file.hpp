@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/file.hpp"
-#include "checkpoint/safetensors.hpp"
+#include "optim/file.hpp"
+#include "optim/safetensors.hpp"
 
 namespace mpx::bench {
 

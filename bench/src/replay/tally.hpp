@@ -28,8 +28,8 @@ struct Tally {
     return {error_squares * factor, squares * factor, nonzero, flushed, overflows};
   }
 
-  // Relative, in the L2 norm.
   [[nodiscard]] bool all_overflowed() const { return overflows > 0 && nonzero == 0; }
+  // Relative, in the L2 norm.
   [[nodiscard]] double error() const {
     return error_squares == 0 ? 0 : std::sqrt(error_squares / squares);
   }

@@ -152,9 +152,8 @@ MPX_API mpx_error_t mpx_comm_get_counters(mpx_comm_t comm, mpx_counters_t* count
 /// Collective, in place of the call that the other ranks make: it fails on all, for this reason.
 MPX_API mpx_error_t mpx_comm_refuse(mpx_comm_t comm, const char* reason);
 
-/// A found-inf flag to which each call whose options name it adds its own, so that one covers all
-/// the buckets of a step. Unlike a result, it also serves a call that a CUDA graph captures.
-typedef struct mpx_status* mpx_status_t;
+// Each call whose options name a status adds its own flag to it, so that one covers all the buckets
+// of a step. Unlike a result, it also serves a call that a CUDA graph captures.
 
 /// Not collective. Its place on the device of `comm` is set aside now. `comm` may be NULL.
 MPX_API mpx_error_t mpx_status_create(mpx_comm_t comm, mpx_status_t* status);
@@ -276,8 +275,16 @@ MPX_API mpx_error_t mpx_broadcast_list(mpx_comm_t comm, const mpx_buffer_t* inpu
                                        const mpx_broadcast_options_t* options,
                                        mpx_result_t* result);
 
+typedef struct mpx_barrier_options {
+  size_t struct_size;
+  void* stream;
+} mpx_barrier_options_t;
+#define MPX_BARRIER_OPTIONS_INIT \
+  { sizeof(mpx_barrier_options_t), NULL }
+
 /// Returns once every rank has called it. With a GPU, the ranks' streams meet too.
-MPX_API mpx_error_t mpx_barrier(mpx_comm_t comm, void* stream, mpx_result_t* result);
+MPX_API mpx_error_t mpx_barrier(mpx_comm_t comm, const mpx_barrier_options_t* options,
+                                mpx_result_t* result);
 
 // NOLINTEND(modernize-use-using, readability-identifier-naming)
 

@@ -13,12 +13,12 @@ extern "C" {
 /// How the two moments are stored. All but fp32 are rounded stochastically.
 typedef int32_t mpx_state_format_t;
 enum {
-  MPX_STATE_FP32 = 0,
-  MPX_STATE_BF16 = 1,
-  MPX_STATE_FP16 = 2,
-  MPX_STATE_FP8 = 3,
-  MPX_STATE_HIF8 = 4,
-  MPX_STATE_MXFP8 = 5
+  MPX_STATE_FORMAT_FP32 = 0,
+  MPX_STATE_FORMAT_BF16 = 1,
+  MPX_STATE_FORMAT_FP16 = 2,
+  MPX_STATE_FORMAT_FP8 = 3,
+  MPX_STATE_FORMAT_HIF8 = 4,
+  MPX_STATE_FORMAT_MXFP8 = 5
 };
 
 MPX_API mpx_error_t mpx_parse_state_format(const char* name, mpx_state_format_t* format);
@@ -53,11 +53,11 @@ typedef struct mpx_adamw_options {
 #define MPX_ADAMW_OPTIONS_INIT                                                                     \
   {                                                                                                \
     sizeof(mpx_adamw_options_t), 1e-3, 0.9, 0.999, 1e-8, 0.01, 0, 0, MPX_UNSET, 2, MPX_DTYPE_FP32, \
-        MPX_WIRE_EXACT, MPX_STATE_FP8, 128, 0                                                      \
+        MPX_WIRE_EXACT, MPX_STATE_FORMAT_FP8, 128, 0                                               \
   }
 
 /// Options for the parameters that name this group. A field that is MPX_UNSET is the optimizer's.
-typedef struct mpx_group {
+typedef struct mpx_param_group {
   size_t struct_size;
   const char* name;
   double lr;
@@ -67,11 +67,11 @@ typedef struct mpx_group {
   double weight_decay;
   int32_t amsgrad;
   int32_t maximize;
-} mpx_group_t;
-#define MPX_GROUP_INIT(name)                                                                       \
-  {                                                                                                \
-    sizeof(mpx_group_t), (name), MPX_UNSET, MPX_UNSET, MPX_UNSET, MPX_UNSET, MPX_UNSET, MPX_UNSET, \
-        MPX_UNSET                                                                                  \
+} mpx_param_group_t;
+#define MPX_PARAM_GROUP_INIT(name)                                                            \
+  {                                                                                           \
+    sizeof(mpx_param_group_t), (name), MPX_UNSET, MPX_UNSET, MPX_UNSET, MPX_UNSET, MPX_UNSET, \
+        MPX_UNSET, MPX_UNSET                                                                  \
   }
 
 /// A tensor to train. The memory that its buffers view must stay where it is. All but the addresses
@@ -91,7 +91,7 @@ typedef struct mpx_parameter {
 /// Collective. Every rank's weights become those of rank 0. Other calls know a parameter by its
 /// index in `parameters`.
 MPX_API mpx_error_t mpx_adamw_create(mpx_comm_t comm, const mpx_parameter_t* parameters,
-                                     size_t parameters_length, const mpx_group_t* groups,
+                                     size_t parameters_length, const mpx_param_group_t* groups,
                                      size_t groups_length, const mpx_adamw_options_t* options,
                                      mpx_adamw_t* adamw);
 MPX_API void mpx_adamw_destroy(mpx_adamw_t adamw);
@@ -144,21 +144,21 @@ MPX_API mpx_error_t mpx_adamw_set_options(mpx_adamw_t adamw, const mpx_adamw_opt
 /// Groups with an `lr` of their own keep it.
 MPX_API mpx_error_t mpx_adamw_set_lr(mpx_adamw_t adamw, double lr);
 /// These read and replace the group that `group->name` names, which must exist.
-MPX_API mpx_error_t mpx_adamw_get_group(mpx_adamw_t adamw, mpx_group_t* group);
-MPX_API mpx_error_t mpx_adamw_set_group(mpx_adamw_t adamw, const mpx_group_t* group);
+MPX_API mpx_error_t mpx_adamw_get_group(mpx_adamw_t adamw, mpx_param_group_t* group);
+MPX_API mpx_error_t mpx_adamw_set_group(mpx_adamw_t adamw, const mpx_param_group_t* group);
 
 /// Collective, and discards an open step. From now on, what a lossy wire rounds away from the
 /// gradients is kept in `feedback` for the next step.
-MPX_API mpx_error_t mpx_adamw_set_feedback(mpx_adamw_t adamw, mpx_feedback_t feedback);
+MPX_API mpx_error_t mpx_adamw_set_error_feedback(mpx_adamw_t adamw, mpx_feedback_t feedback);
 /// Collective. Every rank's weights, and their masters, become rank 0's weights.
 MPX_API mpx_error_t mpx_adamw_reload_weights(mpx_adamw_t adamw);
 
 typedef int32_t mpx_state_kind_t;
 enum {
-  MPX_KIND_MASTER = 0,  ///< The weights in fp32.
-  MPX_KIND_FIRST_MOMENT = 1,
-  MPX_KIND_SECOND_MOMENT = 2,
-  MPX_KIND_MAX_SECOND_MOMENT = 3  ///< With amsgrad.
+  MPX_STATE_KIND_MASTER = 0,  ///< The weights in fp32.
+  MPX_STATE_KIND_FIRST_MOMENT = 1,
+  MPX_STATE_KIND_SECOND_MOMENT = 2,
+  MPX_STATE_KIND_MAX_SECOND_MOMENT = 3  ///< With amsgrad.
 };
 
 /// Collective. Every rank gets all of one parameter's state in fp32, in the parameters' memory.

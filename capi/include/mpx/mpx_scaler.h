@@ -84,7 +84,7 @@ typedef struct mpx_scaler_stats {
   int32_t last_found_inf;
   int32_t at_floor;  ///< The last step overflowed with the dynamic scale at its floor.
   double mean_grad_norm;
-  double max_grad_norm;
+  double largest_grad_norm;
   double recent_mean_grad_norm;
 } mpx_scaler_stats_t;
 #define MPX_SCALER_STATS_INIT \

@@ -96,10 +96,22 @@ MPX_API mpx_error_t mpx_result_found_inf(mpx_result_t result, int* found_inf);
 /// It does not wait, and the call goes on.
 MPX_API void mpx_result_destroy(mpx_result_t result);
 
+/// A found-inf flag that several calls share. mpx_comm.h has its functions.
+typedef struct mpx_status* mpx_status_t;
+
+/// For calls that are not collective.
+typedef struct mpx_local_options {
+  size_t struct_size;
+  void* stream;
+  mpx_status_t status;
+} mpx_local_options_t;
+#define MPX_LOCAL_OPTIONS_INIT \
+  { sizeof(mpx_local_options_t), NULL, NULL }
+
 /// Not collective. Rounds each element of `input`, times its multiplier, once to the type of
 /// `output`. The buffers are the same bytes or do not overlap.
-MPX_API mpx_error_t mpx_convert(const mpx_buffer_t* input, const mpx_buffer_t* output, void* stream,
-                                mpx_result_t* result);
+MPX_API mpx_error_t mpx_convert(const mpx_buffer_t* input, const mpx_buffer_t* output,
+                                const mpx_local_options_t* options, mpx_result_t* result);
 
 // NOLINTEND(modernize-use-using, readability-identifier-naming)
 

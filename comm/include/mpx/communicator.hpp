@@ -30,8 +30,9 @@ struct EngineAccess;
 /// the call, except for the in-place form that each call states, between types of one width.
 ///
 /// A call's buffers are all in host memory or all in device memory. A call on device memory is
-/// queued on its options' stream, after this communicator's earlier calls on any stream. It neither
-/// waits for the device nor allocates, and a CUDA graph can capture it.
+/// queued on its options' stream, after this communicator's earlier calls on any stream. It does
+/// not wait for the device, allocates only for error feedback that is new, and a CUDA graph can
+/// capture it.
 ///
 /// Asynchronous calls on host memory run in order on a thread of the communicator's, and any other
 /// call first waits for them. Their errors come from their Result or Status. One that was dropped
@@ -47,9 +48,6 @@ class MPX_EXPORT Communicator {
  public:
   /// Collective. Builds a communicator on any transport; `mpx/mpi.hpp` has the one for MPI.
   explicit Communicator(std::shared_ptr<Transport> transport, const CommOptions& options = {});
-
-  /// For the library's own use.
-  explicit Communicator(std::shared_ptr<detail::Engine> engine);
 
   Communicator(const Communicator&) = default;  // There is no move, so a handle is never empty.
   Communicator& operator=(const Communicator&) = default;
@@ -120,6 +118,7 @@ class MPX_EXPORT Communicator {
 
  private:
   friend struct detail::EngineAccess;
+  explicit Communicator(std::shared_ptr<detail::Engine> engine);
   std::shared_ptr<detail::Engine> engine_;
 };
 

@@ -10,11 +10,6 @@ namespace mpx {
 struct Traffic {
   std::uint64_t messages = 0;
   std::uint64_t bytes = 0;
-
-  constexpr void add(std::uint64_t more_messages, std::uint64_t bytes_of_each) {
-    messages += more_messages;
-    bytes += more_messages * bytes_of_each;
-  }
 };
 
 /// What one rank of a communicator has done since set-up. A call on a device counts when it is

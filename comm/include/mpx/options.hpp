@@ -69,7 +69,8 @@ struct CommOptions {
 
 struct ReduceOptions {
   Op op = Op::sum;
-  /// Inputs and partial sums are rounded to this type. Integers, max and min ignore the default.
+  /// Inputs and partial sums are rounded to this type. Max and min ignore it. Integers sum in their
+  /// own type, and take that or the default.
   DType accum = DType::fp32;
   /// Multiplies the sum, in fp32, before it is rounded to the output type.
   double scale = 1;

@@ -17,7 +17,10 @@ namespace mpx {
 ///
 /// Both ends know the size of each message, which is never 0 and is under 2 GiB. Messages between
 /// two ranks match in the order they were posted, and no rank sends to itself. Only memory that
-/// mpx owns is passed. One thread calls at a time. Report a fault by throwing.
+/// mpx owns is passed. One thread calls at a time. Report a fault by throwing a std::exception.
+///
+/// A transport of your own carries host memory alone, and can ignore the streams, which are for
+/// NCCL.
 class MPX_EXPORT Transport {
  public:
   struct Send {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <memory>
 
 #include "comm/tuning.hpp"
@@ -7,10 +8,14 @@
 
 namespace mpx::detail {
 
+// As `ranks_per_host`, from a rank that has no options to give. Set-up then fails on all ranks.
+inline constexpr int kUnreadableOptions = std::numeric_limits<int>::min();
+
 // What a communicator is made of.
 struct Parts {
   std::shared_ptr<Transport> host;  // For control, and for data in host memory.
-  // For data in device memory, in place of NCCL. Watchdog::watch() says what it must allow.
+  // For tests on one GPU: for data in device memory, in place of NCCL. Watchdog::watch() says what
+  // it must allow.
   std::shared_ptr<Transport> device = {};
   Tuning tuning = {};
 };

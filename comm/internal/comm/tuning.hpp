@@ -28,7 +28,7 @@ struct Tuning {
   std::size_t transport_rider_bytes = 1024;
   // An output of this size would not stay in cache, so what is gathered into it bypasses the cache.
   std::size_t streaming_bytes = std::size_t{32} << 20;
-  // Where the counters of calls and rounds start.
+  // Where the counters of calls and rounds start, so that a test can cross 2^32.
   std::uint64_t first_sequence = 0;
 };
 

@@ -56,8 +56,6 @@ class StepResult : public GradientCheck {
 class GradientTransfer {
  public:
   GradientTransfer() = default;
-  /// For the library's own use.
-  explicit GradientTransfer(Result call) : call_(std::move(call)) {}
 
   /// Whether wait() would return or throw at once.
   [[nodiscard]] bool ready() const { return call_.ready(); }
@@ -66,6 +64,9 @@ class GradientTransfer {
   void wait() const { call_.wait(); }
 
  private:
+  friend class ShardedAdamW;
+  explicit GradientTransfer(Result call) : call_(std::move(call)) {}
+
   Result call_;
 };
 
@@ -111,9 +112,9 @@ enum class StateKind : std::uint8_t {
 /// device.
 ///
 /// Collective calls throw as a Communicator's do: every rank gets the error, no weight or state
-/// changes, and an open step is discarded. Where they take a scaler, its communicator may be wider
-/// than the optimizer's, and the flag and the norm are then agreed over all its ranks. One thread
-/// at a time may call it.
+/// changes, and one that is part of a step discards that step. Where they take a scaler, its
+/// communicator may be wider than the optimizer's, and the flag and the norm are then agreed over
+/// all its ranks. One thread at a time may call it.
 class MPX_EXPORT ShardedAdamW {
  public:
   /// Collective. Every rank's weights become those of rank 0.

@@ -32,7 +32,7 @@ MPX_EXPORT std::string_view to_string(StateFormat format);
 MPX_EXPORT StateFormat parse_state_format(std::string_view name);
 
 /// What a group of parameters does otherwise than AdamWOptions says.
-struct GroupOptions {
+struct ParamGroupOptions {
   std::optional<double> lr = {};
   std::optional<double> beta1 = {};
   std::optional<double> beta2 = {};
@@ -51,7 +51,7 @@ struct AdamWOptions {
   double weight_decay = 0.01;
   bool amsgrad = false;
   bool maximize = false;
-  std::map<std::string, GroupOptions, std::less<>> groups = {};
+  std::map<std::string, ParamGroupOptions, std::less<>> groups = {};
 
   /// If it is set, the gradients are clipped to this norm.
   std::optional<double> max_grad_norm = {};

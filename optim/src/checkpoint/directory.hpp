@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "checkpoint/file.hpp"
+#include "optim/file.hpp"
 
 namespace mpx::detail {
 

@@ -1,4 +1,4 @@
-#include "checkpoint/file.hpp"
+#include "optim/file.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>

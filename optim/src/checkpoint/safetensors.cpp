@@ -1,4 +1,4 @@
-#include "checkpoint/safetensors.hpp"
+#include "optim/safetensors.hpp"
 
 #include <algorithm>
 #include <array>

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/file.hpp"
 #include "checkpoint/manifest.hpp"
-#include "checkpoint/safetensors.hpp"
 #include "mpx/blocks.hpp"
+#include "optim/file.hpp"
+#include "optim/safetensors.hpp"
 #include "reduce/place.hpp"
 
 namespace mpx::detail {

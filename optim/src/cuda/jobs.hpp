@@ -1,9 +1,8 @@
 // The parameter of the optimizer's kernels, and the kernels themselves.
 #pragma once
 
-#include <span>
-
 #include "coefficients.hpp"
+#include "mpx/blocks.hpp"
 #include "reduce/cuda/launch.hpp"
 
 namespace mpx::detail::gpu {
@@ -27,12 +26,8 @@ struct Updates {
   JobTable<Update, 29> table;
 };
 
-struct UpdateKernel {
-  DType first;  // The type of the first moment's codes, from which that of the second follows.
-  bool amsgrad;
-  Kernel kernel;
-};
-std::span<const UpdateKernel> update_kernels();
+// `first` is the type of the first moment's codes.
+Kernel update_kernel(DType first, bool amsgrad);
 
 Kernel refresh_kernel();
 

@@ -1,6 +1,7 @@
 // The fused AdamW pass. A thread loads all of its run at once, keeps the unrounded moments in
 // registers while its block's threads agree on their amax, and writes each array once.
 #include "cuda/jobs.hpp"
+#include "moment_types.hpp"
 #include "reduce/cuda/scales.cuh"
 // After the lane type.
 #include "adamw-inl.h"
@@ -164,22 +165,13 @@ __global__ __launch_bounds__(kThreads) void refresh(const __grid_constant__ Upda
   });
 }
 
-template <DType M, DType V>
-UpdateKernel entry(bool amsgrad) {
-  constexpr DType kKept = kWidthOf<V> == 1 ? DType::bf16 : V;
-  return {M, amsgrad, kernel_of(amsgrad ? adamw<M, kKept, true> : adamw<M, V, false>)};
-}
-
 }  // namespace
 
-std::span<const UpdateKernel> update_kernels() {
-  using enum DType;
-  static const std::array all = {entry<fp32, fp32>(false),   entry<fp32, fp32>(true),
-                                 entry<bf16, bf16>(false),   entry<bf16, bf16>(true),
-                                 entry<fp16, fp16>(false),   entry<fp16, fp16>(true),
-                                 entry<hif8, hif8>(false),   entry<hif8, hif8>(true),
-                                 entry<e4m3fn, e5m2>(false), entry<e4m3fn, e5m2>(true)};
-  return all;
+Kernel update_kernel(DType first, bool amsgrad) {
+  static const auto all = table_of_moments<std::array<Kernel, 2>>([](auto m, auto v, auto kept) {
+    return std::array{kernel_of(adamw<m, v, false>), kernel_of(adamw<m, kept, true>)};
+  });
+  return all[index_of(first)][amsgrad ? 1 : 0];
 }
 
 Kernel refresh_kernel() { return kernel_of(refresh); }

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cuda/jobs.hpp"
+#include "moment_types.hpp"
 #include "reduce/cuda/runtime.hpp"
 #include "update.hpp"
 
@@ -28,17 +29,17 @@ class CudaUpdater final : public Updater {
  public:
   explicit CudaUpdater(int device) : device_(device) {
     const OnDevice on(device_);
-    for (const UpdateKernel& entry : update_kernels()) entry.kernel.load();
+    for (const auto& moments : kMoments) {
+      for (const bool amsgrad : {false, true}) update_kernel(moments[kFirst].dtype, amsgrad).load();
+    }
   }
 
   void update(const Holding& part, const Coefficients& coefficients, Stream stream) override {
     const BlockFormat& first = part.moments[kFirst].format;
-    const auto entry = std::ranges::find_if(update_kernels(), [&](const UpdateKernel& candidate) {
-      return candidate.first == first.dtype && candidate.amsgrad == (part.moment_count > kMaximum);
-    });
     if (first.scale != updates_.first.scale || first.block_size != updates_.first.block_size)
       flush();
-    add(entry->kernel, job_of(part, coefficients), threads_for_blocks_of(first.block_size), stream);
+    add(update_kernel(first.dtype, part.moment_count > kMaximum), job_of(part, coefficients),
+        threads_for_blocks_of(first.block_size), stream);
     updates_.first = first;
     updates_.second = part.moments[kSecond].format;
   }

@@ -5,12 +5,12 @@ from ._dump import dump_gradients
 from ._grad_scaler import GradScaler
 from ._hook import HookState, allreduce_hook
 from ._policy import PrecisionPolicy
-from ._shards import Memory
+from ._shards import AdamWMemory
 
 __all__ = [
+    "AdamWMemory",
     "GradScaler",
     "HookState",
-    "Memory",
     "PrecisionPolicy",
     "ShardedAdamW",
     "StepInfo",

@@ -6,7 +6,8 @@ import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, NoReturn
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -14,15 +15,16 @@ from torch.optim.optimizer import Optimizer, ParamsT
 
 from .. import _arrays, _core
 from .._communicator import Communicator
-from ..errors import Error
+from .._errors import Error
 from . import _checkpoint, _no_state, _state_dict, _tensors
 from ._backward import BackwardWatch
 from ._edits import GradientEdits, WeightEdits
 from ._grad_scaler import GradScaler
-from ._shards import Memory, Shards, Slot, State
+from ._shards import AdamWMemory, Shards, Slot, State
 
 
-class StepInfo(NamedTuple):
+@dataclass(frozen=True)
+class StepInfo:
     """It is the same on all ranks. The norm is of the unscaled mean gradients, before clipping."""
 
     applied: bool
@@ -76,7 +78,7 @@ class ShardedAdamW(Optimizer):
     ) -> None:
         if not isinstance(comm, Communicator):
             raise TypeError("ShardedAdamW's second argument is the communicator, from mpx.init()")
-        self.comm = comm
+        self._comm = comm
         self.max_grad_norm = max_grad_norm
         self.norm_type = norm_type
         self.last_step: StepInfo | None = None
@@ -103,6 +105,10 @@ class ShardedAdamW(Optimizer):
         self.state = self._no_state = _no_state.NoState(weakref.proxy(self))  # type: ignore[assignment]
         self._adopt(Shards(comm, slots, options, error_feedback))
         self._broadcast_frozen()
+
+    @property
+    def comm(self) -> Communicator:
+        return self._comm
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
@@ -177,8 +183,8 @@ class ShardedAdamW(Optimizer):
         self._mark_written()
         self._broadcast_frozen()
 
-    def memory(self) -> Memory:
-        return Memory(*self._shards.core.memory())
+    def memory(self) -> AdamWMemory:
+        return AdamWMemory(*self._shards.core.memory())
 
     def consolidate_state_dict(self, to: int | None = None) -> None:
         """Gathers the state in fp32, for state_dict() on rank `to`, or else on every rank."""
@@ -215,7 +221,11 @@ class ShardedAdamW(Optimizer):
             after(self)
 
     def save_checkpoint(
-        self, directory: str | os.PathLike[str], scaler: GradScaler | None = None, extra: Any = None
+        self,
+        directory: str | os.PathLike[str],
+        scaler: GradScaler | None = None,
+        *,
+        extra: Any = None,
     ) -> None:
         """Atomically saves the trained weights, the state, the groups and the scaler.
 
@@ -290,7 +300,8 @@ class ShardedAdamW(Optimizer):
     def _load_groups(self, saved: list[dict[str, Any]]) -> None:
         # How a parameter is named and stored is this optimizer's own matter.
         own = ("params", "param_names", "state")
-        for group, theirs in zip(self.param_groups, saved, strict=True):
+        # A checkpoint may have more groups or fewer, whose parameters are all frozen.
+        for group, theirs in zip(self.param_groups, saved, strict=False):
             group.update(copy.deepcopy({key: theirs[key] for key in theirs if key not in own}))
 
     def _adopt(self, shards: Shards) -> None:

@@ -10,10 +10,11 @@ import torch
 
 from .. import _arrays, _core
 from .._communicator import Communicator
-from ..errors import Error
+from .._errors import Error
 from . import _tensors
 from ._shards import Shards
 
+# A later version takes the name "torch <version>", which can be refused before anything is loaded.
 _RECORD = "torch"
 _VERSION = 1
 
@@ -88,6 +89,8 @@ class Saved:
         self._directory, self._comm = directory, comm
         self.parameters = set(contents[0])
         self._counts = dict(contents[1])
+        if any(name.startswith(f"{_RECORD} ") for name in self._counts):
+            raise Error(f"load_checkpoint: a newer mpx wrote {directory}", "format")
         if not self._counts.get(_RECORD):
             raise Error(f"load_checkpoint: mpx.torch did not write {directory}", "format")
 
@@ -103,6 +106,4 @@ class Saved:
         record: dict[str, Any] = torch.load(
             io.BytesIO(encoded), map_location="cpu", weights_only=True
         )
-        if record["version"] > _VERSION:
-            raise Error(f"load_checkpoint: a newer mpx wrote {self._directory}", "format")
         return record

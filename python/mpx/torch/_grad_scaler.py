@@ -10,8 +10,8 @@ from torch.optim import Optimizer
 
 from .. import _arrays, _core
 from .._communicator import Communicator
+from .._errors import Error
 from .._launch import init
-from ..errors import Error
 from . import _tensors
 
 

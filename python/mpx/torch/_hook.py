@@ -29,11 +29,11 @@ class HookState:
         error_feedback: bool = False,
         scaler: _Scaler | None = None,
     ) -> None:
-        self.comm = comm
-        self.accum = accum
-        self.wire = wire
-        self.error_feedback = error_feedback
-        self.scaler = scaler
+        self._comm = comm
+        self._accum = accum
+        self._wire = wire
+        self._error_feedback = error_feedback
+        self._scaler = scaler
         self._results: list[Result] = []
         # By bucket. DDP lays its buckets out again after the first step, so each has its layout.
         self._feedback: dict[int, tuple[list[int], ErrorFeedback]] = {}
@@ -59,8 +59,8 @@ class HookState:
         known = self._feedback.get(bucket.index())
         if known is None or known[0] != layout:
             known = self._feedback[bucket.index()] = (layout, ErrorFeedback())
-        if self.scaler is not None:
-            known[1].set_loss_scale(self.scaler.get_scale())
+        if self._scaler is not None:
+            known[1].set_loss_scale(self._scaler.get_scale())
         return known[1]
 
 
@@ -71,12 +71,12 @@ def allreduce_hook(state: HookState, bucket: dist.GradBucket) -> torch.futures.F
     if bucket.index() == 0:
         state._begin_pass()
     gradients = bucket.buffer()
-    result = state.comm.allreduce(
+    result = state._comm.allreduce(
         gradients,
         op="mean",
-        accum=state.accum,
-        wire=state.wire,
-        feedback=state._feedback_of(bucket) if state.error_feedback else None,
+        accum=state._accum,
+        wire=state._wire,
+        feedback=state._feedback_of(bucket) if state._error_feedback else None,
         async_op=True,
     )
     state._results.append(result)

@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn
 
-from ..errors import Error
+from .._errors import Error
 
 
 def refuse() -> NoReturn:

@@ -51,8 +51,9 @@ class PrecisionPolicy:
         )
 
     def grad_scaler(self, comm: Communicator, **options: Any) -> GradScaler:
-        """Collective. It is disabled unless the policy scales the loss."""
-        return GradScaler(comm, enabled=self.scales_loss, **options)
+        """Collective. Unless the policy scales the loss, its scale stays 1, and it only skips."""
+        unscaled = {} if self.scales_loss else {"dynamic": False, "init_scale": 1.0}
+        return GradScaler(comm, **(options | unscaled))
 
     def optimizer_options(self) -> dict[str, Any]:
         """For ShardedAdamW."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +16,8 @@ KINDS = (MASTER, "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 State = dict[str, Tensor]
 
 
-class Memory(NamedTuple):
+@dataclass(frozen=True)
+class AdamWMemory:
     """The bytes that an optimizer holds on one rank."""
 
     moments: int
@@ -27,7 +27,7 @@ class Memory(NamedTuple):
 
     @property
     def total(self) -> int:
-        return sum(self)
+        return self.moments + self.master + self.gradients + self.bookkeeping
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import Error
+from .._errors import Error
 from ._shards import KINDS, State
 
 Groups = list[dict[str, Any]]
@@ -45,7 +45,7 @@ def _checked(saved: Mapping[str, Any], parameter: Tensor, number: int) -> State:
     for name in ("step", *KINDS[1:3]):
         if name not in saved:
             raise Error(f"{subject} has no '{name}', so this is not AdamW's state", "format")
-    state = {"step": torch.tensor(int(saved["step"]), device="cpu")}
+    state = {"step": torch.tensor(int(saved["step"]), dtype=torch.float32, device="cpu")}
     for name in KINDS:
         if name not in saved:
             continue

@@ -23,7 +23,7 @@ enum class DType : std::uint8_t {
   uint8 = 9,
 };
 
-/// Every dtype, the float types first.
+/// Every dtype, in the order of their numbers.
 MPX_EXPORT std::span<const DType> all_dtypes();
 
 /// Bytes an element.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <utility>
 
 #include "mpx/buffer.hpp"
 #include "mpx/device.hpp"
@@ -27,8 +26,6 @@ class MPX_EXPORT Result {
  public:
   Result() = default;
   explicit Result(bool found_inf) : found_inf_(found_inf) {}
-  /// For the library's own use.
-  explicit Result(std::shared_ptr<detail::DeviceStatus> queued) : queued_(std::move(queued)) {}
 
   /// Whether wait() would return or throw at once.
   [[nodiscard]] bool ready() const;

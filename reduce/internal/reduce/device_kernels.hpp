@@ -58,6 +58,8 @@ class DeviceKernels : public Kernels {
  public:
   [[nodiscard]] virtual int device() const = 0;
 
+  virtual void clear(StatusData* status, Stream stream) = 0;
+
   // Loads every kernel and sets all scratch aside, so that no later call waits or allocates.
   virtual void prepare() = 0;
 

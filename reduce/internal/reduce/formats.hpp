@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "mpx/dtype.hpp"
 #include "reduce/names.hpp"
@@ -60,7 +61,6 @@ inline constexpr std::array<Format, 10> kFormats = {{
 }};
 
 inline constexpr std::size_t kDTypes = kFormats.size();
-inline constexpr std::size_t kFloatTypes = 8;
 
 constexpr std::size_t index_of(DType dtype) { return static_cast<std::size_t>(dtype); }
 
@@ -68,6 +68,26 @@ constexpr std::size_t index_of(DType dtype) { return static_cast<std::size_t>(dt
 constexpr const Format& format_of(DType dtype) { return kFormats[index_of(dtype)]; }
 constexpr std::size_t width(DType dtype) { return format_of(dtype).bytes; }
 constexpr bool is_integer(DType dtype) { return format_of(dtype).layout == Layout::integer; }
+
+// An argument that converts to T as a constant.
+template <DType T>
+inline constexpr std::integral_constant<DType, T> kConstant;
+
+// A table by dtype. A float type's entry is make(kConstant<type>).
+template <class Entry, class Make>
+constexpr std::array<Entry, kDTypes> table_of_floats(const Make& make) {
+  const auto entry = [&](auto type) -> Entry {
+    if constexpr (is_integer(type)) {
+      return {};
+    } else {
+      return make(type);
+    }
+  };
+  return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return std::array{entry(kConstant<static_cast<DType>(kIndex)>)...};
+  }
+  (std::make_index_sequence<kDTypes>());
+}
 
 // The largest finite value of a float type.
 constexpr float largest_value(DType dtype) {

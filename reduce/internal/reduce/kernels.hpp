@@ -17,8 +17,8 @@ namespace mpx::detail {
 struct StatusData {
   std::uint64_t found_inf = 0;
   double sum_of_squares = 0;  // Of this rank's own results, so merge() leaves it alone.
-  // The rest is for devices, and clear() keeps it. A transfer that was aborted may seem to succeed
-  // and deliver old bytes, so merge() marks a failure unless the stamps are equal.
+  // The rest is for devices, whose clear() keeps it. A transfer that was aborted may seem to
+  // succeed and deliver old bytes, so merge() marks a failure unless the stamps are equal.
   std::uint32_t failed = 0;
   std::uint32_t stamp = 0;
 
@@ -95,7 +95,7 @@ struct Conversion {
   Sinks sinks = {};
   std::size_t count = 0;
   bool check_inf = false;  // Flag inf and NaN among copied bits too.
-  bool streaming = false;  // A hint: the sinks are not in cache, and will not be read soon.
+  bool streaming = false;  // A hint, which kernels may ignore: the sinks will not be read soon.
   StatusData* status = nullptr;
 };
 
@@ -163,7 +163,6 @@ class Kernels {
   virtual void encode(const BlockEncoding& encoding, Stream stream) = 0;
   virtual void decode(const BlockDecoding& decoding, Stream stream) = 0;
 
-  virtual void clear(StatusData* status, Stream stream) = 0;
   virtual void merge(StatusData* into, const StatusData* from, Stream stream) = 0;
 
   virtual void flush() = 0;

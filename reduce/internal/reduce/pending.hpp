@@ -44,6 +44,11 @@ struct ResultAccess {
     result.pending_ = std::move(pending);
     return result;
   }
+  static Result of(std::shared_ptr<DeviceStatus> queued) {
+    Result result;
+    result.queued_ = std::move(queued);
+    return result;
+  }
 };
 
 }  // namespace mpx::detail

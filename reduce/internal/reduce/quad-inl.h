@@ -9,7 +9,6 @@
 #endif
 
 #include <cstddef>
-#include <cstdint>
 
 #include "reduce/codec-inl.h"
 

@@ -14,17 +14,7 @@ inline constexpr std::size_t kMxBlock = 32;
 inline constexpr std::size_t kLargestBlock = 4096;
 inline constexpr DType kInt8 = DType::uint8;
 
-// Element i is rounded with the noise `start + i * stride`, modulo 2^32. With both drawn afresh for
-// each step, that is a universal hash: every element's noise is uniform and independent of its
-// past, which keeps rounding unbiased, and two elements' errors are uncorrelated.
-struct Noise {
-  std::uint32_t start = 0;
-  std::uint32_t stride = 0;
-
-  [[nodiscard]] constexpr Noise from(std::size_t first) const {
-    return {static_cast<std::uint32_t>(start + first * stride), stride};
-  }
-};
+constexpr float largest_code(DType codes) { return codes == kInt8 ? 127 : largest_value(codes); }
 
 // Throws an Error unless it is a size that blocks can have.
 void check_block_size(std::size_t block_size);
@@ -35,9 +25,7 @@ BlockFormat completed(BlockFormat format);
 // The blocks of a lossy wire, whose codes are e4m3fn or int8.
 inline constexpr std::size_t kWireBlock = 128;
 constexpr BlockFormat wire_blocks(DType codes, BlockScale scale) {
-  constexpr float kLargestE4m3 = largest_value(DType::e4m3fn);
-  return {codes, scale, scale == BlockScale::amax ? kWireBlock : kMxBlock,
-          codes == kInt8 ? 127 : kLargestE4m3};
+  return {codes, scale, scale == BlockScale::amax ? kWireBlock : kMxBlock, largest_code(codes)};
 }
 
 constexpr bool is_scaled(DType codes) { return codes != DType::fp32 && codes != DType::bf16; }

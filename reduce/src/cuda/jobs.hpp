@@ -104,6 +104,7 @@ struct FusedSum {
   std::size_t tile;
   Kernel kernel;
 };
+inline constexpr std::size_t kVectorBytes = 16;
 inline constexpr std::size_t kMostFusedSources = 8;
 // Those for fewer sources come first. Only those with fp32 outputs sum squares.
 std::span<const FusedSum> fused_sums();

@@ -6,7 +6,6 @@
 namespace mpx::detail::gpu {
 namespace {
 
-constexpr std::size_t kVectorBytes = 16;
 constexpr std::size_t kLoads = kMostFusedSources;
 
 // The contract's tree over the sources from kFirst on, of which `sources` exist in all.

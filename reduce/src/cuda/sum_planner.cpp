@@ -7,8 +7,6 @@
 namespace mpx::detail::gpu {
 namespace {
 
-constexpr std::size_t kVectorBytes = 16;
-
 std::uintptr_t address(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
 bool is_aligned(const void* pointer) { return address(pointer) % kVectorBytes == 0; }

@@ -13,7 +13,7 @@ inline constexpr int kDeepest = 20;  // For a million ranks.
 
 using Run = Values<kRun>;
 
-MPX_LANE bool is_whole(DType dtype) { return dtype >= DType::int32; }
+MPX_LANE bool is_whole(DType dtype) { return dtype == DType::int32 || dtype == DType::uint8; }
 
 // Integers pass through as the bits of the floats.
 MPX_LANE Run read(const SourceRun& source, const AnyRun& raw, float weight) {

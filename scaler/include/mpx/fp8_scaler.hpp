@@ -75,7 +75,7 @@ class MPX_EXPORT Fp8Scaler {
   /// the amax in the same pass. Finite values saturate. Only inf and NaN raise the flag. On a
   /// device the amax stays there until update(), which waits for the casts.
   Result cast(std::string_view name, TensorRole role, const ConstBuffer& input,
-              const Buffer& output, Stream stream = {});
+              const Buffer& output, const LocalOptions& options = {});
 
   /// Records an amax that the caller's own kernel found. An amax of 0 only makes the name known.
   void observe(std::string_view name, TensorRole role, float amax);

@@ -59,7 +59,7 @@ struct ScalerStats {
   bool at_floor = false;
   /// Before clipping, over the steps that had a norm and were not skipped.
   double mean_grad_norm = 0;
-  double max_grad_norm = 0;
+  double largest_grad_norm = 0;
   double recent_mean_grad_norm = 0;  ///< Over the last 100 of them.
 };
 

@@ -42,7 +42,6 @@ class Field {
   explicit Field(const Json& value, std::string place = {})
       : value_(&value), place_(std::move(place)) {}
 
-  [[nodiscard]] const Json& json() const { return *value_; }
   [[nodiscard]] bool has(const std::string& key) const;
   Field operator[](const std::string& key) const;
   [[nodiscard]] std::vector<Field> items() const;
@@ -50,9 +49,8 @@ class Field {
 
   [[nodiscard]] bool flag() const;
   [[nodiscard]] double number() const;
-  // From -2^53 to 2^53, however it is spelt, since some tools write 2000 as 2000.0.
-  [[nodiscard]] std::int64_t integer() const;
-  [[nodiscard]] std::int64_t whole() const;  // Not negative.
+  // From 0 to 2^53, however it is spelt, since some tools write 2000 as 2000.0.
+  [[nodiscard]] std::int64_t whole() const;
   [[nodiscard]] const std::string& text() const;
 
   // Refuses a `version` that is newer than `known`.

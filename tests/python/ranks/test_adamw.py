@@ -8,7 +8,7 @@ from models import Tiny, assert_close, assert_equal, from_all_ranks, stock, trai
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from mpx.torch import ShardedAdamW
+from mpx.torch import ShardedAdamW, StepInfo
 
 OVERLAP = {"overlap": True, "bucket_cap_mb": 0.001}
 both_ways = pytest.mark.parametrize("way", [{}, OVERLAP], ids=["at_once", "overlapped"])
@@ -44,7 +44,7 @@ def test_groups_a_scheduler_and_clipping(comm, way):
             lambda: norms.append(nn.utils.clip_grad_norm_(reference.parameters(), 1)),
         )
         train(model, ours, [step])
-        assert ours.last_step == (True, pytest.approx(norms[-1].item(), rel=1e-4))
+        assert ours.last_step == StepInfo(True, pytest.approx(norms[-1].item(), rel=1e-4))
         for scheduler in schedulers:
             scheduler.step()
     assert min(norms) > 1

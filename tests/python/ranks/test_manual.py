@@ -1,9 +1,11 @@
 """The Python snippets of the README and the manual run as written."""
 
 import re
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
@@ -11,13 +13,32 @@ from torch.nn.parallel import DistributedDataParallel
 import mpx
 
 ROOT = Path(__file__).parents[3]
-SNIPPETS = [
-    pytest.param(code, id=f"{page}:{number}")
-    for page in ("README.md", "docs/pytorch.md")
-    for number, code in enumerate(
-        re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
-    )
-]
+
+
+def snippets():
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+        blocks = re.findall(r"```(python|diff)\n(.*?)```", page.read_text(), re.S)
+        for number, (language, code) in enumerate(blocks):
+            if language == "python":
+                yield pytest.param(code, id=f"{page.name}:{number}")
+                continue
+            for side, other in ("-+", "+-"):
+                lines = [line[1:] for line in code.splitlines() if line[0] != other]
+                yield pytest.param("\n".join(lines), id=f"{page.name}:{number}{side}")
+
+
+SNIPPETS = list(snippets())
+
+
+class Model(nn.Linear):
+    """With `labels` it gives its loss, as a Hugging Face model does."""
+
+    def forward(self, x, labels=None):
+        y = super().forward(x)
+        return y if labels is None else Output(y.sum())
+
+
+Output = namedtuple("Output", "loss")
 
 
 def test_there_are_snippets():
@@ -27,12 +48,15 @@ def test_there_are_snippets():
 @pytest.mark.parametrize("code", SNIPPETS)
 def test_a_snippet_runs(comm, folder, monkeypatch, code):
     monkeypatch.chdir(folder)
-    model = nn.Linear(4, 4)
+    model = Model(4, 4)
     batch = torch.full((4,), comm.rank + 1.0)
     names = {
         "torch": torch,
         "mpx": mpx,
+        "safetensors": safetensors,
+        "DistributedDataParallel": DistributedDataParallel,
         "comm": comm,
+        "rank": comm.rank,
         "tensor": torch.ones(4),
         "model": model,
         "ddp_model": DistributedDataParallel(nn.Linear(4, 4)),

@@ -30,6 +30,7 @@ def test_it_takes_over_from_adamw_and_hands_back(comm, amsgrad):
     model = Tiny()
     ours = ShardedAdamW(model.parameters(), comm, state="fp32")
     ours.load_state_dict(theirs.state_dict())
+    torch.testing.assert_close(ours.state_dict()["state"], theirs.state_dict()["state"])
     model.load_state_dict(reference.module.state_dict())
     train(reference, theirs, range(3, 6))
     train(model, ours, range(3, 6))
@@ -101,7 +102,9 @@ def test_a_resumed_run_has_the_same_bits(comm, folder, options):
     model, optimizer, scaler, scheduler = first = start(amsgrad=True)
     model.frozen.requires_grad_(True)
     run(*first, range(3))
-    optimizer.save_checkpoint(folder, scaler, {"scheduler": scheduler.state_dict(), "step": 3})
+    optimizer.save_checkpoint(
+        folder, scaler, extra={"scheduler": scheduler.state_dict(), "step": 3}
+    )
     run(*first, range(3, 6))
 
     second = start()
@@ -188,3 +191,22 @@ def test_a_dump_has_each_ranks_own_gradients_and_replays(comm, folder):
     model(0).backward()
     with pytest.warns(UserWarning, match="no_sync"):
         mpx.torch.dump_gradients(model, comm, folder)
+
+
+def test_a_newer_record_is_refused_before_anything_is_loaded(comm, folder, monkeypatch):
+    with monkeypatch.context() as future:
+        future.setattr("mpx.torch._checkpoint._RECORD", "torch 2")
+        ShardedAdamW(Tiny(seed=1).parameters(), comm).save_checkpoint(folder)
+    model = Tiny()
+    with pytest.raises(mpx.Error, match="a newer mpx"):
+        ShardedAdamW(model.parameters(), comm).load_checkpoint(folder)
+    assert_equal(model, Tiny())
+
+
+def test_a_group_of_frozen_parameters_need_not_be_in_the_checkpoint(comm, folder):
+    ShardedAdamW([torch.nn.Parameter(torch.ones(2))], comm, lr=0.5).save_checkpoint(folder)
+    weight = torch.nn.Parameter(torch.zeros(2))
+    optimizer = ShardedAdamW([{"params": [weight]}, {"params": [torch.zeros(1)]}], comm, lr=0.25)
+    optimizer.load_checkpoint(folder)
+    assert weight.tolist() == [1, 1]
+    assert [group["lr"] for group in optimizer.param_groups] == [0.5, 0.25]

@@ -112,6 +112,15 @@ def test_a_policy_trains(comm, name, parameter, compute, scales):
         scaler.step(optimizer)
         scaler.update()
         losses.append(loss.item())
-    assert (model.hidden.weight.dtype, scaler.is_enabled()) == (parameter, scales)
+    assert (model.hidden.weight.dtype, scaler.get_scale()) == (parameter, 128 if scales else 1)
     assert (policy.state == "fp8") == (policy.wire == "fp8") == (name == "fp8")
     assert losses[-1] < losses[0] / 2
+
+
+def test_a_policy_without_a_loss_scale_still_skips(comm):
+    weight = torch.nn.Parameter(torch.ones(1))
+    weight.grad = torch.tensor([torch.inf if comm.rank == 1 else 1.0])
+    scaler = mpx.torch.PrecisionPolicy("mixed_bf16").grad_scaler(comm)
+    scaler.step(torch.optim.SGD([weight], lr=1))
+    scaler.update()
+    assert (weight.item(), scaler.get_scale()) == (1, 1)

@@ -122,13 +122,21 @@ MPX_LANE Bits largest_magnitude(const Values<N>& x) {
   return most;
 }
 
+// The index of the next float type, or kDTypes.
+template <std::size_t kIndex>
+inline constexpr std::size_t kFloatAfter = [] {
+  std::size_t next = kIndex + 1;
+  while (next < kDTypes && is_integer(static_cast<DType>(next))) ++next;
+  return next;
+}();
+
 // Returns use(type) for a float type that is known only at run time. `type` converts to it as a
 // constant.
 template <std::size_t kIndex = 0, class Use>
 MPX_LANE auto with_float_type(DType dtype, const Use& use) {
   constexpr auto kType = static_cast<DType>(kIndex);
-  if constexpr (kIndex + 1 < kFloatTypes) {
-    if (dtype != kType) return with_float_type<kIndex + 1>(dtype, use);
+  if constexpr (kFloatAfter<kIndex> < kDTypes) {
+    if (dtype != kType) return with_float_type<kFloatAfter<kIndex>>(dtype, use);
   }
   return use(std::integral_constant<DType, kType>());
 }

@@ -8,6 +8,8 @@ class Error(RuntimeError):
     written, and the communicator works. After `timeout`, `transport` or `device` it has failed.
     """
 
+    __module__ = "mpx"
+
     def __init__(self, message: str, code: str = "invalid_argument") -> None:
         super().__init__(message)
         self.code = code

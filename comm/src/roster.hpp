@@ -1,6 +1,7 @@
 // Who is in a communicator, and how errors speak of them.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <span>
 #include <string>
@@ -30,8 +31,17 @@ struct Roster {
   [[noreturn]] void throw_timeout(std::vector<int> late) const;
 };
 
-// "rank 3" or "ranks 0, 2-7", from ascending ranks.
-std::string rank_list(std::span<const int> ranks);
+// Throws an Error, which starts with `subject`, unless it is one of `size` ranks.
+void check_rank(const char* subject, int rank, int size);
+
+// Of each rank's value.
+template <class T>
+bool all_equal(const std::vector<T>& values) {
+  return std::equal(values.begin() + 1, values.end(), values.begin());
+}
+
+// Each rank's text, from all of them end to end.
+std::vector<std::string> split_texts(const char* all, std::span<const std::size_t> lengths);
 
 // "rank 0 has 1000, ranks 1-3 have 998", from each rank's value.
 std::string values_by_rank(std::span<const std::string> values);

@@ -18,7 +18,8 @@ namespace mpx::detail {
 inline constexpr std::size_t kLengthBytes = 8;
 inline constexpr std::string_view kMxScaleType = "F8_E8M0";
 
-// The format's name for a type. Codes that it does not know are `U8`.
+// The format's name for a type. Codes that it does not know are `U8`, and so are
+// e4m3fnuz, which its older readers do not.
 std::string_view tensor_type(DType dtype);
 // Nothing for a type that mpx has not.
 std::optional<DType> tensor_dtype(std::string_view type);

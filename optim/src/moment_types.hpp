@@ -1,0 +1,41 @@
+// The one description of each state format. The host's kernels and CUDA's follow from it.
+#pragma once
+
+#include <array>
+#include <utility>
+
+#include "mpx/blocks.hpp"
+#include "reduce/formats.hpp"
+
+namespace mpx::detail {
+
+// The first and the second moment, in the order of StateFormat.
+inline constexpr std::array<std::array<BlockFormat, 2>, 6> kMoments = {{
+    {{{DType::fp32}, {DType::fp32}}},
+    {{{DType::bf16}, {DType::bf16}}},
+    {{{DType::fp16}, {DType::fp16}}},
+    {{{DType::e4m3fn}, {DType::e5m2}}},
+    {{{.dtype = DType::hif8, .target = 15}, {.dtype = DType::hif8, .target = 224}}},
+    {{{DType::e4m3fn, BlockScale::mx}, {DType::e5m2, BlockScale::mx}}},
+}};
+
+// The type of the second moment and its maximum under amsgrad. A maximum keeps every upward
+// rounding, which in 8 bits would leave it a fifth too high.
+constexpr DType amsgrad_type(DType second) { return width(second) == 1 ? DType::bf16 : second; }
+
+// A table by the first moment's type, which decides the second's. An entry is
+// make(first, second, second under amsgrad), each a kConstant.
+template <class Entry, class Make>
+constexpr std::array<Entry, kDTypes> table_of_moments(const Make& make) {
+  std::array<Entry, kDTypes> table{};
+  [&]<std::size_t... kState>(std::index_sequence<kState...>) {
+    ((table[index_of(kMoments[kState][0].dtype)] =
+          make(kConstant<kMoments[kState][0].dtype>, kConstant<kMoments[kState][1].dtype>,
+               kConstant<amsgrad_type(kMoments[kState][1].dtype)>)),
+     ...);
+  }
+  (std::make_index_sequence<kMoments.size()>());
+  return table;
+}
+
+}  // namespace mpx::detail
