@@ -4,8 +4,10 @@ find_package(Threads REQUIRED)
 find_package(hwy 1.0.3 CONFIG REQUIRED)
 add_library(mpx_highway INTERFACE)
 target_link_libraries(mpx_highway INTERFACE hwy::hwy)
-# The kernels keep vectors in structs, which the sizeless vectors of SVE do not allow.
-target_compile_definitions(mpx_highway INTERFACE "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+# The kernels keep vectors in structs, which the sizeless vectors of SVE do not allow. Processors
+# with SSSE3 but no SSE4 are too rare for a fifth of the kernels' build time.
+target_compile_definitions(mpx_highway INTERFACE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 add_library(mpx_xxhash INTERFACE)

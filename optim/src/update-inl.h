@@ -17,19 +17,20 @@
 #include <utility>
 
 #include "adamw-inl.h"
-#include "reduce/tile-inl.h"
 #include "shard.hpp"
+#include "stochastic-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {
 
 // Each loop asks for a like share of the next tile's memory, so that fetching goes on all the time.
 // This is called for each quad, and covers part `kPart` of `kParts` of that tile of an array.
+// It goes to the second-level cache, which can have more lines on their way than the first.
 template <std::size_t kWidth, std::size_t kPart = 0, std::size_t kParts = 1>
 MPX_LANE void prefetch(const void* array, std::size_t element) {
   const std::size_t start = (kUsualTile + (kPart * kUsualTile + element) / kParts) * kWidth;
   for (std::size_t at = 0; at < kQuad * kWidth / kParts; at += 64) {
-    __builtin_prefetch(static_cast<const std::byte*>(array) + start + at);
+    __builtin_prefetch(static_cast<const std::byte*>(array) + start + at, 0, /*locality=*/2);
   }
 }
 
@@ -180,7 +181,7 @@ HWY_NOINLINE void move_weights(const Holding& tile, const Coefficients c, const 
   }
 }
 
-// `beside(values, element)` runs for each quad too.
+// `beside(element)` runs for each quad too.
 template <DType T, bool kSigned, class Beside>
 MPX_LANE void encode_moment(const Unrounded& moment, std::size_t count, const Quantized& to,
                             Noise noise, const Beside& beside) {
@@ -201,7 +202,7 @@ MPX_LANE void encode_moment(const Unrounded& moment, std::size_t count, const Qu
       __attribute__((always_inline)) {
         for (std::size_t i = 0; i < count; i += kQuad) {
           const Quad x = load_quad(&moment.values[i]);
-          beside(x, i);
+          beside(i);
           if constexpr (T == DType::fp32) {
             store_quad(x, as<float>(codes) + i);
           } else {
@@ -212,33 +213,33 @@ MPX_LANE void encode_moment(const Unrounded& moment, std::size_t count, const Qu
       });
 }
 
-template <DType T>
-HWY_NOINLINE void encode_first(const Holding& tile, Noise noise, const Workspace& work) {
+// The first and the second moment each take half of the square roots of moment `rooted` as they are
+// encoded, when the divider has nothing else to do.
+template <DType T, std::size_t kMoment>
+HWY_NOINLINE void encode_and_root(const Holding& tile, Noise noise, std::size_t rooted,
+                                  Workspace& work) {
   const float* const master = tile.master;
-  encode_moment<T, true>(work.moments[kFirst], tile.count, tile.moments[kFirst], noise,
-                         [&](const Quad& /*values*/, std::size_t i)
-                             HWY_ATTR { prefetch<sizeof(float), 0, 2>(master, i); });
-}
-
-// The square roots are taken here, where the divider has nothing else to do.
-template <DType T>
-HWY_NOINLINE void encode_second(const Holding& tile, std::size_t moment, Noise noise,
-                                Workspace& work) {
-  const float* const master = tile.master;
-  encode_moment<T, false>(work.moments[moment], tile.count, tile.moments[moment], noise,
-                          [&](const Quad& values, std::size_t i) HWY_ATTR {
-                            prefetch<sizeof(float), 1, 2>(master, i);
-                            store_quad(each(MPX_INLINE(Sqrt), values), &work.roots[i]);
-                          });
+  const float* const squares = work.moments[rooted].values.data();
+  encode_moment<T, kMoment == kFirst>(
+      work.moments[kMoment], tile.count, tile.moments[kMoment], noise, [&](std::size_t i) HWY_ATTR {
+        if constexpr (kMoment != kMaximum) {
+          prefetch<sizeof(float), kMoment, 2>(master, i);
+          for (const std::size_t vector : {2 * kMoment, 2 * kMoment + 1}) {
+            const std::size_t at = i + vector * kLanes;
+            hn::Store(Sqrt(hn::Load(FloatTag(), squares + at)), FloatTag(), &work.roots[at]);
+          }
+        }
+      });
 }
 
 template <DType M, DType V, bool kAmsgrad>
 void update_tile(const Holding& tile, const Coefficients& c) {
   Workspace work;
   advance_moments<M, V, kAmsgrad>(tile, c, work);
-  encode_first<M>(tile, c.first_noise, work);
-  encode_second<V>(tile, kSecond, c.second_noise, work);
-  if (kAmsgrad) encode_second<V>(tile, kMaximum, c.second_noise, work);
+  constexpr std::size_t kRooted = kAmsgrad ? kMaximum : kSecond;
+  encode_and_root<M, kFirst>(tile, c.first_noise, kRooted, work);
+  encode_and_root<V, kSecond>(tile, c.second_noise, kRooted, work);
+  if constexpr (kAmsgrad) encode_and_root<V, kMaximum>(tile, c.second_noise, kRooted, work);
   if (tile.weights.dtype == DType::fp32) move_weights<DType::fp32>(tile, c, work);
   if (tile.weights.dtype == DType::bf16) move_weights<DType::bf16>(tile, c, work);
   if (tile.weights.dtype == DType::fp16) move_weights<DType::fp16>(tile, c, work);

@@ -27,6 +27,11 @@ static_assert(kTile % kQuad == 0);
 // Operands come from another core's cache or from memory, with a long latency either way.
 inline constexpr std::size_t kPrefetchBytes = 2048;
 
+template <std::size_t kWidth>
+MPX_LANE void prefetch_quad(const std::byte* from) {
+  for (std::size_t at = 0; at < kQuad * kWidth; at += 64) __builtin_prefetch(from + at);
+}
+
 enum class Shape { one, two, two_weighted };
 
 // Returns the index of the first element that it left undone.
@@ -47,10 +52,10 @@ std::size_t fused_loop(const Step& step, std::size_t begin, std::size_t end) {
   std::byte* const second = step.sinks[1];
 
   const auto compute = [&](std::size_t i) HWY_ATTR __attribute__((always_inline)) {
-    __builtin_prefetch(a + i * width(In) + kPrefetchBytes);
+    prefetch_quad<width(In)>(a + i * width(In) + kPrefetchBytes);
     const Quad x = Load::load(a + i * width(In));
     if constexpr (kShape == Shape::one) return x * weight_a * factor;
-    __builtin_prefetch(b + i * width(In) + kPrefetchBytes);
+    prefetch_quad<width(In)>(b + i * width(In) + kPrefetchBytes);
     const Quad y = Load::load(b + i * width(In));
     if constexpr (kShape == Shape::two) return (x + y) * factor;
     return (x * weight_a + y * weight_b) * factor;
@@ -95,6 +100,21 @@ bool encode_loop(const float* from, float factor, std::byte* to, std::size_t cou
   return any(flagged);
 }
 
+template <DType T>
+bool round_loop(float* values, std::size_t count) {
+  Mask flagged = no_lanes();
+  for (std::size_t i = 0; i < count; i += kQuad) {
+    const Quad x = load_quad(values + i);
+    if (HWY_LIKELY(in_range<T>(x))) {
+      store_quad(each(MPX_INLINE(round_in_range<T>), x), values + i);
+      continue;
+    }
+    for (float* at = values + i; at < values + i + kQuad; at += kLanes)
+      hn::StoreU(decode<T>(encode<T>(hn::LoadU(FloatTag(), at), flagged)), FloatTag(), at);
+  }
+  return any(flagged);
+}
+
 template <Op kOp>
 bool combine_loop(float* a, const float* b, std::size_t count) {
   Mask flagged = no_lanes();
@@ -118,6 +138,7 @@ using FusedLoops = std::array<FusedLoop, 3>;  // By Shape.
 struct TypeLoops {
   void (*decode)(const std::byte*, float, float*, std::size_t);
   bool (*encode)(const float*, float, std::byte*, std::size_t);
+  bool (*round)(float*, std::size_t);
   FusedLoops within, to_fp32, from_fp32;
 };
 
@@ -127,7 +148,8 @@ inline constexpr FusedLoops kFused = {fused_loop<In, Out, Shape::one>,
                                       fused_loop<In, Out, Shape::two_weighted>};
 
 template <DType T>
-inline constexpr TypeLoops kLoopsOf = {decode_loop<T>, encode_loop<T>, kFused<T, T>,
+inline constexpr TypeLoops kLoopsOf = {decode_loop<T>,         encode_loop<T>,
+                                       round_loop<T>,          kFused<T, T>,
                                        kFused<T, DType::fp32>, kFused<DType::fp32, T>};
 
 inline constexpr auto kLoops = table_of_floats<TypeLoops>([](auto type) { return kLoopsOf<type>; });

@@ -23,6 +23,12 @@ bool any_step(const Step& step, std::size_t count) {
   return false;
 }
 
+bool round_all(float* values, std::size_t count, DType dtype) {
+  const std::size_t padded = hwy::RoundUpTo(count, kQuad);
+  std::fill(values + count, values + padded, 0.0F);
+  return kLoops[index_of(dtype)].round(values, padded);
+}
+
 bool scan(const std::byte* data, DType dtype, std::size_t count) {
   return !is_integer(dtype) && kScans[index_of(dtype)](data, count);
 }
@@ -36,12 +42,17 @@ HWY_AFTER_NAMESPACE();
 namespace mpx::detail {
 
 HWY_EXPORT(any_step);
+HWY_EXPORT(round_all);
 HWY_EXPORT(scan);
 HWY_EXPORT(stream_bytes);
 HWY_EXPORT(target_name);
 
 bool run_step(const Step& step, std::size_t count) {
   return HWY_DYNAMIC_DISPATCH(any_step)(step, count);
+}
+
+bool round_values(float* values, std::size_t count, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(round_all)(values, count, dtype);
 }
 
 void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {

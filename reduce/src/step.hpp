@@ -30,6 +30,10 @@ struct Step {
 // StandardFloatMode.
 bool run_step(const Step& step, std::size_t count);
 
+// Rounds fp32 values to a float type where they are, and gives the flag as a Step does. They
+// have room up to a multiple of 64.
+bool round_values(float* values, std::size_t count, DType dtype);
+
 // memcpy that does not read the destination's lines before it overwrites them. Its stores are not
 // ordered with later ones until hwy::FlushStream(), which is too slow to call for each tile.
 void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes);

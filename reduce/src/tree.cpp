@@ -1,8 +1,9 @@
 // The numeric contract's tree, as Steps over tiles that stay in the first-level cache.
 //
 // Sources are pushed in rank order. The top two are combined while their levels match, and what
-// is left is folded from the right. Partial results are kept in the accumulator type, so storing
-// one is the rounding that the contract asks for.
+// is left is folded from the right. Where the sources and the output have the accumulator's type,
+// so do the partial results, and storing one is the rounding that the contract asks for. Otherwise
+// they are rounded within fp32, which is several times faster than through their codes.
 #include "tree.hpp"
 
 #include <algorithm>
@@ -33,7 +34,12 @@ class Tree {
  public:
   Tree(const Reduction& reduction, std::size_t skipped) : job_(reduction), skipped_(skipped) {
     std::size_t ranks = 0;
-    for (const Source& source : job_.sources) ranks += std::size_t{1} << source.level;
+    bool alike = job_.out == job_.accum;
+    for (const Source& source : job_.sources) {
+      ranks += std::size_t{1} << source.level;
+      alike = alike && source.dtype == job_.accum;
+    }
+    held_ = alike ? job_.accum : DType::fp32;
     const std::size_t depth = std::min(job_.sources.size(), std::bit_width(ranks) + std::size_t{1});
     tile_ = std::min(kMaxTile, kPoolFloats / depth / kWireBlock * kWireBlock);
   }
@@ -107,7 +113,7 @@ class Tree {
     // Two fused steps are faster than one general step on mixed types.
     if (stack_[depth_ - 2].value.dtype != stack_[depth_ - 1].value.dtype) {
       for (const std::size_t position : {depth_ - 2, depth_ - 1}) {
-        if (stack_[position].value.dtype != job_.accum) round_to_accumulator(position);
+        if (stack_[position].value.dtype != held_) round_to_accumulator(position);
       }
     }
     return {.a = stack_[depth_ - 2].value, .b = stack_[depth_ - 1].value, .op = job_.op};
@@ -121,16 +127,19 @@ class Tree {
 
   // Makes the result of `step` the node at `position`.
   void store(Step step, std::size_t position) {
-    step.out = job_.accum;
+    step.out = held_;
     step.sinks = {tile(position * tile_)};
     flagged_ |= run_step(step, count_);
-    stack_[position].value = {step.sinks[0], job_.accum};
+    if (held_ != job_.accum)
+      flagged_ |= round_values(reinterpret_cast<float*>(step.sinks[0]), count_, job_.accum);
+    stack_[position].value = {step.sinks[0], held_};
   }
 
   std::byte* tile(std::size_t offset) { return pool_.data() + offset * sizeof(float); }
 
   const Reduction& job_;
   std::size_t skipped_;
+  DType held_ = DType::fp32;  // The type in which partial results are kept.
   std::size_t tile_ = 0;
   std::size_t count_ = 0;
   std::size_t depth_ = 0;

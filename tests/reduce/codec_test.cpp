@@ -102,6 +102,25 @@ TEST_P(Codec, RoundsEveryBoundaryInRangeInTheFusedLoop) {
   }
 }
 
+TEST_P(Codec, AnAccumulatorRoundsEveryBoundaryAsItsCodesDo) {
+  for (const DType accum : narrow_types()) {
+    for (const bool in_range : {true, false}) {
+      std::vector<float> values = boundaries(accum);
+      std::erase_if(values, [&](float value) {
+        return in_range && !(std::fabs(value) <= oracle::largest(accum));
+      });
+      Elements sums(DType::fp32, values.size());
+      const std::array inputs = {ConstBuffer{values.data(), values.size()}};
+      EXPECT_EQ(reduce_local(inputs, sums.buffer(), Op::sum, accum).found_inf(), !in_range);
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        const Code code = oracle::round_to(accum, values[i]).code;
+        ASSERT_EQ(sums[i], oracle::copied(accum, DType::fp32, {code}, true).code)
+            << to_string(accum) << " of " << std::hexfloat << values[i];
+      }
+    }
+  }
+}
+
 TEST_P(Codec, RoundsEveryBoundaryBesideNaNsInTheGeneralLoop) {
   for (const DType dtype : narrow_types()) {
     std::vector<float> values;

@@ -30,8 +30,10 @@ MPX_LANE Mask not_finite(Floats value) { return Gt(magnitude(value), bits(kInfBi
 // The finite, non-negative part of a format. kLargest is the fp32 bits of its largest value, and
 // kTooLarge those of a power of two that overflows. decode() and encode() map between codes and
 // fp32 bits; encode() takes at most kTooLarge, and overflowed() judges its argument and result.
-// encode_stochastic() takes at most kLargest. It rounds up with a probability that is the value's
-// distance from the code below, and reads `noise` as a uniform fraction, from its top bit down.
+// round() is decode(encode()). It and
+// encode_stochastic() take at most kLargest. The latter rounds up with a probability that is the
+// value's distance from the code below, and reads `noise` as a uniform fraction, from its top bit
+// down.
 template <DType T, Layout = format_of(T).layout>
 struct Magnitudes;
 
@@ -53,6 +55,10 @@ struct Magnitudes<T, Layout::binary> {
     return Min(normal, as_bits(Sub(doubled, as_floats(bits(kSmallestNormal)))));
   }
 
+  static MPX_LANE Bits binade_of(Bits value) {
+    return Max(And(value, bits(kInfBits)), bits(kSmallestNormal));
+  }
+
   static MPX_LANE Bits encode(Bits value) {
     if constexpr (kDropped == 0) {
       return value;
@@ -62,11 +68,17 @@ struct Magnitudes<T, Layout::binary> {
     } else {
       // Adding a power of two whose last place is the format's makes the adder round, subnormals
       // too. The sum's low bits are then the significand, whose carry runs into the exponent.
-      const Bits binade = Max(And(value, bits(kInfBits)), bits(kSmallestNormal));
+      const Bits binade = binade_of(value);
       const Bits anchor = Add(binade, bits(kDropped << 23));
       const Bits significand = Sub(as_bits(Add(as_floats(value), as_floats(anchor))), anchor);
       return Add(significand, shift_right<kDropped>(Sub(binade, bits(kSmallestNormal))));
     }
+  }
+
+  static MPX_LANE Bits round(Bits value) {
+    if constexpr (kRebias == 0) return shift_left<kDropped>(encode(value));
+    const Floats anchor = as_floats(Add(binade_of(value), bits(kDropped << 23)));
+    return as_bits(Sub(Add(as_floats(value), anchor), anchor));
   }
 
   // The stochastic code plus this is what biased_stochastic() gives.
@@ -96,6 +108,10 @@ struct Magnitudes<T, Layout::binary_fp16> : Magnitudes<T, Layout::binary> {
     constexpr int kExtra = format_of(DType::fp16).mantissa_bits - format_of(T).mantissa_bits;
     const Bits half = Magnitudes<DType::fp16>::encode(value);
     return shift_right<kExtra>(Add(half, bits(1 << (kExtra - 1))));
+  }
+
+  static MPX_LANE Bits round(Bits value) {
+    return Magnitudes<T, Layout::binary>::decode(encode(value));
   }
 };
 
@@ -152,6 +168,12 @@ struct Magnitudes<T, Layout::tapered> {
     return IfThenZeroElse(Lt(value, bits(power_bits(-23))), code);
   }
 
+  static MPX_LANE Bits round(Bits value) {
+    const Bits place = last_place(value);
+    const Bits kept = And(Add(value, shift_right<1>(place)), Sub(bits(0), place));
+    return IfThenZeroElse(Lt(value, bits(power_bits(-23))), Max(kept, bits(kSmallest)));
+  }
+
   static MPX_LANE Bits encode_stochastic(Bits value, Bits noise) {
     const Bits fraction = shift_right<9>(noise);
     const Bits below = Sub(last_place(value), bits(1));
@@ -203,6 +225,16 @@ MPX_LANE Bits encode_in_range(Floats value) {
   // With fp32's exponent field, the sign moves down with the rest.
   if constexpr (format_of(T).bias == 127) return Magnitudes<T>::encode(as_bits(value));
   return with_sign<T>(Magnitudes<T>::encode(magnitude(value)), value);
+}
+
+// Likewise, decode(encode_in_range()).
+template <DType T>
+MPX_LANE Floats round_in_range(Floats value) {
+  if constexpr (format_of(T).bias == 127) return as_floats(Magnitudes<T>::round(as_bits(value)));
+  const Bits size = Magnitudes<T>::round(magnitude(value));
+  const Bits rounded = Or(size, And(as_bits(value), bits(~kMagnitudeBits)));
+  if constexpr (format_of(T).has_negative_zero()) return as_floats(rounded);
+  return as_floats(IfThenZeroElse(Eq(size, bits(0)), rounded));
 }
 
 // For any value. Adds to `flagged` the lanes that are inf or NaN or overflow.

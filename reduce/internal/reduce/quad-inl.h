@@ -11,6 +11,7 @@
 #include <cstddef>
 
 #include "reduce/codec-inl.h"
+#include "reduce/packing-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {
@@ -84,18 +85,15 @@ MPX_LANE void store_codes(Bits codes, std::byte* to, std::size_t index) {
 
 template <std::size_t kWidth>
 MPX_LANE void store_codes(const Codes& codes, std::byte* to) {
-#if HWY_TARGET == HWY_AVX2
-  // AVX2 narrows only within each half of a vector, so it pays to narrow several at once.
+#ifdef MPX_X86
   if constexpr (kWidth < 4) {
-    const __m256i ab = _mm256_packus_epi32(codes.a.raw, codes.b.raw);
-    const __m256i cd = _mm256_packus_epi32(codes.c.raw, codes.d.raw);
+    const packing::Words ab = packing::pack(codes.a, codes.b);
+    const packing::Words cd = packing::pack(codes.c, codes.d);
     if constexpr (kWidth == 2) {
-      _mm256_storeu_si256(as<__m256i>(to), _mm256_permute4x64_epi64(ab, 0xD8));
-      _mm256_storeu_si256(as<__m256i>(to) + 1, _mm256_permute4x64_epi64(cd, 0xD8));
+      packing::store(packing::in_order<2>(ab), to);
+      packing::store(packing::in_order<2>(cd), to + kQuad);
     } else {
-      const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-      _mm256_storeu_si256(as<__m256i>(to),
-                          _mm256_permutevar8x32_epi32(_mm256_packus_epi16(ab, cd), order));
+      packing::store(packing::in_order<4>(packing::pack(ab, cd)), to);
     }
     return;
   }

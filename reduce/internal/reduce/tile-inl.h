@@ -148,51 +148,6 @@ MPX_LANE bool write_scales(const float* sizes, std::size_t per_block, std::size_
   return any(flagged);
 }
 
-// Stores the stochastic_code() of each element of a quad.
-template <DType T, bool kSigned>
-struct StochasticStorer {
-  template <bool kFolded>
-  static MPX_LANE void store(const Quad& x, const Codes& noise, const TileFactors& factors,
-                             std::size_t element, std::byte* to) {
-    store_codes<width(T)>(
-        factors.map<T, kFolded>(element, MPX_INLINE(stochastic_code<T, kSigned>), x, noise), to);
-  }
-};
-
-#if HWY_TARGET == HWY_AVX2
-
-// The limit, the sign and the test for zero wait until 32 codes share a vector. The amax maps to
-// the largest value or below, so limiting the code is the same as limiting the value.
-template <DType T, bool kSigned>
-requires(T == DType::e4m3fn || T == DType::e5m2) struct StochasticStorer<T, kSigned> {
-  static MPX_LANE Bits biased_code(const Factors& factors, Floats value, Bits noise) {
-    const Floats scaled = factors.product(value);
-    return Magnitudes<T>::biased_stochastic(kSigned ? magnitude(scaled) : as_bits(scaled), noise);
-  }
-
-  template <bool kFolded>
-  static MPX_LANE void store(const Quad& x, const Codes& noise, const TileFactors& factors,
-                             std::size_t element, std::byte* to) {
-    const Codes biased = factors.map<T, kFolded>(element, MPX_INLINE(biased_code), x, noise);
-    const __m256i bias = _mm256_set1_epi16(Magnitudes<T>::kCodeBias);
-    const __m256i sizes = _mm256_packus_epi16(
-        _mm256_sub_epi16(_mm256_packus_epi32(biased.a.raw, biased.b.raw), bias),
-        _mm256_sub_epi16(_mm256_packus_epi32(biased.c.raw, biased.d.raw), bias));
-    const __m256i limited = _mm256_min_epu8(sizes, _mm256_set1_epi8(format_of(T).largest));
-    // Narrowing with saturation keeps a value's sign, and whether it is zero.
-    const __m256i kinds =
-        _mm256_packs_epi16(_mm256_packs_epi32(as_bits(x.a).raw, as_bits(x.b).raw),
-                           _mm256_packs_epi32(as_bits(x.c).raw, as_bits(x.d).raw));
-    const __m256i codes =
-        kSigned ? _mm256_or_si256(limited, _mm256_andnot_si256(_mm256_set1_epi8(0x7F), kinds))
-                : _mm256_max_epu8(limited, _mm256_min_epu8(kinds, _mm256_set1_epi8(1)));
-    _mm256_storeu_si256(as<__m256i>(to), _mm256_permutevar8x32_epi32(
-                                             codes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
-  }
-};
-
-#endif
-
 }  // namespace mpx::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -68,6 +68,54 @@ struct Passage<DType::bf16, DType::bf16> {
   using Store = InterleavedBf16;
 };
 
+// Among eight neighbouring hif8 codes, the bf16 codes of their values rise in even steps, once the
+// bits of a negative exponent are flipped. So tables of 16 bytes decode them, in 16-bit lanes.
+template <>
+struct Loader<DType::hif8> {
+  using Tag = hn::Repartition<std::uint16_t, BitsTag>;
+  using Table = std::array<std::uint8_t, 16>;
+  static constexpr float kUnit = 1;
+  alignas(16) static constexpr Table kExponents = {104, 127, 128, 126, 129, 130, 125, 124,
+                                                   131, 133, 122, 120, 135, 139, 116, 112};
+  alignas(16) static constexpr Table kSteps = {128, 16, 16, 16, 16, 16, 16, 16,
+                                               32,  32, 32, 32, 64, 64, 64, 64};
+  alignas(16) static constexpr Table kFlips = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4, 4, 0, 0, 6, 6};
+
+  static MPX_LANE hn::Vec<Tag> all(int value) {
+    return hn::Set(Tag(), static_cast<std::uint16_t>(value));
+  }
+
+  static MPX_LANE hn::Vec<Tag> to_bf16(const std::byte* from) {
+    constexpr Format kFormat = format_of(DType::hif8);
+    const auto code =
+        hn::PromoteTo(Tag(), hn::LoadU(hn::Rebind<std::uint8_t, Tag>(), as<std::uint8_t>(from)));
+    const auto size = And(code, all(kFormat.magnitude_mask()));
+    const auto index = Or(hn::ShiftRight<3>(size), all(0x8000));  // The upper byte looks up zero.
+    const auto entry = [&](const Table& table) HWY_ATTR {
+      const hn::Repartition<std::uint8_t, Tag> tag;
+      return hn::BitCast(Tag(), hn::TableLookupBytesOr0(hn::LoadDup128(tag, table.data()),
+                                                        hn::BitCast(tag, index)));
+    };
+    auto value = Add(hn::ShiftLeft<7>(entry(kExponents)),
+                     Mul(Xor(And(code, all(7)), entry(kFlips)), entry(kSteps)));
+    value = IfThenZeroElse(Eq(code, all(0)), value);
+    value = IfThenElse(Eq(code, all(kFormat.nan)), all(format_of(DType::bf16).nan), value);
+    value = IfThenElse(Eq(size, all(kFormat.inf)), all(format_of(DType::bf16).inf), value);
+    return Or(value, hn::ShiftLeft<8>(Xor(code, size)));
+  }
+
+  static MPX_LANE Quad load(const std::byte* from) {
+    const hn::Half<Tag> half;
+    const auto widen = [](auto codes) HWY_ATTR {
+      return as_floats(shift_left<16>(hn::PromoteTo(BitsTag(), codes)));
+    };
+    const auto ab = to_bf16(from);
+    const auto cd = to_bf16(from + kQuad / 2);
+    return {widen(hn::LowerHalf(half, ab)), widen(hn::UpperHalf(half, ab)),
+            widen(hn::LowerHalf(half, cd)), widen(hn::UpperHalf(half, cd))};
+  }
+};
+
 #endif
 
 // Elsewhere Highway emulates the fp16 conversions, and loses inf and NaN.
@@ -164,7 +212,7 @@ struct FiniteLoader<DType::e4m3fn> {
 
 #endif
 
-#if HWY_TARGET == HWY_AVX2
+#ifdef MPX_X86
 
 // Narrows to an 8-bit format whose codes are fp16 codes without their last kDropped bits.
 //
@@ -177,31 +225,28 @@ struct StorerThroughFp16 {
   static constexpr int kDropped = format_of(DType::fp16).mantissa_bits - format_of(T).mantissa_bits;
 
   template <int kMode>
-  static MPX_LANE __m256i to_fp16(Floats low, Floats high) {
-    return _mm256_set_m128i(_mm256_cvtps_ph(high.raw, kMode), _mm256_cvtps_ph(low.raw, kMode));
+  static MPX_LANE packing::Words to_fp16(Floats low, Floats high) {
+    using Half = hn::Vec<hn::Half<packing::WordTag>>;
+    return hn::Combine(packing::WordTag(), Half{MPX_X86(cvtps_ph)(high.raw, kMode)},
+                       Half{MPX_X86(cvtps_ph)(low.raw, kMode)});
   }
 
-  static MPX_LANE __m256i round(__m256i doubled) {
-    const __m256i odd =
-        _mm256_and_si256(_mm256_srli_epi16(doubled, kDropped + 1), _mm256_set1_epi16(1));
-    const __m256i bias = _mm256_or_si256(odd, _mm256_set1_epi16((1 << kDropped) - 2));
-    return _mm256_srli_epi16(_mm256_avg_epu16(doubled, bias), kDropped);
+  static MPX_LANE packing::Words round(packing::Words doubled) {
+    const auto bias = hn::OrAnd(packing::words((1 << kDropped) - 2),
+                                hn::ShiftRight<kDropped + 1>(doubled), packing::words(1));
+    return hn::ShiftRight<kDropped>(hn::AverageRound(doubled, bias));
   }
 
   static MPX_LANE bool store(const Quad& x, std::byte* first, std::byte* second) {
-    const __m256i down_ab = to_fp16<_MM_FROUND_TO_NEG_INF>(x.a, x.b);
-    const __m256i down_cd = to_fp16<_MM_FROUND_TO_NEG_INF>(x.c, x.d);
-    const __m256i ab = round(_mm256_add_epi16(down_ab, to_fp16<_MM_FROUND_TO_POS_INF>(x.a, x.b)));
-    const __m256i cd = round(_mm256_add_epi16(down_cd, to_fp16<_MM_FROUND_TO_POS_INF>(x.c, x.d)));
-    const __m256i sizes = _mm256_packus_epi16(ab, cd);
-    const __m256i headroom = _mm256_set1_epi8(0x7F - format_of(T).largest);
-    if (_mm256_movemask_epi8(_mm256_adds_epu8(sizes, headroom)) != 0) return false;
-
-    const __m256i signs =
-        _mm256_andnot_si256(_mm256_set1_epi8(0x7F), _mm256_packs_epi16(down_ab, down_cd));
-    const __m256i codes = _mm256_permute4x64_epi64(_mm256_or_si256(sizes, signs), 0xD8);
-    _mm256_storeu_si256(as<__m256i>(first), codes);
-    if (second != nullptr) _mm256_storeu_si256(as<__m256i>(second), codes);
+    const auto down_ab = to_fp16<_MM_FROUND_TO_NEG_INF>(x.a, x.b);
+    const auto down_cd = to_fp16<_MM_FROUND_TO_NEG_INF>(x.c, x.d);
+    const auto sizes = packing::pack(round(Add(down_ab, to_fp16<_MM_FROUND_TO_POS_INF>(x.a, x.b))),
+                                     round(Add(down_cd, to_fp16<_MM_FROUND_TO_POS_INF>(x.c, x.d))));
+    if (packing::any_above(sizes, format_of(T).largest)) return false;
+    const auto codes =
+        packing::in_order<2>(packing::with_signs(sizes, packing::pack_signed(down_ab, down_cd)));
+    packing::store(codes, first);
+    if (second != nullptr) packing::store(codes, second);
     return true;
   }
 };
