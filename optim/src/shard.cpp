@@ -8,6 +8,16 @@
 
 namespace mpx::detail {
 
+Buffer slice(const Buffer& buffer, std::size_t first, std::size_t count) {
+  return {static_cast<std::byte*>(buffer.data) + first * width(buffer.dtype), count, buffer.dtype,
+          buffer.memory};
+}
+
+ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t count) {
+  return {static_cast<const std::byte*>(buffer.data) + first * width(buffer.dtype), count,
+          buffer.dtype, buffer.memory, buffer.multiplier};
+}
+
 Holding Holding::slice(std::size_t first, std::size_t length) const {
   Holding part = {
       length,      detail::slice(weights, first, length), master + first, gradient + first, {},

@@ -12,6 +12,10 @@
 
 namespace mpx::detail {
 
+// `count` elements of a checked buffer, from `first` on.
+Buffer slice(const Buffer& buffer, std::size_t first, std::size_t count);
+ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t count);
+
 // Where one part's state is.
 struct Holding {
   std::size_t count = 0;

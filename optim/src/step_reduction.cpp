@@ -4,6 +4,7 @@
 
 #include "comm/deferred.hpp"
 #include "reduce/arguments.hpp"
+#include "reduce/float_mode.hpp"
 #include "scaler/scaler_core.hpp"
 #include "state_access.hpp"
 #include "step.hpp"

@@ -143,16 +143,6 @@ bool overlap(const ConstBuffer& a, const ConstBuffer& b) {
          address(b.data) < address(a.data) + a.count * width(a.dtype);
 }
 
-Buffer slice(const Buffer& buffer, std::size_t first, std::size_t count) {
-  return {static_cast<std::byte*>(buffer.data) + first * width(buffer.dtype), count, buffer.dtype,
-          buffer.memory};
-}
-
-ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t count) {
-  return {static_cast<const std::byte*>(buffer.data) + first * width(buffer.dtype), count,
-          buffer.dtype, buffer.memory, buffer.multiplier};
-}
-
 ConstBuffer multiplier_buffer(const Multiplier& multiplier, Memory memory) {
   return {multiplier.pointer(), multiplier.pointer() != nullptr ? 1U : 0U, DType::fp32, memory};
 }
@@ -164,11 +154,6 @@ void check_multiplier(const ConstBuffer& input, const Buffer& output) {
   if (overlap(factor, output)) {
     refuse("the multiplier lies in the output, which the call overwrites; pass a copy of it");
   }
-}
-
-double inverse_of(float value) {
-  const StandardFloatMode mode;
-  return StandardFloatMode::settled(1.0 / StandardFloatMode::settled(value));
 }
 
 float reduction_factor(Op op, double scale, std::size_t n) {

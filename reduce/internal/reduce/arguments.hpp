@@ -73,18 +73,11 @@ Memory memory_of(ConstBufferList inputs, BufferList outputs);
 // Whether two checked buffers share a byte.
 bool overlap(const ConstBuffer& a, const ConstBuffer& b);
 
-// `count` elements of a checked buffer, from `first` on.
-Buffer slice(const Buffer& buffer, std::size_t first, std::size_t count);
-ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t count);
-
 // The memory that a multiplier is read from. Empty if it is a value.
 ConstBuffer multiplier_buffer(const Multiplier& multiplier, Memory memory);
 
 // A multiplier is read again for each chunk, so it must not lie in the output.
 void check_multiplier(const ConstBuffer& input, const Buffer& output);
-
-// 1 / value in fp64, whatever the caller's floating-point mode.
-double inverse_of(float value);
 
 // Checks the options of a reduction of `n` inputs, and returns the factor of its final product.
 float reduction_factor(Op op, double scale, std::size_t n);

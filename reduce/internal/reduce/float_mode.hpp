@@ -55,4 +55,10 @@ class StandardFloatMode {
   Word saved_;
 };
 
+// 1 / value in fp64, whatever the caller's floating-point mode.
+inline double inverse_of(float value) {
+  const StandardFloatMode mode;
+  return StandardFloatMode::settled(1.0 / StandardFloatMode::settled(value));
+}
+
 }  // namespace mpx::detail
