@@ -23,13 +23,14 @@ if(MPX_HAS_MPI AND NOT SKBUILD)
   endforeach()
 endif()
 
-# For that module. The linker takes from it the few private parts that the transport needs.
+# For that module, which links mpx::mpx first. The transport is one of its own objects, so that what
+# it needs comes from the library where that exports it, and only the few private parts from here.
 if(MPX_HAS_MPI)
-  add_library(mpx_mpi_transport STATIC EXCLUDE_FROM_ALL $<$<BOOL:${SKBUILD}>:src/mpi_transport.cpp>
+  add_library(mpx_mpi_transport STATIC EXCLUDE_FROM_ALL
     $<TARGET_OBJECTS:mpx_reduce> $<TARGET_OBJECTS:mpx_comm>)
-  mpx_configure(mpx_mpi_transport)
-  set_target_properties(mpx_mpi_transport PROPERTIES MPX_PRECOMPILED "")
-  target_include_directories(mpx_mpi_transport PRIVATE $<TARGET_PROPERTY:mpx_comm,INCLUDE_DIRECTORIES>)
-  target_compile_definitions(mpx_mpi_transport PUBLIC ${MPX_MPI_DEFINITIONS})
-  target_link_libraries(mpx_mpi_transport PUBLIC MPI::MPI_C)
+  set_target_properties(mpx_mpi_transport PROPERTIES LINKER_LANGUAGE CXX)
+  target_sources(mpx_mpi_transport INTERFACE src/mpi_transport.cpp)
+  target_include_directories(mpx_mpi_transport INTERFACE $<TARGET_PROPERTY:mpx_comm,INCLUDE_DIRECTORIES>)
+  target_compile_definitions(mpx_mpi_transport INTERFACE ${MPX_MPI_DEFINITIONS})
+  target_link_libraries(mpx_mpi_transport INTERFACE MPI::MPI_C)
 endif()

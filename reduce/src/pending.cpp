@@ -16,6 +16,12 @@ void Pending::fail(const Error& error) {
 
 void Pending::wait() {
   if (ready()) return;
+  if (process_ != getpid()) {
+    // The thread that would finish it is the parent's, and may have held the mutex.
+    error_.emplace(ErrorCode::invalid_argument, "a forked child cannot wait for its parent's call");
+    done_ = true;
+    return;
+  }
   std::unique_lock lock(mutex_);
   finished_.wait(lock, [&] { return ready(); });
 }

@@ -1,5 +1,6 @@
 """Precision policies, whose scope is torch.autocast."""
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +17,11 @@ _DTYPES = {
     "e4m3fn": torch.bfloat16,
 }
 Module = TypeVar("Module", bound=torch.nn.Module)
+
+
+class _Unscaled(GradScaler):
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """It is ignored, as by a scaler of PyTorch's that is not enabled."""
 
 
 class PrecisionPolicy:
@@ -52,8 +58,9 @@ class PrecisionPolicy:
 
     def grad_scaler(self, comm: Communicator, **options: Any) -> GradScaler:
         """Collective. Unless the policy scales the loss, its scale stays 1, and it only skips."""
-        unscaled = {} if self.scales_loss else {"dynamic": False, "init_scale": 1.0}
-        return GradScaler(comm, **(options | unscaled))
+        if self.scales_loss:
+            return GradScaler(comm, **options)
+        return _Unscaled(comm, **(options | {"dynamic": False, "init_scale": 1.0}))
 
     def optimizer_options(self) -> dict[str, Any]:
         """For ShardedAdamW."""

@@ -30,10 +30,9 @@ MPX_LANE Mask not_finite(Floats value) { return Gt(magnitude(value), bits(kInfBi
 // The finite, non-negative part of a format. kLargest is the fp32 bits of its largest value, and
 // kTooLarge those of a power of two that overflows. decode() and encode() map between codes and
 // fp32 bits; encode() takes at most kTooLarge, and overflowed() judges its argument and result.
-// round() is decode(encode()). It and
-// encode_stochastic() take at most kLargest. The latter rounds up with a probability that is the
-// value's distance from the code below, and reads `noise` as a uniform fraction, from its top bit
-// down.
+// round() is decode(encode()), and takes at most kLargest. So does encode_stochastic(). That rounds
+// up with a probability that is the value's distance from the code below, and reads `noise` as a
+// uniform fraction, from its top bit down.
 template <DType T, Layout = format_of(T).layout>
 struct Magnitudes;
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <memory>
@@ -30,6 +32,7 @@ class Pending {
   void mark_reported() { reported_ = true; }
 
  private:
+  pid_t process_ = getpid();
   std::mutex mutex_;
   std::condition_variable finished_;
   std::atomic<bool> done_ = false;

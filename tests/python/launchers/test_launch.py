@@ -103,3 +103,27 @@ else:
     comm.allreduce(np.ones(4, np.float32), async_op={async_op})
 """
     assert "a forked child cannot use" in run([sys.executable], code).stderr
+
+
+def test_a_forked_child_cannot_wait_for_its_parents_call(run):
+    code = """
+import os
+comm = mpx.init()
+if comm.rank == 0:
+    result = comm.allreduce(np.ones(4, np.float32), async_op=True)
+    if child := os.fork():
+        os.waitpid(child, 0)
+        open(sys.argv[0] + ".done", "w").close()
+    else:
+        try:
+            result.wait()
+        except mpx.Error as error:
+            print(error, flush=True)
+        os._exit(0)
+    result.wait()
+else:
+    while not os.path.exists(sys.argv[0] + ".done"):
+        time.sleep(0.01)
+    comm.allreduce(np.ones(4, np.float32))
+"""
+    assert "a forked child cannot wait" in run([*TORCHRUN, "--nproc-per-node=2"], code).stdout

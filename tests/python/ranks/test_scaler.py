@@ -121,6 +121,8 @@ def test_a_policy_without_a_loss_scale_still_skips(comm):
     weight = torch.nn.Parameter(torch.ones(1))
     weight.grad = torch.tensor([torch.inf if comm.rank == 1 else 1.0])
     scaler = mpx.torch.PrecisionPolicy("mixed_bf16").grad_scaler(comm)
+    for enabled in (False, True):
+        scaler.load_state_dict(torch.amp.GradScaler("cpu", enabled=enabled).state_dict())
     scaler.step(torch.optim.SGD([weight], lr=1))
     scaler.update()
     assert (weight.item(), scaler.get_scale()) == (1, 1)
