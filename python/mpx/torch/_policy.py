@@ -60,7 +60,8 @@ class PrecisionPolicy:
         """Collective. Unless the policy scales the loss, its scale stays 1, and it only skips."""
         if self.scales_loss:
             return GradScaler(comm, **options)
-        return _Unscaled(comm, **(options | {"dynamic": False, "init_scale": 1.0}))
+        options.update(dynamic=False, init_scale=1.0)
+        return _Unscaled(comm, **options)
 
     def optimizer_options(self) -> dict[str, Any]:
         """For ShardedAdamW."""
