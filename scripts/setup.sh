@@ -53,7 +53,8 @@ mpx_require_python() {
   if [[ ! -x $venv/bin/uv ]]; then
     python3 -m venv "$venv" && "$venv/bin/pip" install --quiet --disable-pip-version-check uv || return
   fi >&2
-  (cd "$_mpx_repo" && "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" "${@/#/--group=}") >&2
+  # By itself uv trusts only its own certificates, and so not a site's proxy.
+  (cd "$_mpx_repo" && UV_SYSTEM_CERTS=1 "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" "${@/#/--group=}") >&2
 }
 
 mpx_allow_mpirun() {
