@@ -43,7 +43,7 @@ endif()
 if(MPX_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
-  include(cmake/Precompiled.cmake)
+  include(cmake/FastBuild.cmake)
 endif()
 
 include(cmake/Install.cmake)

@@ -51,8 +51,6 @@ target_compile_definitions(mpx_bench PRIVATE ${MPX_MPI_DEFINITIONS})
 target_link_libraries(mpx_bench PRIVATE
   MPI::MPI_C CLI11::CLI11 nlohmann_json::nlohmann_json mpx_highway mpx_tensor_files mpx_xxhash
   ${CMAKE_DL_LIBS})
-mpx_optimize_lightly(src/check.cpp src/cli/cli.cpp src/comparison.cpp src/locate.cpp
-  src/replay/replay.cpp src/report.cpp src/step.cpp src/sweep.cpp)
 mpx_add_cuda_sources(mpx_bench src/cuda/nccl_peer.cpp)
 mpx_add_kernels(mpx_bench src/cuda/unsharded.cu)
 mpx_add_bench_program(mpx-bench mpx_bench mpx_bench_kernels)

@@ -5,5 +5,3 @@ if(MPX_HAS_MPI AND NOT SKBUILD)
 endif()
 mpx_add_layer(capi ${sources})
 target_link_libraries(mpx_capi PRIVATE mpx_optim)
-# These only pass arguments on.
-mpx_optimize_lightly(${sources})

@@ -17,11 +17,6 @@ function(mpx_configure target)
   endif()
 endfunction()
 
-# For sources that only read flags or JSON, whose headers are slow to optimize.
-function(mpx_optimize_lightly)
-  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O1)
-endfunction()
-
 # For sources that are compiled once for each SIMD target. Checking the scopes of their thousands of
 # inlined temporaries would keep those in memory, and take the compiler many minutes.
 function(mpx_simd_sources)

@@ -1,11 +1,11 @@
 mpx_add_layer(comm
   src/agreement.cpp src/arena.cpp src/butterfly.cpp src/call.cpp src/communicator.cpp
-  src/control.cpp src/data_path.cpp src/device_link.cpp src/direct.cpp src/doubling.cpp
-  src/engine.cpp src/error_feedback.cpp src/layout.cpp src/link.cpp src/neighbours.cpp
-  src/options.cpp src/parcel.cpp src/payload.cpp src/roster.cpp src/settings.cpp src/setup.cpp
-  src/shared_file.cpp src/shm_mailbox.cpp src/shm_opening.cpp src/signature.cpp src/transport.cpp
-  src/transport_mailbox.cpp src/transport_opening.cpp src/watchdog.cpp src/wire.cpp
-  src/worker.cpp)
+  src/control.cpp src/data_path.cpp src/descriptor.cpp src/device_link.cpp src/direct.cpp
+  src/doubling.cpp src/engine.cpp src/error_feedback.cpp src/layout.cpp src/link.cpp src/monitor.cpp
+  src/neighbours.cpp src/options.cpp src/parcel.cpp src/payload.cpp src/roster.cpp
+  src/settings.cpp src/setup.cpp src/shared_file.cpp src/shm_mailbox.cpp src/shm_opening.cpp
+  src/signature.cpp src/transport.cpp src/transport_mailbox.cpp src/transport_opening.cpp
+  src/watchdog.cpp src/wire.cpp src/withdrawal.cpp src/worker.cpp)
 target_link_libraries(mpx_comm PUBLIC mpx_reduce Threads::Threads PRIVATE mpx_xxhash)
 
 mpx_add_cuda_sources(mpx_comm ABSENT src/cuda/absent.cpp

@@ -7,7 +7,6 @@ mpx_add_layer(optim
   src/checkpoint/save.cpp src/checkpoint/shard_file.cpp)
 mpx_simd_sources(src/update.cpp)
 target_link_libraries(mpx_optim PUBLIC mpx_scaler PRIVATE mpx_xxhash)
-mpx_optimize_lightly(src/checkpoint/manifest.cpp src/checkpoint/safetensors.cpp)
 
 mpx_add_cuda_sources(mpx_optim ABSENT src/cuda/absent.cpp src/cuda/updater.cpp)
 mpx_add_kernels(mpx_optim src/cuda/update.cu)
@@ -16,6 +15,6 @@ target_link_libraries(mpx PRIVATE $<BUILD_INTERFACE:mpx_optim_kernels>)
 # For the bench: the reader of safetensors files, which the library does not export.
 add_library(mpx_tensor_files STATIC EXCLUDE_FROM_ALL
   "$<FILTER:$<TARGET_OBJECTS:mpx_optim>,INCLUDE,/(file|safetensors)\\.cpp>"
-  "$<FILTER:$<TARGET_OBJECTS:mpx_scaler>,INCLUDE,/json\\.cpp>")
+  "$<FILTER:$<TARGET_OBJECTS:mpx_scaler>,INCLUDE,/json(_writer)?\\.cpp>")
 set_target_properties(mpx_tensor_files PROPERTIES LINKER_LANGUAGE CXX)
 target_include_directories(mpx_tensor_files INTERFACE internal)

@@ -14,7 +14,8 @@ function(mpx_add_python_module name)
   install(TARGETS ${name} DESTINATION mpx COMPONENT python EXCLUDE_FROM_ALL)
 endfunction()
 
-mpx_add_python_module(_core src/communicator.cpp src/module.cpp src/training.cpp src/transport.cpp)
+mpx_add_python_module(_core
+  src/calls.cpp src/communicator.cpp src/gloo.cpp src/module.cpp src/training.cpp)
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 if(MPX_HAS_MPI)

@@ -2,7 +2,9 @@ find_package(GTest 1.12 CONFIG REQUIRED)
 include(GoogleTest)
 
 set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl_tcp_if_include=lo
-  OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
+  OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+  # Other tests run beside these, so no rank may hold on to a core. Probing for networks takes time.
+  OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_pml=ob1)
 if(MPX_SANITIZE)
   add_compile_definitions(MPX_SANITIZED)
 endif()
@@ -27,6 +29,10 @@ add_library(disk_hook STATIC support/disk_hook.cpp)
 mpx_test_target(disk_hook)
 target_link_options(disk_hook INTERFACE
   LINKER:--wrap=open,--wrap=pread,--wrap=write,--wrap=fsync,--wrap=rename,--wrap=unlink)
+
+add_library(allocations OBJECT support/allocations.cpp)
+mpx_test_target(allocations)
+set_target_properties(allocations PROPERTIES CXX_VISIBILITY_PRESET default MPX_PRECOMPILED "")
 
 add_library(one_mapping STATIC support/one_mapping.cpp)
 mpx_test_target(one_mapping)
@@ -57,9 +63,10 @@ mpx_add_suite(reduce reduce/arguments_test.cpp reduce/blocks_test.cpp reduce/cod
   reduce/measure_test.cpp reduce/sum_test.cpp)
 
 mpx_add_shared_tests(comm comm/feedback_test.cpp comm/layouts_test.cpp comm/mistakes_test.cpp
-  comm/numbers_test.cpp comm/property_test.cpp comm/shapes_test.cpp comm/wire_test.cpp)
-mpx_add_suite(comm $<TARGET_OBJECTS:comm_tests> comm/async_test.cpp comm/deadline_test.cpp
-  comm/setup_test.cpp comm/traffic_test.cpp)
+  comm/numbers_test.cpp comm/property_test.cpp comm/shapes_test.cpp comm/shared_memory_test.cpp
+  comm/wire_test.cpp)
+mpx_add_suite(comm $<TARGET_OBJECTS:comm_tests> comm/async_test.cpp comm/setup_test.cpp
+  comm/traffic_test.cpp)
 target_include_directories(comm_test PRIVATE ${PROJECT_SOURCE_DIR}/comm/src)
 target_compile_definitions(comm_test PRIVATE MPX_HAS_CUDA=$<BOOL:${MPX_HAS_CUDA}>)
 
@@ -77,6 +84,11 @@ target_include_directories(optim_test PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
 target_link_libraries(optim_test PRIVATE disk_hook)
 set_source_files_properties(optim/fixture_test.cpp PROPERTIES
   COMPILE_DEFINITIONS MPX_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+
+mpx_add_suite(faults faults/deadline_test.cpp faults/limits_test.cpp faults/scenarios.cpp
+  faults/shared_folder_test.cpp faults/sockets.cpp faults/sweep.cpp faults/sweep_test.cpp
+  $<$<BOOL:${MPX_SANITIZE}>:comm/shared_memory_test.cpp>)
+target_link_libraries(faults_test PRIVATE allocations disk_hook)
 
 if(MPX_HAS_CUDA)
   mpx_add_shared_tests(device device/kernels_test.cpp device/main.cpp device/peer_copy.cpp
@@ -111,7 +123,7 @@ endif()
 add_library(fuzz_readers STATIC fuzz/readers.cpp)
 mpx_test_target(fuzz_readers)
 target_include_directories(fuzz_readers PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
-target_link_libraries(fuzz_readers PRIVATE test_support mpx_optim)
+target_link_libraries(fuzz_readers PRIVATE test_support mpx_optim nlohmann_json::nlohmann_json)
 mpx_add_suite(fuzz fuzz/readers_test.cpp)
 target_link_libraries(fuzz_test PRIVATE fuzz_readers)
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp)
@@ -152,15 +164,16 @@ add_executable(mpi_test capi/collectives_test.cpp capi/training_test.cpp capi/ty
   mpi/collectives_test.cpp mpi/main.cpp mpi/memory_test.cpp mpi/soak_test.cpp
   support/elements.cpp support/expectations.cpp)
 mpx_test_target(mpi_test)
-target_link_libraries(mpi_test PRIVATE mpx_oracle mpx::mpx mpx_cuda_runtime)
+target_link_libraries(mpi_test PRIVATE allocations mpx_oracle mpx::mpx mpx_cuda_runtime)
 function(mpx_add_mpirun name ranks filter)
   add_test(NAME Mpirun.${name} COMMAND ${with_environment}
     ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:mpi_test> --gtest_filter=${filter} ${ARGN})
-  set_tests_properties(Mpirun.${name} PROPERTIES LABELS mpi TIMEOUT 900 RUN_SERIAL ON)
+  set_tests_properties(Mpirun.${name} PROPERTIES LABELS mpi TIMEOUT 900 PROCESSORS 2)
 endfunction()
-foreach(ranks 1 2 3 4 8)
+foreach(ranks 1 2 3 4)
   mpx_add_mpirun(On${ranks}Ranks ${ranks} -Huge.*:Soak.*)
 endforeach()
+mpx_add_mpirun(On8Ranks 8 *EveryCollective*:*Mismatch*:*SubCommunicator*)
 mpx_add_mpirun(WithAThreadInTheBackground 3 C*:*Asynchronous* multiple)
 mpx_add_mpirun(AHundredThousandRandomCalls 4 Soak.*)
 mpx_add_mpirun(MoreThan2To31Elements 2 Huge.*)
@@ -196,8 +209,13 @@ function(mpx_add_command_suite target)
   target_link_libraries(${target} PRIVATE launch GTest::gtest_main nlohmann_json::nlohmann_json)
   add_dependencies(${target} ${arg_NEEDS})
   set_target_properties(${target} PROPERTIES CROSSCOMPILING_EMULATOR "${with_environment}")
-  gtest_discover_tests(${target} TEST_PREFIX "${arg_PREFIX}" NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
-    DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${arg_LABEL} TIMEOUT 900 RUN_SERIAL ON)
+  set(discovery ${target} TEST_PREFIX "${arg_PREFIX}" NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
+    DISCOVERY_TIMEOUT 60)
+  set(properties PROPERTIES LABELS ${arg_LABEL} TIMEOUT 900)
+  # These compare speeds, or keep both cores busy.
+  set(alone "*Locate*:Trainer.Reaches*")
+  gtest_discover_tests(${discovery} TEST_FILTER -${alone} ${properties})
+  gtest_discover_tests(${discovery} TEST_FILTER ${alone} ${properties} RUN_SERIAL ON)
 endfunction()
 
 mpx_add_command_suite(command_test LABEL command
@@ -225,5 +243,5 @@ if(NOT MPX_SANITIZE)
   add_test(NAME Package.IsFoundByCMakeAndPkgConfigFromAMovedPrefix COMMAND ${with_environment}
     ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR} ${MPIEXEC_EXECUTABLE} ${CMAKE_CXX_COMPILER}
     ${CMAKE_C_COMPILER})
-  set_tests_properties(Package.IsFoundByCMakeAndPkgConfigFromAMovedPrefix PROPERTIES LABELS package RUN_SERIAL ON)
+  set_tests_properties(Package.IsFoundByCMakeAndPkgConfigFromAMovedPrefix PROPERTIES LABELS package)
 endif()

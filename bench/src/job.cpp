@@ -134,6 +134,21 @@ void Job::reduce(std::span<std::uint64_t> values, MPI_Op op) const {
   wait(request);
 }
 
+void Job::exchange_slices(std::span<const double> values, std::span<const int> edges,
+                          std::span<double> slices) const {
+  const std::vector<int> own(size_, edges[rank_ + 1] - edges[rank_]);
+  std::vector<int> sizes(size_);
+  std::vector<int> places(size_);
+  for (int rank = 0; rank < size_; ++rank) {
+    sizes[rank] = edges[rank + 1] - edges[rank];
+    places[rank] = rank * own[rank];
+  }
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Ialltoallv(values.data(), sizes.data(), edges.data(), MPI_DOUBLE, slices.data(), own.data(),
+                 places.data(), MPI_DOUBLE, comm_, &request);
+  wait(request);
+}
+
 bool Job::any(bool value) const { return reduced<std::uint64_t>(value ? 1 : 0, MPI_BOR) != 0; }
 
 bool Job::all_same(std::uint64_t value) const {

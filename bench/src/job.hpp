@@ -66,6 +66,10 @@ class Job {
   }
   [[nodiscard]] bool any(bool value) const;
   [[nodiscard]] bool all_same(std::uint64_t value) const;
+  // Rank r's slice of `values` is from edges[r] to edges[r + 1]. Fills `slices` with each rank's
+  // values of this rank's slice.
+  void exchange_slices(std::span<const double> values, std::span<const int> edges,
+                       std::span<double> slices) const;
   // The text of the lowest rank whose text is not empty.
   [[nodiscard]] std::string first_text(std::string text) const;
   // Throws a UsageError on every rank if any has a fault.

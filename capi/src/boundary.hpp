@@ -12,6 +12,7 @@
 #include <tuple>
 #include <vector>
 
+#include "comm/collectively.hpp"
 #include "mpx/adamw.hpp"
 #include "mpx/error.hpp"
 #include "mpx/mpx.h"
@@ -39,9 +40,19 @@ template <class Read>
 void read_or_refuse(const Communicator& comm, const Read& read) {
   try {
     read();
+  } catch (const std::bad_alloc&) {
+    detail::fail_collectively("reading the arguments", comm);
   } catch (const std::exception& fault) {
     comm.refuse(fault.what());
   }
+}
+
+// Makes the handle of what make() builds collectively.
+template <class Handle, class Make>
+Handle* new_collectively(const std::shared_ptr<const Communicator>& comm, const Make& make) try {
+  return new Handle{comm, make()};
+} catch (const std::bad_alloc&) {
+  detail::fail_collectively("making the handle", *comm);
 }
 
 template <class T>

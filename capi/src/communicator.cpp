@@ -118,7 +118,12 @@ void connect(const mpx_comm_options_t* options, mpx_comm_t* comm,
     guarded("set-up", [&] { make(chosen); });
     throw;
   }
-  *comm = new mpx_comm{std::make_shared<const Communicator>(make(chosen))};
+  const Communicator made = make(chosen);
+  try {
+    *comm = new mpx_comm{std::make_shared<const Communicator>(made)};
+  } catch (const std::bad_alloc&) {
+    detail::fail_collectively("making the handle", made);
+  }
 }
 
 }  // namespace mpx::capi

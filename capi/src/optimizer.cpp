@@ -59,12 +59,16 @@ ConstBuffer gradient_of(const mpx_buffer_t* gradient) {
 }
 
 Parameter parameter_of(const mpx_parameter_t& c) {
-  return {.name = text_of(c.name, "name"),
-          .value = read_output(c.value, "value"),
-          .gradient = gradient_of(c.gradient),
-          .group = c.group != nullptr ? c.group : "",
-          .state = c.state != MPX_UNSET ? std::optional(format_of(c.state)) : std::nullopt,
-          .in_norm = c.in_norm != 0};
+  Parameter parameter{
+      .name = text_of(c.name, "name"),
+      .value = read_output(c.value, "value"),
+      .gradient = gradient_of(c.gradient),
+      .group = c.group != nullptr ? c.group : "",
+      .state = c.state != MPX_UNSET ? std::optional(format_of(c.state)) : std::nullopt,
+      .in_norm = c.in_norm != 0};
+  if (c.shape != nullptr || c.shape_length != 0)
+    parameter.shape = numbers_of(c.shape, c.shape_length, "shape");
+  return parameter;
 }
 
 // The other ranks discard their step when its call is refused, so this one must too.
@@ -114,7 +118,8 @@ mpx_error_t mpx_adamw_create(mpx_comm_t comm, const mpx_parameter_t* parameters,
                  "parameters",
                  [&](const mpx_parameter_t& c) { tensors.push_back(parameter_of(c)); });
     });
-    *adamw = new mpx_adamw{comm->comm, ShardedAdamW(*comm->comm, std::move(tensors), chosen)};
+    *adamw = new_collectively<mpx_adamw>(
+        comm->comm, [&] { return ShardedAdamW(*comm->comm, std::move(tensors), chosen); });
   });
 }
 

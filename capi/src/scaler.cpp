@@ -86,7 +86,8 @@ mpx_error_t mpx_scaler_create(mpx_comm_t comm, const mpx_scaler_options_t* optio
                 c.backoff_factor, c.growth_interval, c.min_scale,
                 c.max_scale,      c.hysteresis,      c.max_consecutive_skips};
     });
-    *scaler = new mpx_scaler{comm->comm, LossScaler(*comm->comm, chosen)};
+    *scaler =
+        new_collectively<mpx_scaler>(comm->comm, [&] { return LossScaler(*comm->comm, chosen); });
   });
 }
 

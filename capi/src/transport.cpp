@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "boundary.hpp"
+#include "comm/withdrawal.hpp"
 #include "mpx/error.hpp"
 
 namespace mpx::capi {
@@ -21,7 +22,8 @@ class CallbackTransport final : public Transport {
   void prepare() {
     if (c_.post == nullptr || c_.wait == nullptr) invalid("the transport needs post and wait");
     host_ = c_.host != nullptr ? c_.host : Transport::host();
-    late_.resize(std::max(c_.size, 0));
+    late_.reserve(std::max(c_.size, 0));
+    messages_.reserve(2 * late_.capacity());
   }
 
   [[nodiscard]] int rank() const override { return c_.rank; }
@@ -44,7 +46,7 @@ class CallbackTransport final : public Transport {
 
   std::vector<int> wait(Batch batch, Stream /*stream*/, Deadline deadline) override {
     const std::chrono::duration<double> left = deadline - std::chrono::steady_clock::now();
-    std::fill(late_.begin(), late_.end(), 0);
+    late_.assign(c_.size, 0);
     const mpx_error_t code = c_.wait(c_.context, batch, std::max(left.count(), 0.0), late_.data());
     if (code != MPX_ERROR_TIMEOUT) {
       check("wait", code);
@@ -91,9 +93,16 @@ mpx_error_t mpx_comm_create(const mpx_transport_t* transport, const mpx_comm_opt
                             mpx_comm_t* comm) {
   return guarded(__func__, [&] {
     store_if_wanted(comm, nullptr);
-    const auto callbacks = std::make_shared<CallbackTransport>(
-        read_struct(transport, MPX_TRANSPORT_INIT, "transport"));
-    callbacks->prepare();
+    const mpx_transport_t given = read_struct(transport, MPX_TRANSPORT_INIT, "transport");
+    std::shared_ptr<CallbackTransport> callbacks;
+    try {
+      callbacks = std::make_shared<CallbackTransport>(given);
+      callbacks->prepare();
+    } catch (const std::bad_alloc&) {
+      if (given.post == nullptr || given.wait == nullptr) throw;
+      std::optional<CallbackTransport> on_stack;
+      detail::withdraw_from_setup(callbacks ? *callbacks : on_stack.emplace(given), {});
+    }
     connect(options, comm,
             [&](const CommOptions& chosen) { return Communicator(callbacks, chosen); });
   });

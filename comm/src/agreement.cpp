@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "reduce/arguments.hpp"
+#include "reduce/errors.hpp"
 #include "roster.hpp"
 
 namespace mpx::detail {
@@ -67,24 +68,34 @@ Fault attempt(const std::function<void()>& action) {
   try {
     action();
   } catch (const Error& error) {
-    const ErrorCode code = error.code();
-    if (code == ErrorCode::timeout || code == ErrorCode::transport || code == ErrorCode::aborted)
-      throw;
     return error;
   } catch (const std::bad_alloc&) {
-    return Error(ErrorCode::system, "out of memory");
+    return out_of_memory();
+  }
+  return std::nullopt;
+}
+
+Fault attempt_together(const Communicator& comm, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    if (has_failed(comm) || error.code() == ErrorCode::aborted) throw;
+    return error;
   }
   return std::nullopt;
 }
 
 std::vector<Share> agree(const Communicator& comm, std::string_view what, const Fault& fault,
                          const Describe& describe, const Share& share) {
+  // First, so that an operation which ends here cannot fail on one rank alone.
+  std::vector<Share> shares;
+  shares.reserve(comm.size());
   const std::vector<Record> records =
       gather(comm, fault ? Record{.error = static_cast<std::uint64_t>(fault->code())}
                          : Record{.hash = terms_of(what, describe, false).hash(), .share = share});
-  const std::string prefix = std::string(what) + ": ";
   for (const Record& record : records) {
     if (record.error == 0) continue;
+    const std::string prefix = std::string(what) + ": ";
     // A fault that was agreed on a narrower communicator has the prefix already.
     std::string_view text = fault ? fault->what() : "";
     if (text.starts_with(prefix)) text.remove_prefix(prefix.size());
@@ -92,12 +103,10 @@ std::vector<Share> agree(const Communicator& comm, std::string_view what, const 
     throw Error(static_cast<ErrorCode>(record.error),
                 prefix + (all_equal(faults) ? faults[0] : faults_by_rank(faults)));
   }
-  std::vector<Share> shares;
-  shares.reserve(records.size());
   for (const Record& record : records) {
     if (record.hash != records[0].hash) {
       throw Error(ErrorCode::mismatch,
-                  prefix + explain(comm, terms_of(what, describe, true).lines()));
+                  std::string(what) + ": " + explain(comm, terms_of(what, describe, true).lines()));
     }
     shares.push_back(record.share);
   }
@@ -111,6 +120,36 @@ std::vector<std::string> gather_texts(const Communicator& comm, std::string_view
   comm.allgather(ConstBuffer{mine.data(), mine.size(), DType::uint8},
                  Buffer{all.data(), all.size(), DType::uint8}, options);
   return split_texts(all.data(), options.counts);
+}
+
+std::vector<std::string> gather_documents(const Communicator& comm, std::string_view what,
+                                          std::string_view mine) {
+  const auto checksum = [](std::string_view text) {
+    return static_cast<double>(XXH3_64bits(text.data(), text.size()) >> 11);
+  };
+  const std::vector<Share> promised =
+      agree(comm, what, {}, {}, {static_cast<double>(mine.size()), checksum(mine)});
+  GatherOptions options;
+  std::string all;
+  std::vector<std::string> texts;
+  agree(comm, what, attempt([&] {
+          for (const Share& share : promised) {
+            if (!(share[0] >= 0 && share[0] < 0x1p40)) throw std::bad_alloc();
+            options.counts.push_back(static_cast<std::size_t>(share[0]));
+          }
+          all.resize(std::accumulate(options.counts.begin(), options.counts.end(), std::size_t{0}));
+        }));
+  comm.allgather(ConstBuffer{mine.data(), mine.size(), DType::uint8},
+                 Buffer{all.data(), all.size(), DType::uint8}, options);
+  agree(comm, what, attempt([&] {
+          texts = split_texts(all.data(), options.counts);
+          for (std::size_t rank = 0; rank < texts.size(); ++rank) {
+            if (checksum(texts[rank]) == promised[rank][1]) continue;
+            throw Error(ErrorCode::format,
+                        "what rank " + std::to_string(rank) + " sent was damaged in transit");
+          }
+        }));
+  return texts;
 }
 
 }  // namespace mpx::detail

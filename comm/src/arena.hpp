@@ -13,17 +13,11 @@
 #include "backoff.hpp"
 #include "comm/tuning.hpp"
 #include "control.hpp"
-#include "mpx/error.hpp"
+#include "monitor.hpp"
 #include "parcel.hpp"
 #include "shared_file.hpp"
 
 namespace mpx::detail {
-
-using Counter = std::atomic<std::uint64_t>;
-static_assert(Counter::is_always_lock_free);
-
-// Processors fetch cache lines in pairs, so what different ranks write lies this far apart.
-inline constexpr std::size_t kApart = 128;
 
 class Arena {
  public:
@@ -31,9 +25,9 @@ class Arena {
   using Progress = std::array<Counter, 4>;
 
   // For the opening and the mailbox of all the link's ranks.
-  Arena(Link& link, const Tuning& tuning);
+  Arena(Link& link, Monitor& monitor, const Tuning& tuning);
   // For the mailbox of this host's ranks, which it numbers as `members` does.
-  Arena(Link& link, std::span<const int> members, std::size_t slot_bytes,
+  Arena(Link& link, Monitor& monitor, std::span<const int> members, std::size_t slot_bytes,
         std::size_t notice_bytes = 0);
 
   // Collective over all of the link's ranks. Unless each could map its arena, it says why on all.
@@ -64,27 +58,20 @@ class Arena {
         if (other != peer && other != index_ && !ready(other)) late.push_back(members_[other]);
       }
       link_.counters().waiting += waited;
-      throw_late(late);
+      monitor_.throw_late(late);
     }
     if (waited.count() != 0) link_.counters().waiting += waited;
   }
-
-  // Tells the other ranks that this one has failed, so that they stop waiting.
-  void give_up(ErrorCode code);
-  // Throws if some rank has given up.
-  void check_nobody_gave_up() const;
 
  private:
   static constexpr int kSpins = 256;
 
   [[nodiscard]] const Roster& roster() const { return link_.roster(); }
   [[nodiscard]] std::byte* region(int rank) const { return data_ + rank * region_bytes_; }
-  [[nodiscard]] Counter& failure() const;
   [[nodiscard]] bool keep_waiting(Backoff::Clock::duration waited) const;
-  [[noreturn]] void throw_late(std::vector<int> late) const;
-  [[nodiscard]] Error given_up(std::uint64_t failure) const;
 
   Link& link_;
+  Monitor& monitor_;
   std::vector<int> members_;
   int index_;
   std::size_t notice_bytes_;

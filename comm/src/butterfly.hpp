@@ -7,6 +7,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -24,8 +26,18 @@ struct Level {
   Group theirs;
   int send_to = -1;  // Nobody, if negative.
   int receive_from = -1;
-  std::vector<int> forward_to;
+  int first_hop = 0;
+
+  // Calls visit(peer) for each rank to which `rank` passes on what it receives.
+  template <class Visit>
+  void for_each_forward(int rank, const Visit& visit) const {
+    for (std::int64_t hop = first_hop; rank + hop < mine.end; hop *= 2)
+      visit(static_cast<int>(rank + hop));
+  }
 };
+
+// The level whose groups have `span` ranks, unless this rank's has no neighbour there.
+std::optional<Level> level_of(int rank, int size, std::int64_t span);
 
 // The levels at which this rank's group has a neighbour.
 std::vector<Level> butterfly(int rank, int size);

@@ -2,11 +2,13 @@
 
 #include <utility>
 
+#include "comm/collectively.hpp"
 #include "comm/deferred.hpp"
 #include "comm/feedback_state.hpp"
 #include "engine.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/device_status.hpp"
+#include "reduce/errors.hpp"
 
 namespace mpx {
 namespace {
@@ -38,7 +40,7 @@ std::span<const T> one(const T& buffer) {
   return {&buffer, 1};
 }
 
-Result start(const Communicator& comm, const Request& request, bool async) {
+Result start(const Communicator& comm, const Request& request, bool async) try {
   if (!async || detail::memory_of(request.inputs, request.outputs) == Memory::device)
     return detail::submit(comm, request);
   auto task = [request, inputs = detail::copy_of(request.inputs),
@@ -57,6 +59,8 @@ Result start(const Communicator& comm, const Request& request, bool async) {
   std::shared_ptr<detail::Pending> outcome = detail::defer(comm, std::move(task));
   if (request.status != nullptr) detail::StatusAccess::add(*request.status, outcome);
   return detail::ResultAccess::of(std::move(outcome));
+} catch (const std::bad_alloc&) {
+  detail::fail_collectively(to_string(request.collective), comm);
 }
 
 }  // namespace
@@ -78,16 +82,53 @@ bool detail::keeps_residuals(const Communicator& comm, int owner) {
 }
 
 Result detail::submit(const Communicator& comm, const Request& request) {
-  return EngineAccess::engine(comm).run(request);
+  try {
+    return EngineAccess::engine(comm).run(request);
+  } catch (const std::bad_alloc&) {
+    throw out_of_memory();  // For the message of another error.
+  }
+}
+
+bool detail::has_failed(const Communicator& comm) {
+  return EngineAccess::engine(comm).has_failed();
+}
+
+void detail::fail_collectively(std::string_view what, const Communicator& comm,
+                               const Communicator* wider) {
+  Engine& first = EngineAccess::engine(comm);
+  Engine& second = EngineAccess::engine(wider != nullptr ? *wider : comm);
+  const auto abandon = [&] {
+    first.abandon(what);
+    second.abandon(what);
+  };
+  try {
+    throw;
+  } catch (const Error&) {
+    if (first.ran_out_of_memory() || second.ran_out_of_memory()) abandon();
+    throw;
+  } catch (const std::bad_alloc&) {
+    abandon();
+  } catch (const std::length_error&) {
+    abandon();
+  }
+  throw with_subject([&] { return what; }, out_of_memory());
 }
 
 std::shared_ptr<detail::Pending> detail::defer(const Communicator& comm, Deferred task) {
   Engine& engine = EngineAccess::engine(comm);
   const Communicator borrowed = EngineAccess::handle({std::shared_ptr<Engine>(), &engine});
-  return engine.defer([borrowed, task = std::move(task)] { return task(borrowed); });
+  return engine.defer([borrowed, task = std::move(task)] {
+    try {
+      return task(borrowed);
+    } catch (const std::bad_alloc&) {
+      fail_collectively("an asynchronous call", borrowed);
+    }
+  });
 }
 
 void detail::drain(const Communicator& comm) { EngineAccess::engine(comm).drain(); }
+
+void detail::cancel(const Communicator& comm) { EngineAccess::engine(comm).cancel(); }
 
 std::vector<ConstBuffer> detail::copy_of(ConstBufferList buffers) {
   std::vector<ConstBuffer> copy(buffers.size());
@@ -100,7 +141,17 @@ Communicator detail::assemble(const Parts& parts, const CommOptions& options) {
   const auto destroy = [](const Engine* engine) {
     if (engine->is_at_home()) delete engine;
   };
-  return EngineAccess::handle({new Engine(parts, options), destroy});
+  std::shared_ptr<Engine> engine;
+  try {
+    engine = {new Engine(parts, options), destroy};
+  } catch (const std::bad_alloc&) {
+    if (!parts.host) throw out_of_memory();
+    withdraw_from_setup(*parts.host, options);
+  } catch (...) {
+    throw current_error();
+  }
+  engine->set_up(parts);
+  return EngineAccess::handle(std::move(engine));
 }
 
 Communicator::Communicator(std::shared_ptr<Transport> transport, const CommOptions& options)
@@ -190,11 +241,11 @@ Result Communicator::broadcast(ConstBufferList inputs, BufferList outputs, int r
 }
 
 Result Communicator::barrier(const BarrierOptions& options) const {
-  return engine_->run({.collective = Collective::barrier, .stream = options.stream});
+  return detail::submit(*this, {.collective = Collective::barrier, .stream = options.stream});
 }
 
 void Communicator::refuse(std::string_view reason) const {
-  engine_->run({.refusal = reason.empty() ? "the caller refused" : reason});
+  detail::submit(*this, {.refusal = reason.empty() ? "the caller refused" : reason});
   detail::refuse(std::string(reason));  // The engine has thrown already.
 }
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <new>
+
+#include "comm/withdrawal.hpp"
 
 namespace mpx::detail {
 
@@ -13,11 +16,27 @@ std::vector<std::string> Control::gather_text(const std::string& mine) {
   return split_texts(concatenate(std::span(mine), lengths).data(), lengths);
 }
 
-const std::byte* Control::exchange(const void* mine, std::span<const std::size_t> bounds) {
-  if (bounds.back() > capacity_) {
-    capacity_ = std::bit_ceil(std::max<std::size_t>(bounds.back(), 4096));
-    scratch_ = link_.allocate(capacity_);
+void Control::reserve(std::size_t bytes) {
+  if (bytes <= capacity_) return;
+  const std::size_t capacity = std::bit_ceil(std::max<std::size_t>(bytes, 4096));
+  scratch_ = link_.allocate(capacity);
+  capacity_ = capacity;
+}
+
+void Control::call_roll() {
+  reserve(2 * sizeof(Withdrawal));
+  auto* const words = new (scratch_) Withdrawal[2];
+  for (const Level& level : levels_) {
+    trade(link_, level, std::as_bytes(std::span(words, 1)),
+          std::as_writable_bytes(std::span(words + 1, 1)), {});
+    words[0].merge(words[1]);
   }
+  words[0].check();
+}
+
+const std::byte* Control::exchange(const void* mine, std::span<const std::size_t> bounds) {
+  reserve(bounds.back());
+  call_roll();
   const auto bytes_of = [&](Group group) {
     return std::span(scratch_ + bounds[group.begin], scratch_ + bounds[group.end]);
   };

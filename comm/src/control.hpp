@@ -12,9 +12,15 @@
 namespace mpx::detail {
 
 // Collectives on small records in host memory, for set-up and for explaining a disagreement.
+// Each starts with a roll call, and allocates nothing after that.
 class Control {
  public:
   explicit Control(Link& link);
+
+  [[nodiscard]] int rank() const { return link_.roster().rank; }
+
+  // Throws on all ranks if one has withdrawn. A series of exchanges must end with one of its own.
+  void call_roll();
 
   // Every rank's record, in rank order.
   template <class Record>
@@ -48,6 +54,7 @@ class Control {
 
   // Rank r's bytes are [bounds[r], bounds[r + 1]) of the result.
   const std::byte* exchange(const void* mine, std::span<const std::size_t> bounds);
+  void reserve(std::size_t bytes);
 
   Link& link_;
   std::vector<Level> levels_;

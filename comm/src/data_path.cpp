@@ -81,4 +81,11 @@ DataPath::DataPath(const Call& call, const HostLayout& layout, Memory memory, Li
   doubling.emplace(payload, link, parcel_capacity(bytes, 1, bytes));
 }
 
+void DataPath::reserve_for(const Call& call) {
+  if (call.segments.size() <= reserved_segments) return;
+  direct.reserve();
+  if (doubling) doubling->reserve();
+  reserved_segments = call.segments.size();
+}
+
 }  // namespace mpx::detail

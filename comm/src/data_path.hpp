@@ -21,6 +21,9 @@ struct DataPath {
   DataPath(const Call& call, const HostLayout& layout, Memory memory, Link& link, Arena* arena,
            const Tuning& tuning);
 
+  // Before the header exchange. A rank that ran out of memory later could not tell its peers.
+  void reserve_for(const Call& call);
+
   StatusData* status;
   std::size_t parcel_bytes;
   Payload payload;
@@ -28,6 +31,7 @@ struct DataPath {
   std::unique_ptr<Mailbox> neighbours;
   Direct direct;
   std::optional<Doubling> doubling;  // Not where all ranks share memory.
+  std::size_t reserved_segments = 0;
 };
 
 }  // namespace mpx::detail

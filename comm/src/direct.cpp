@@ -23,6 +23,8 @@ Direct::Direct(Payload& payload, const HostLayout& layout, const Routes& routes)
       outgoing_(layout.partners().size()),
       incoming_(layout.partners().size()),
       results_(layout.duties().size()) {
+  own_terms_.reserve(call_.size);
+  contributions_.reserve(call_.size);
   if (routes.neighbours != nullptr) neighbours_.emplace(payload, layout, *routes.neighbours);
   for (int host = 0; host < layout.hosts(); ++host)
     hosts_.push_back({.host = host, .ranks = static_cast<int>(layout.ranks_on(host).size())});

@@ -29,6 +29,7 @@ class Direct {
   };
   Direct(Payload& payload, const HostLayout& layout, const Routes& routes);
 
+  void reserve() { rounds_.reserve(parcel_bytes_); }
   void run();
 
   // Gives every rank the status of all, with one message for each neighbour and each partner.

@@ -24,6 +24,7 @@ class Doubling {
   // Whether the call is likely to take less time this way than by direct exchange.
   [[nodiscard]] bool beats_direct(const HostLayout& layout) const;
 
+  void reserve() { reserve_chunks(chunks_, call_, capacity_); }
   // Returns whether it took one round.
   bool run();
   // Of the longest message in the last round.

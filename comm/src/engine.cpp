@@ -5,6 +5,8 @@
 
 #include "comm/feedback_state.hpp"
 #include "reduce/arguments.hpp"
+#include "reduce/errors.hpp"
+#include "reduce/waiting.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -22,6 +24,17 @@ Roster roster_of(const Transport* transport, const Settings& settings) {
   return {rank, size, settings.timeout, {}};
 }
 
+// Of the exception being handled.
+bool is_withdrawn() {
+  try {
+    throw;
+  } catch (const Withdrawn&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
 }  // namespace
 
 template <class Name, class Action>
@@ -29,15 +42,44 @@ void Engine::guarded(const Name& name, const Action& action) {
   std::optional<Error> refusal;
   try {
     refusal = action();
-  } catch (const std::exception&) {
-    const Error error = current_error();
-    if (arena_) arena_->give_up(error.code());
-    host_link_.abort();
-    failure_ = name() + ": " + error.what();
-    if (device_link_) device_link_->fail({error.code(), failure_});
-    throw Error(error.code(), failure_);
+  } catch (...) {
+    failure_ = with_subject(name, fail());
+    if (device_link_) device_link_->fail(*failure_);
+    throw Error(*failure_);
   }
-  if (refusal) throw Error(refusal->code(), name() + ": " + refusal->what());
+  next_ = Next::header;
+  monitor_.finish_call();
+  if (refusal) throw with_subject(name, *refusal);
+}
+
+Error Engine::fail() {
+  Error error = current_error();
+  bool all_hear = is_withdrawn();
+  if (!all_hear && error.code() == ErrorCode::system && next_ != Next::data &&
+      host_link_.is_idle()) {
+    const std::span memory =
+        next_ == Next::roll_call ? roll_call_memory() : opening_->withdrawal_memory();
+    all_hear = !memory.empty();
+    if (all_hear) withdraw(host_link_.transport(), memory, roster_.timeout);
+  }
+  // A rank that stopped waiting would not pass a withdrawal on.
+  all_hear ? monitor_.leave() : monitor_.give_up(error.code());
+  host_link_.abort();
+  failed_with_ = error.code();
+  return error;
+}
+
+auto Engine::enter(std::string_view what) {
+  home_.check();
+  const auto leave = [](std::atomic<bool>* busy) { busy->store(false, std::memory_order_release); };
+  using Entered = std::unique_ptr<std::atomic<bool>, decltype(leave)>;
+  if (worker_.in_task()) return Entered();
+  if (busy_.exchange(true, std::memory_order_acquire)) {
+    refuse(std::string(what) +
+           ": another thread is in a call on this communicator, or a signal handler has come in "
+           "the middle of one; give each thread its own");
+  }
+  return Entered(&busy_);
 }
 
 Engine::Engine(const Parts& parts, const CommOptions& options)
@@ -45,11 +87,20 @@ Engine::Engine(const Parts& parts, const CommOptions& options)
       tuning_(parts.tuning),
       roster_(roster_of(parts.host.get(), settings_)),
       call_(roster_.rank, roster_.size),
-      host_link_(parts.host, host_kernels(), roster_, counters_, tuning_.window),
+      monitor_(roster_),
+      host_link_(parts.host, host_kernels(), roster_, counters_, tuning_.window, &monitor_),
       control_(host_link_),
       calls_(tuning_.first_sequence) {
   settings_.log = settings_.log && roster_.rank == 0;
-  guarded([] { return std::string("set-up"); }, [&] { return connect(parts); });
+}
+
+void Engine::set_up(const Parts& parts) {
+  guarded([] { return "set-up"; },
+          [&] {
+            std::optional<Error> refusal = connect(parts);
+            control_.call_roll();
+            return refusal;
+          });
   counters_ = {};
 }
 
@@ -67,7 +118,7 @@ std::size_t Engine::scratch_bytes() const {
 }
 
 std::shared_ptr<Pending> Engine::defer(Worker::Task task) {
-  home_.check();
+  const auto entered = enter("an asynchronous call");
   const bool background = host_link_.transport().works_in_background();
   if (!background && !std::exchange(explained_inline_, true)) {
     settings_.explain(
@@ -77,24 +128,37 @@ std::shared_ptr<Pending> Engine::defer(Worker::Task task) {
   return worker_.push(std::move(task), background);
 }
 
-Result Engine::run(const Request& request) {
-  home_.check();
-  drain();
-  if (busy_.exchange(true, std::memory_order_acquire)) {
-    refuse(std::string(to_string(request.collective)) +
-           ": another thread is in a call on this communicator; give each thread its own");
-  }
-  const auto leave = [](std::atomic<bool>* busy) { busy->store(false, std::memory_order_release); };
-  const std::unique_ptr<std::atomic<bool>, decltype(leave)> entered(&busy_, leave);
+void Engine::drain() {
+  if (!is_at_home() || worker_.drain()) return;
+  cancel();
+  throw interrupted();
+}
 
+void Engine::cancel() {
+  monitor_.give_up(ErrorCode::aborted);
+  worker_.join();
+}
+
+void Engine::abandon(std::string_view what) noexcept try {
+  const auto entered = enter(what);
+  drain();
+  if (failure_) return;
+  guarded([&] { return what; }, []() -> std::optional<Error> { throw out_of_memory(); });
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the caller throws its own.
+}
+
+Result Engine::run(const Request& request) {
+  const auto entered = enter(to_string(request.collective));
+  drain();
   ++calls_;
   ++counters_.calls;
   const auto name = [&] {
     return std::string(request.refusal.empty() ? to_string(request.collective) : "call") + " #" +
            std::to_string(calls_);
   };
-  if (!failure_.empty()) {
-    throw Error(ErrorCode::aborted, name() + ": the communicator failed earlier, in " + failure_);
+  if (failure_) {
+    throw Error(ErrorCode::aborted,
+                name() + ": the communicator failed earlier, in " + failure_->what());
   }
   Result result;
   guarded(name, [&] { return attempt(request, result); });
@@ -103,7 +167,7 @@ Result Engine::run(const Request& request) {
 
 std::optional<Error> Engine::attempt(const Request& request, Result& result) {
   if (device_link_) device_link_->check_working();
-  if (arena_) arena_->check_nobody_gave_up();
+  monitor_.check();
   const std::string fault = check(request);
   if (device_link_ && !settings_.check_arguments) {
     // The other ranks may have queued this call, even if this one's buffers say that they are on
@@ -121,9 +185,13 @@ std::optional<Error> Engine::attempt(const Request& request, Result& result) {
     header = {.hash = signature_.hash()};
     *host_->status = {};
     riding = call_.memory == Memory::host && !needs_direct() && opening_->board();
+    (is_for_device() ? device_ : host_)->reserve_for(call_);
   }
+  next_ = Next::data;
   if (opening_->exchange(header, riding).refused != 0) {
+    next_ = Next::roll_call;
     Error error = signature_.explain(control_, fault);
+    control_.call_roll();
     if (error.code() == ErrorCode::transport) throw Error(error);
     return error;
   }

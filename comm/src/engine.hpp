@@ -12,6 +12,7 @@
 #include "data_path.hpp"
 #include "device_link.hpp"
 #include "home_process.hpp"
+#include "monitor.hpp"
 #include "opening.hpp"
 #include "settings.hpp"
 #include "signature.hpp"
@@ -23,8 +24,9 @@ namespace mpx::detail {
 // route, and keeps the failure rules.
 class Engine {
  public:
-  // Collective.
   Engine(const Parts& parts, const CommOptions& options);
+  // Collective. It comes before all else.
+  void set_up(const Parts& parts);
 
   [[nodiscard]] const Roster& roster() const { return roster_; }
   [[nodiscard]] const HostLayout& layout() const { return *layout_; }
@@ -37,13 +39,22 @@ class Engine {
   Result run(const Request& request);
 
   std::shared_ptr<Pending> defer(Worker::Task task);
-  void drain() const {
-    if (is_at_home()) worker_.drain();
-  }
+  // If it is interrupted, it cancels and throws.
+  void drain();
+  // Fails the communicator, so that its tasks end, and waits for them.
+  void cancel();
+
+  // Fails the communicator in place of its next call, for lack of memory in `what`.
+  void abandon(std::string_view what) noexcept;
+  [[nodiscard]] bool has_failed() const { return failed_with_ != ErrorCode{}; }
+  [[nodiscard]] bool ran_out_of_memory() const { return failed_with_ == ErrorCode::system; }
+
   [[nodiscard]] bool is_at_home() const { return home_.is_this(); }
 
  private:
   enum class Route : std::uint8_t { rider, doubling, direct };
+  // What the peers expect of this rank next, should it have to withdraw.
+  enum class Next : std::uint8_t { roll_call, header, data };
 
   // These return an error that all ranks have and that leaves the communicator usable.
   std::optional<Error> connect(const Parts& parts);
@@ -63,6 +74,10 @@ class Engine {
   // Runs `action`. If it throws, the communicator has failed.
   template <class Name, class Action>
   void guarded(const Name& name, const Action& action);
+  // Handles the current exception, and tells whom it can.
+  Error fail();
+  // Keeps other threads out, unless this one is in a deferred task.
+  [[nodiscard]] auto enter(std::string_view what);
 
   HomeProcess home_;
   Settings settings_;
@@ -72,6 +87,7 @@ class Engine {
   Counters counters_;
   Call call_;
   Signature signature_;
+  Monitor monitor_;
   Link host_link_;
   Control control_;
   std::optional<DeviceLink> device_link_;
@@ -82,7 +98,9 @@ class Engine {
 
   std::uint64_t calls_;
   std::uint32_t explained_ = 0;  // A bit for each memory, collective and route.
-  std::string failure_;          // Empty while the communicator works.
+  std::optional<Error> failure_;
+  std::atomic<ErrorCode> failed_with_ = {};  // Its code, for any thread.
+  Next next_ = Next::roll_call;
   bool explained_inline_ = false;
   std::atomic<bool> busy_ = false;
   Worker worker_;  // The last, since its tasks use the rest.

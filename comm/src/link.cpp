@@ -1,17 +1,26 @@
 #include "link.hpp"
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
+
+#include "monitor.hpp"
+#include "reduce/waiting.hpp"
 
 namespace mpx::detail {
 
 Link::Link(std::shared_ptr<Transport> transport, Kernels& kernels, const Roster& roster,
-           Counters& counters, int window)
+           Counters& counters, int window, Monitor* monitor)
     : transport_(std::move(transport)),
       kernels_(kernels),
       roster_(roster),
       counters_(counters),
-      window_(window) {}
+      window_(window),
+      monitor_(monitor) {
+  open_.reserve(kRequestsPerPlace * window + 1);
+  sends_.reserve(roster.size);
+  receives_.reserve(roster.size);
+}
 
 std::byte* Link::allocate(std::size_t bytes) {
   memory_.push_back(kernels_.allocate(bytes));
@@ -44,12 +53,26 @@ Link::Ticket Link::post(Stream stream) {
 
 void Link::wait(Ticket ticket, Stream stream) {
   for (; closed_ < ticket; ++closed_) {
-    const auto start = std::chrono::steady_clock::now();
-    std::vector<int> late = transport_->wait(open_.front().batch, stream, start + roster_.timeout);
-    counters_.waiting += std::chrono::steady_clock::now() - start;
-    if (!late.empty()) roster_.throw_timeout(std::move(late));
+    wait_for_oldest(stream);
     open_requests_ -= open_.front().requests;
     open_.erase(open_.begin());
+  }
+}
+
+void Link::wait_for_oldest(Stream stream) {
+  const bool in_turns = monitor_ != nullptr && transport_->resumes_waits();
+  Transport::Deadline now = Transport::Deadline::clock::now();
+  const Transport::Deadline deadline = now + roster_.timeout;
+  while (true) {
+    const bool stop = monitor_ != nullptr && monitor_->must_stop(now);
+    const Transport::Deadline until = in_turns ? std::min(deadline, now + kLookEvery) : deadline;
+    std::vector<int> late = transport_->wait(open_.front().batch, stream, stop ? now : until);
+    const Transport::Deadline before = std::exchange(now, Transport::Deadline::clock::now());
+    counters_.waiting += now - before;
+    if (late.empty()) return;
+    if (!stop && until != deadline) continue;
+    if (monitor_ != nullptr) monitor_->throw_late(std::move(late));
+    roster_.throw_timeout(std::move(late));
   }
 }
 
@@ -57,14 +80,15 @@ void Link::post_and_wait(Stream stream) { wait(post(stream), stream); }
 
 void Link::abort() noexcept {
   if (transport_->abort()) return;
-  for (const auto& block : memory_) keep_forever(block);
-}
-
-void keep_forever(std::shared_ptr<void> object) {
+  // It stays reachable until the process ends, and moving it there allocates nothing.
+  static union Kept {
+    Kept() : blocks() {}
+    ~Kept() {}
+    decltype(memory_) blocks;
+  } kept;
   static std::mutex mutex;
-  static auto* const kept = new std::vector<std::shared_ptr<void>>;
   const std::lock_guard lock(mutex);
-  kept->push_back(std::move(object));
+  kept.blocks.splice(kept.blocks.end(), memory_);
 }
 
 }  // namespace mpx::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <memory>
 #include <vector>
 
@@ -10,12 +11,16 @@
 
 namespace mpx::detail {
 
-// A transport, with a deadline on every wait, and the only memory that it is ever shown.
+class Monitor;
+
+// A transport, with a deadline on every wait, and the only memory that it is ever shown. Posting
+// and waiting allocate nothing.
 class Link {
  public:
-  // A batch is for at most `window` places, and a few such batches are open at a time.
+  // A batch is for at most `window` places, and a few such batches are open at a time. A device's
+  // link has no monitor, since its waits do not block.
   Link(std::shared_ptr<Transport> transport, Kernels& kernels, const Roster& roster,
-       Counters& counters, int window);
+       Counters& counters, int window, Monitor* monitor = nullptr);
 
   [[nodiscard]] const Roster& roster() const { return roster_; }
   [[nodiscard]] Transport& transport() const { return *transport_; }
@@ -39,6 +44,11 @@ class Link {
   void wait(Ticket ticket, Stream stream);
   void post_and_wait(Stream stream);
 
+  // Whether all that was posted has been waited for, and the transport has not thrown.
+  [[nodiscard]] bool is_idle() const {
+    return open_.empty() && sends_.empty() && receives_.empty();
+  }
+
   void abort() noexcept;
 
  private:
@@ -50,15 +60,18 @@ class Link {
     std::size_t requests;
   };
 
+  void wait_for_oldest(Stream stream);
+
   std::shared_ptr<Transport> transport_;
   Kernels& kernels_;
   const Roster& roster_;
   Counters& counters_;
   int window_;
+  Monitor* monitor_;
   std::vector<Open> open_;  // Oldest first.
   std::size_t open_requests_ = 0;
   Ticket closed_ = 0;
-  std::vector<std::shared_ptr<std::byte>> memory_;
+  std::list<std::shared_ptr<std::byte>> memory_;
   std::size_t allocated_ = 0;
   std::vector<Transport::Send> sends_;
   std::vector<Transport::Receive> receives_;
@@ -68,8 +81,5 @@ inline void count(Traffic& traffic, std::uint64_t messages, std::uint64_t bytes_
   traffic.messages += messages;
   traffic.bytes += messages * bytes_of_each;
 }
-
-// Keeps `object` until the process ends.
-void keep_forever(std::shared_ptr<void> object);
 
 }  // namespace mpx::detail

@@ -1,12 +1,17 @@
+#include <array>
+#include <atomic>
+#include <memory_resource>
 #include <mutex>
 #include <string>
 #include <thread>
 
 #include "backoff.hpp"
-#include "link.hpp"
+#include "comm/withdrawal.hpp"
 #include "mpx/error.hpp"
 #include "mpx/mpi.hpp"
 #include "reduce/arguments.hpp"
+#include "reduce/errors.hpp"
+#include "reduce/waiting.hpp"
 #include "roster.hpp"
 #include "settings.hpp"
 
@@ -18,12 +23,15 @@ using detail::Backoff;
 constexpr int kTag = 0;
 constexpr int kSpins = 32;  // A poll of MPI is itself a short pause.
 
-void check(int result, const char* function) {
-  if (result == MPI_SUCCESS) return;
+std::string text_of(int error) {
   std::string text(MPI_MAX_ERROR_STRING, '\0');
   int length = 0;
-  MPI_Error_string(result, text.data(), &length);
-  throw Error(ErrorCode::transport, std::string(function) + ": " + text.substr(0, length));
+  MPI_Error_string(error, text.data(), &length);
+  return text.substr(0, length);
+}
+
+void check(int result, const char* function) {
+  if (result != MPI_SUCCESS) throw Error(ErrorCode::transport, function + (": " + text_of(result)));
 }
 
 // Over TCP, Open MPI sends 64 KiB or more only once the receiver has answered. That answer waits
@@ -86,19 +94,31 @@ class Gate {
   std::thread::id thread_ = std::this_thread::get_id();
 };
 
-// Returns false if the deadline passes first.
-bool complete(const Gate& gate, std::span<MPI_Request> requests, Transport::Deadline deadline) {
+// Calls test() until it returns true. Returns false if the deadline passes first.
+template <class Test>
+bool poll(const Gate& gate, Transport::Deadline deadline, const Test& test) {
   for (Backoff backoff(kSpins);;) {
-    int done = 0;
     {
       const auto lock = gate.lock();
-      check(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done,
-                        MPI_STATUSES_IGNORE),
-            "MPI_Testall");
+      if (test()) return true;
     }
-    if (done != 0) return true;
     if (backoff.pause().count() != 0 && Backoff::Clock::now() >= deadline) return false;
   }
+}
+
+// For set-up, which has no Link yet to look for interrupts.
+bool complete(const Gate& gate, MPI_Request& request, std::chrono::nanoseconds limit) {
+  const auto test = [&] {
+    int done = 0;
+    check(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "from_mpi: MPI_Test");
+    return done != 0;
+  };
+  const Transport::Deadline deadline = Backoff::Clock::now() + limit;
+  while (!poll(gate, std::min(deadline, Backoff::Clock::now() + detail::kLookEvery), test)) {
+    if (Backoff::Clock::now() >= deadline) return false;
+    if (interrupt_requested()) throw detail::interrupted();
+  }
+  return true;
 }
 
 // MPI does not say which rank a duplication waits for. So each rank that gave up tells the next,
@@ -115,10 +135,8 @@ bool complete(const Gate& gate, std::span<MPI_Request> requests, Transport::Dead
     MPI_Request_free(&told);
     MPI_Irecv(nullptr, 0, MPI_BYTE, previous, kRollTag, comm, &heard);
   }
-  const auto grace =
-      std::min<std::chrono::nanoseconds>(roster.timeout / 4, std::chrono::seconds(5));
   std::vector<int> late = {previous};
-  if (complete(gate, {&heard, 1}, Backoff::Clock::now() + grace)) {
+  if (complete(gate, heard, detail::grace_of(roster.timeout))) {
     late.clear();
     for (int rank = 0; rank < roster.size; ++rank) {
       if (rank != roster.rank && (rank != previous || roster.size == 2)) late.push_back(rank);
@@ -135,27 +153,40 @@ bool complete(const Gate& gate, std::span<MPI_Request> requests, Transport::Dead
   }
 }
 
+// Collective. It works without memory, or the peers could not be told that there is none.
+MPI_Comm duplicate(const Gate& gate, MPI_Comm comm, std::chrono::nanoseconds timeout) {
+  if (comm == MPI_COMM_NULL) detail::refuse("from_mpi: the communicator is MPI_COMM_NULL");
+  // A duplication cannot be cancelled, so MPI may write the handle after a failure. These are used
+  // in turns.
+  static std::array<MPI_Comm, 256> handles;
+  static std::atomic<std::size_t> turn;
+  MPI_Comm& handle = handles[turn++ % handles.size()];
+  detail::Roster roster{.timeout = timeout, .hosts = {}};
+  MPI_Request request = MPI_REQUEST_NULL;
+  {
+    const auto lock = gate.lock();
+    int inter = 0;
+    check(MPI_Comm_test_inter(comm, &inter), "MPI_Comm_test_inter");
+    if (inter != 0) detail::refuse("from_mpi: intercommunicators are not supported");
+    MPI_Comm_rank(comm, &roster.rank);
+    MPI_Comm_size(comm, &roster.size);
+    check(MPI_Comm_idup(comm, &handle, &request), "MPI_Comm_idup");
+  }
+  if (!complete(gate, request, timeout)) call_the_roll(gate, comm, roster);
+  return handle;
+}
+
+// Its batches must be waited for in the order in which they were posted, as a Link does.
 class MpiTransport final : public Transport {
  public:
-  MpiTransport(MPI_Comm comm, std::chrono::nanoseconds timeout) {
-    if (comm == MPI_COMM_NULL) detail::refuse("from_mpi: the communicator is MPI_COMM_NULL");
-    const auto duplicate = std::make_shared<MPI_Comm>(MPI_COMM_NULL);
-    MPI_Request request = MPI_REQUEST_NULL;
-    {
-      const auto lock = gate_.lock();
-      int inter = 0;
-      check(MPI_Comm_test_inter(comm, &inter), "MPI_Comm_test_inter");
-      if (inter != 0) detail::refuse("from_mpi: intercommunicators are not supported");
-      MPI_Comm_rank(comm, &rank_);
-      MPI_Comm_size(comm, &size_);
-      check(MPI_Comm_idup(comm, duplicate.get(), &request), "MPI_Comm_idup");
-    }
-    if (!complete(gate_, {&request, 1}, Backoff::Clock::now() + timeout)) {
-      detail::keep_forever(duplicate);  // It cannot be cancelled, so MPI may yet write the handle.
-      call_the_roll(gate_, comm, {rank_, size_, timeout, {}});
-    }
-    comm_ = *duplicate;
+  // It takes over `comm`, and allocates nothing.
+  MpiTransport(const Gate& gate, MPI_Comm comm) : gate_(gate), comm_(comm) {
+    requests_.reserve(kUsualRequests);
+    statuses_.reserve(kUsualRequests);
+    transfers_.reserve(kUsualRequests);
     const auto lock = gate_.lock();
+    MPI_Comm_rank(comm_, &rank_);
+    MPI_Comm_size(comm_, &size_);
     MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
   }
 
@@ -175,44 +206,46 @@ class MpiTransport final : public Transport {
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream /*stream*/) override {
     gate_.require_open();
-    Batch index = 0;
-    while (index < batches_.size() && !batches_[index].requests.empty()) ++index;
-    if (index == batches_.size()) batches_.emplace_back();
-    Requests& batch = batches_[index];
-
+    const Batch first = closed_ + requests_.size();
+    const auto add = [&](int peer, bool is_receive) {
+      transfers_.push_back({first, peer, is_receive});
+      return &requests_.emplace_back(MPI_REQUEST_NULL);
+    };
     const auto lock = gate_.lock();
     for (const Receive& r : receives) {
       in_parts(r.bytes, [&](std::size_t at, int bytes) {
         check(MPI_Irecv(static_cast<std::byte*>(r.data) + at, bytes, MPI_BYTE, r.peer, kTag, comm_,
-                        batch.add(r.peer)),
+                        add(r.peer, true)),
               "MPI_Irecv");
       });
     }
-    batch.receives = batch.requests.size();
     for (const Send& s : sends) {
       in_parts(s.bytes, [&](std::size_t at, int bytes) {
         check(MPI_Isend(static_cast<const std::byte*>(s.data) + at, bytes, MPI_BYTE, s.peer, kTag,
-                        comm_, batch.add(s.peer)),
+                        comm_, add(s.peer, false)),
               "MPI_Isend");
       });
     }
-    return index;
+    return first;
   }
 
-  std::vector<int> wait(Batch index, Stream /*stream*/, Deadline deadline) override {
-    Requests& batch = batches_[index];
+  std::vector<int> wait(Batch batch, Stream /*stream*/, Deadline deadline) override {
+    int count = 0;
+    while (count < std::ssize(transfers_) && transfers_[count].batch == batch) ++count;
+    statuses_.resize(count);
     std::vector<int> late;
-    if (!complete(gate_, batch.requests, deadline)) {
+    if (!poll(gate_, deadline, [&] { return test_first(count); })) {
       const auto lock = gate_.lock();
-      for (std::size_t i = 0; i < batch.requests.size(); ++i) {
+      for (int i = 0; i < count; ++i) {
         int done = 0;
-        check(MPI_Test(&batch.requests[i], &done, MPI_STATUS_IGNORE), "MPI_Test");
-        if (done == 0) late.push_back(batch.peers[i]);
+        check_transfer(MPI_Test(&requests_[i], &done, MPI_STATUS_IGNORE), transfers_[i]);
+        if (done == 0) late.push_back(transfers_[i].peer);
       }
     }
     if (late.empty()) {
-      batch.requests.clear();
-      batch.peers.clear();
+      requests_.erase(requests_.begin(), requests_.begin() + count);
+      transfers_.erase(transfers_.begin(), transfers_.begin() + count);
+      closed_ += count;
     }
     return late;
   }
@@ -222,14 +255,12 @@ class MpiTransport final : public Transport {
     aborted_ = true;
     bool quiet = true;
     const auto lock = gate_.lock();
-    for (Requests& batch : batches_) {
-      for (std::size_t i = 0; i < batch.requests.size(); ++i) {
-        if (batch.requests[i] == MPI_REQUEST_NULL) continue;
-        quiet = false;
-        if (!gate_.is_open()) continue;
-        if (i < batch.receives) MPI_Cancel(&batch.requests[i]);
-        MPI_Request_free(&batch.requests[i]);
-      }
+    for (std::size_t i = 0; i < requests_.size(); ++i) {
+      if (requests_[i] == MPI_REQUEST_NULL) continue;
+      quiet = false;
+      if (!gate_.is_open()) continue;
+      if (transfers_[i].is_receive) MPI_Cancel(&requests_[i]);
+      MPI_Request_free(&requests_[i]);
     }
     return quiet;
   }
@@ -244,32 +275,67 @@ class MpiTransport final : public Transport {
   // The program's own MPI calls do not pass the gate.
   [[nodiscard]] bool works_in_background() const override { return gate_.takes_threads_at_once(); }
 
- private:
-  // A batch is free while it has no requests.
-  struct Requests {
-    std::vector<MPI_Request> requests;  // The receives come first.
-    std::vector<int> peers;
-    std::size_t receives = 0;
+  [[nodiscard]] bool resumes_waits() const override { return true; }
 
-    MPI_Request* add(int peer) {
-      peers.push_back(peer);
-      return &requests.emplace_back(MPI_REQUEST_NULL);
-    }
+ private:
+  struct Transfer {
+    Batch batch;
+    int peer;
+    bool is_receive;
   };
+  // More than a Link's scratch gives rise to, so that no call allocates half way.
+  static constexpr std::size_t kUsualRequests = 1024;
+
+  static void check_transfer(int result, const Transfer& transfer) {
+    if (result == MPI_SUCCESS) return;
+    throw Error(ErrorCode::transport,
+                (transfer.is_receive ? "receiving from rank " : "sending to rank ") +
+                    std::to_string(transfer.peer) + ": " + text_of(result));
+  }
+
+  bool test_first(int count) {
+    int done = 0;
+    const int result = MPI_Testall(count, requests_.data(), &done, statuses_.data());
+    int kind = MPI_SUCCESS;
+    if (result != MPI_SUCCESS) MPI_Error_class(result, &kind);
+    for (int i = 0; kind == MPI_ERR_IN_STATUS && i < count; ++i) {
+      if (statuses_[i].MPI_ERROR != MPI_ERR_PENDING)
+        check_transfer(statuses_[i].MPI_ERROR, transfers_[i]);
+    }
+    check(result, "MPI_Testall");
+    return done != 0;
+  }
 
   Gate gate_;
-  MPI_Comm comm_ = MPI_COMM_NULL;
+  MPI_Comm comm_;
   int rank_ = 0;
   int size_ = 0;
   bool aborted_ = false;
-  std::vector<Requests> batches_;
+  Batch closed_ = 0;  // How many requests. A batch is named for its first.
+  std::array<std::byte,
+             kUsualRequests*(sizeof(MPI_Request) + sizeof(MPI_Status) + sizeof(Transfer)) + 64>
+      room_;
+  std::pmr::monotonic_buffer_resource memory_{room_.data(), room_.size()};
+  std::pmr::vector<MPI_Request> requests_{&memory_};  // Those that are open, oldest first.
+  std::pmr::vector<MPI_Status> statuses_{&memory_};
+  std::pmr::vector<Transfer> transfers_{&memory_};
 };
 
 }  // namespace
 
-Communicator from_mpi(MPI_Comm comm, const CommOptions& options) {
-  const auto timeout = detail::Settings::resolve(options).timeout;
-  return Communicator(std::make_shared<MpiTransport>(comm, timeout), options);
+Communicator from_mpi(MPI_Comm comm, const CommOptions& options) try {
+  const Gate gate;
+  MPI_Comm own = duplicate(gate, comm, detail::timeout_of(options));
+  std::shared_ptr<Transport> transport;
+  try {
+    transport = std::make_shared<MpiTransport>(gate, own);
+  } catch (const std::bad_alloc&) {
+    MpiTransport on_stack(gate, own);
+    detail::withdraw_from_setup(on_stack, options);
+  }
+  return Communicator(std::move(transport), options);
+} catch (const std::bad_alloc&) {
+  throw detail::out_of_memory();
 }
 
 }  // namespace mpx

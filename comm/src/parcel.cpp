@@ -16,6 +16,10 @@ std::size_t parcel_bytes(const Chunk& chunk, Form form) {
   return last_start + piece_bytes(*chunk.back().segment, chunk.back().count, form);
 }
 
+void reserve_chunks(std::span<Chunk> chunks, const Call& call, std::size_t room) {
+  for (Chunk& chunk : chunks) chunk.reserve(std::min(call.segments.size(), room / kLine));
+}
+
 void Cursor::start(const Call& call, Cut cut, int owner, const Forms& forms) {
   call_ = &call;
   cut_ = cut;

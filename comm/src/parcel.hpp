@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "call.hpp"
@@ -68,6 +69,9 @@ std::size_t parcel_bytes(const Chunk& chunk, Form form);
 inline std::size_t parcel_span(const Chunk& chunk, Form form) {
   return round_up(parcel_bytes(chunk, form), kLine);
 }
+
+// Makes room in each chunk for any that a parcel of `room` bytes can hold of the call.
+void reserve_chunks(std::span<Chunk> chunks, const Call& call, std::size_t room);
 
 // Walks the elements that one rank owns, a chunk at a time.
 class Cursor {

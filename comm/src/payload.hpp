@@ -28,7 +28,10 @@ class Payload {
         kernels_(kernels),
         status_(status),
         spare_(spare),
-        streaming_bytes_(streaming_bytes) {}
+        streaming_bytes_(streaming_bytes) {
+    sources_.reserve(call.size);
+    groups_.reserve(call.size / kMostScatteredSources + 1);
+  }
 
   [[nodiscard]] const Call& call() const { return call_; }
 

@@ -17,6 +17,10 @@ class Rounds {
     for (auto& round : chunks_) round.resize(call.size);
   }
 
+  void reserve(std::size_t room) {
+    for (auto& round : chunks_) reserve_chunks(round, call_, room);
+  }
+
   void start(Cut cut, const Forms& forms) {
     planned_ = 0;
     for (int owner = 0; owner < call_.size; ++owner)

@@ -15,26 +15,60 @@
 namespace mpx::detail {
 namespace {
 
+// Files of variables leave spaces and carriage returns around a value, and sometimes its quotes.
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kPadding = " \t\r\n\"'";
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kPadding)));
+  return text.substr(0, text.find_last_not_of(kPadding) + 1);
+}
+
 // Passes the value of a variable, unless it is unset or empty, to `use`.
 template <class Use>
 void with_variable(const char* name, const Use& use) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return;
+  const char* const set = std::getenv(name);
+  const std::string_view value = trimmed(set != nullptr ? set : "");
+  if (value.empty()) return;
   try {
-    use(std::string_view(value));
+    use(value);
   } catch (const Error& error) {
     refuse(std::string(name) + ": " + error.what());
   }
 }
 
-template <class Number>
-Number parse_number(std::string_view text, const char* unit) {
-  Number number = 0;
+[[noreturn]] void refuse_as(std::string_view text, const char* kind) {
+  refuse(std::string("'").append(text).append("' is not ").append(kind));
+}
+
+int parse_ranks(std::string_view text) {
+  int number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    refuse("'" + std::string(text) + "' is not a number of " + unit);
-  }
+  if (error != std::errc() || end != text.data() + text.size())
+    refuse_as(text, "a number of ranks");
   return number;
+}
+
+// "600", "1.5 min" or "1h30m".
+double parse_seconds(std::string_view text) {
+  constexpr std::array<Names, 5> kUnits = {{{"ms", "msec millisecond milliseconds"},
+                                            {"s", "sec secs second seconds"},
+                                            {"m", "min mins minute minutes"},
+                                            {"h", "hr hrs hour hours"},
+                                            {"d", "day days"}}};
+  constexpr std::array<double, kUnits.size()> kSeconds = {1e-3, 1, 60, 3600, 86400};
+  double seconds = 0;
+  for (std::string_view rest = text; !rest.empty();) {
+    double number = 0;
+    const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), number);
+    if (error == std::errc() && rest == text && end == text.data() + text.size()) return number;
+    rest.remove_prefix(end - rest.data());
+    const std::string_view word = rest.substr(0, rest.find_first_of("0123456789"));
+    const std::size_t unit = find_name(kUnits, trimmed(word));
+    if (error != std::errc() || unit == kUnits.size())
+      refuse_as(text, "a time such as 600, 30s, 10m or 2h");
+    seconds += number * kSeconds[unit];
+    rest.remove_prefix(word.size());
+  }
+  return seconds;
 }
 
 std::chrono::nanoseconds checked_timeout(double seconds) {
@@ -49,9 +83,8 @@ void apply(const CommOptions& options, Settings& settings) {
   if (options.timeout) {
     settings.timeout = checked_timeout(options.timeout->count());
   } else {
-    with_variable("MPX_TIMEOUT", [&](auto value) {
-      settings.timeout = checked_timeout(parse_number<double>(value, "seconds"));
-    });
+    with_variable("MPX_TIMEOUT",
+                  [&](auto value) { settings.timeout = checked_timeout(parse_seconds(value)); });
   }
   if (options.algorithm) {
     settings.algorithm = parse_algorithm(to_string(*options.algorithm));
@@ -74,14 +107,15 @@ void apply(const CommOptions& options, Settings& settings) {
     settings.ranks_per_host = *options.ranks_per_host;
   } else {
     with_variable("MPX_RANKS_PER_HOST", [&](auto value) {
-      settings.ranks_per_host = parse_number<int>(value, "ranks");
+      settings.ranks_per_host = parse_ranks(value);
       if (settings.ranks_per_host < 0) refuse("it must not be negative");
     });
   }
   settings.device = parse_device(to_string(options.device));
   with_variable("MPX_NCCL", [&](auto value) { settings.nccl = value; });
   with_variable("MPX_LOG", [&](auto value) {
-    constexpr std::array<Names, 2> kLevels = {{{"off", "none 0"}, {"info", "1"}}};
+    constexpr std::array<Names, 2> kLevels = {
+        {{"off", "none 0 false no"}, {"info", "1 on true yes"}}};
     settings.log = parse_name(kLevels, "level", value) == 1;
   });
 }
@@ -96,6 +130,14 @@ Settings Settings::resolve(const CommOptions& options) {
     settings.fault = error.what();
   }
   return settings;
+}
+
+std::chrono::nanoseconds timeout_of(const CommOptions& options) noexcept {
+  try {
+    return Settings::resolve(options).timeout;
+  } catch (const std::bad_alloc&) {
+    return Settings().timeout;
+  }
 }
 
 void Settings::explain(const std::string& choice) const {

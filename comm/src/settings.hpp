@@ -25,4 +25,7 @@ struct Settings {
   void explain(const std::string& choice) const;
 };
 
+// For what comes before set-up. If it cannot be had, it is the default.
+std::chrono::nanoseconds timeout_of(const CommOptions& options) noexcept;
+
 }  // namespace mpx::detail

@@ -49,14 +49,19 @@ void Engine::connect_host() {
   std::string why_not =
       forced ? "algorithm " + std::string(to_string(settings_.algorithm)) + " is forced"
              : "each is on a host of its own";
-  if (layout.nested()) {
+  const bool has_neighbours = std::ranges::max(roster_.host_indices) + 1 < roster_.size;
+  const std::string unmonitored = has_neighbours ? monitor_.connect(control_) : "";
+  if (!unmonitored.empty()) {
+    if (!forced) why_not = unmonitored;
+  } else if (layout.nested()) {
     const std::size_t parcel_bytes =
         link_parcel_bytes(layout, Memory::host, /*shared=*/true, tuning_);
     const std::size_t parcels =
         layout.neighbours().size() > 1 ? layout.most_duties(layout.host()) : 0;
-    arena_ = std::make_unique<Arena>(host_link_, layout.neighbours(), parcels * parcel_bytes);
+    arena_ =
+        std::make_unique<Arena>(host_link_, monitor_, layout.neighbours(), parcels * parcel_bytes);
   } else if (one_host && !forced) {
-    arena_ = std::make_unique<Arena>(host_link_, tuning_);
+    arena_ = std::make_unique<Arena>(host_link_, monitor_, tuning_);
   }
   if (arena_) why_not = arena_->connect(control_);
   if (!why_not.empty()) arena_.reset();

@@ -3,76 +3,121 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
-#include <array>
-#include <cerrno>
-#include <string>
-#include <system_error>
+#include <algorithm>
+#include <optional>
 
 #include "mpx/error.hpp"
 
 namespace mpx::detail {
 namespace {
 
-[[noreturn]] void fail(const char* action, int error = errno) {
-  throw Error(ErrorCode::system,
-              std::string(action) + ": " + std::generic_category().message(error));
+// How another process finds the file, while its maker keeps it open.
+struct Address {
+  std::int32_t pid;
+  std::int32_t descriptor;
+  Token token;
+};
+
+struct flock lock_on(std::size_t byte) {
+  struct flock range {};
+  range.l_type = F_WRLCK;
+  range.l_whence = SEEK_SET;
+  range.l_start = static_cast<off_t>(byte);
+  range.l_len = 1;
+  return range;
 }
 
-std::string label(std::uint64_t token) { return "mpx-" + std::to_string(token); }
+void* map_unforked(const Descriptor& file, std::size_t bytes, int access, int flags) {
+  void* const data = mmap(nullptr, bytes, access, flags, file.number(), 0);
+  if (data == MAP_FAILED) throw_system_error("mmap");
+  // A forked child, such as a data loader's worker, would keep the pages and the lock alive.
+  madvise(data, bytes, MADV_DONTFORK);
+  return data;
+}
 
 }  // namespace
 
 SharedFile::~SharedFile() {
-  close();
   if (data_ != nullptr) munmap(data_, bytes_);
+  if (lock_ != nullptr) munmap(lock_, 1);
 }
 
-SharedFile::Address SharedFile::create(std::size_t bytes) {
-  std::uint64_t token = 0;
-  if (getentropy(&token, sizeof(token)) != 0) fail("getentropy");
+void SharedFile::create(std::size_t bytes) {
   // Growing a file past this limit would raise SIGXFSZ, which ends the process.
   rlimit limit{};
-  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) fail("RLIMIT_FSIZE", EFBIG);
-  descriptor_ = memfd_create(label(token).c_str(), MFD_CLOEXEC);
-  if (descriptor_ < 0) fail("memfd_create");
-  if (ftruncate(descriptor_, static_cast<off_t>(bytes)) != 0) fail("ftruncate");
-  return {getpid(), descriptor_, token};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes)
+    throw_system_error("RLIMIT_FSIZE", EFBIG);
+  token_ = new_token();
+  Descriptor file(memfd_create(name_of(token_).c_str(), MFD_CLOEXEC), "memfd_create");
+  if (ftruncate(file.number(), static_cast<off_t>(bytes)) != 0) throw_system_error("ftruncate");
+  file_ = std::move(file);
 }
 
-void SharedFile::open(const Address& address) {
-  const std::string path =
-      "/proc/" + std::to_string(address.pid) + "/fd/" + std::to_string(address.descriptor);
-  // In another pid namespace the path may lead to a stranger's file, which must not be opened.
-  std::array<char, 128> target{};
-  if (readlink(path.c_str(), target.data(), target.size() - 1) < 0)
-    fail("finding the first rank's memory in /proc");
-  if (std::string_view(target.data()).find(label(address.token)) == std::string_view::npos) {
-    fail("finding the first rank's memory in /proc", ESRCH);
+std::string SharedFile::connect(Control& control, std::span<const int> members, std::size_t bytes,
+                                const std::function<void()>& use) {
+  std::string fault;
+  const auto attempt = [&](const auto& action) {
+    try {
+      action();
+    } catch (const Error& error) {
+      fault = error.what();
+    }
+  };
+  const bool is_maker = control.rank() == members.front();
+  if (is_maker) attempt([&] { create(bytes); });
+  const Address made = control.gather(Address{getpid(), file_.number(), token_})[members.front()];
+  token_ = made.token;
+
+  std::optional<Inbox> inbox;
+  if (!is_maker && made.descriptor >= 0) {
+    try {
+      file_ = open_through_proc(std::to_string(made.pid), made.descriptor, token_);
+    } catch (const Error&) {
+      attempt([&] { inbox.emplace(); });
+    }
   }
-  descriptor_ = ::open(path.c_str(), O_RDWR | O_CLOEXEC);
-  if (descriptor_ < 0) fail("opening the first rank's memory in /proc");
+  const std::vector<Token> inboxes = control.gather(inbox ? inbox->address() : 0);
+  if (std::ranges::max(inboxes) != 0) {
+    for (const int rank : members) {
+      if (is_maker && inboxes[rank] != 0)
+        attempt([&] { Inbox::send(inboxes[rank], file_, token_); });
+    }
+    control.call_roll();
+    if (inbox) attempt([&] { file_ = inbox->receive(token_); });
+  }
+  if (file_.number() >= 0) attempt(use);
+  return faults_by_rank(control.gather_text(fault));
 }
 
 void SharedFile::reserve(std::size_t offset, std::size_t bytes) const {
-  while (fallocate(descriptor_, 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
-    if (errno != EINTR) fail("fallocate");
+  while (fallocate(file_.number(), 0, static_cast<off_t>(offset), static_cast<off_t>(bytes)) != 0) {
+    if (errno != EINTR) throw_system_error("fallocate");
   }
 }
 
 std::byte* SharedFile::map(std::size_t bytes) {
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, 0);
-  if (data == MAP_FAILED) fail("mmap");
-  // A forked child, such as a data loader's worker, would keep the pages alive.
-  madvise(data, bytes, MADV_DONTFORK);
+  data_ = static_cast<std::byte*>(map_unforked(file_, bytes, PROT_READ | PROT_WRITE, MAP_SHARED));
   bytes_ = bytes;
-  return data_ = static_cast<std::byte*>(data);
+  return data_;
 }
 
-void SharedFile::close() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-  descriptor_ = -1;
+// The lock belongs to an open file of this object's own, which only a mapping keeps open.
+bool SharedFile::lock(std::size_t byte) {
+  try {
+    const Descriptor own = open_through_proc("self", file_.number(), token_);
+    lock_ = map_unforked(own, 1, PROT_NONE, MAP_PRIVATE);
+    struct flock range = lock_on(byte);
+    if (fcntl(own.number(), F_OFD_SETLK, &range) != 0) return false;
+  } catch (const Error&) {
+    return false;
+  }
+  return is_locked(byte);  // A kernel that only emulates Linux may have dropped it by now.
+}
+
+bool SharedFile::is_locked(std::size_t byte) const {
+  struct flock range = lock_on(byte);
+  return fcntl(file_.number(), F_OFD_GETLK, &range) != 0 || range.l_type != F_UNLCK;
 }
 
 }  // namespace mpx::detail

@@ -25,9 +25,11 @@ Header TransportOpening::exchange(const Header& header, bool riding) {
     Header other;
     std::memcpy(&other, theirs_, sizeof(Header));
     merged.merge(other);
-    if (riding && merged.refused == 0) doubling_.merge(level, mine_ + kLine, theirs_ + kLine);
+    riding = riding && merged.refused == 0 && merged.withdrawal.rank_plus_one == 0;
+    if (riding) doubling_.merge(level, mine_ + kLine, theirs_ + kLine);
   }
-  if (riding && merged.refused == 0) doubling_.store(mine_ + kLine);
+  merged.withdrawal.check();
+  if (riding) doubling_.store(mine_ + kLine);
   return merged;
 }
 

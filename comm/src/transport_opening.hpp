@@ -14,6 +14,9 @@ class TransportOpening final : public Opening {
 
   bool board() override;
   Header exchange(const Header& header, bool riding) override;
+  [[nodiscard]] std::span<std::byte> withdrawal_memory() const override {
+    return {mine_, 2 * message_bytes_};
+  }
 
  private:
   Link& link_;

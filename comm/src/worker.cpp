@@ -2,133 +2,114 @@
 
 #include <pthread.h>
 
-#include <condition_variable>
-#include <deque>
-#include <mutex>
-#include <new>
+#include <bit>
 #include <system_error>
-#include <thread>
 #include <utility>
-#include <vector>
+
+#include "reduce/errors.hpp"
+#include "reduce/waiting.hpp"
 
 namespace mpx::detail {
 namespace {
 
-// The queue whose task this thread is in.
-thread_local const void* current_queue = nullptr;
+// The worker whose task this thread is in.
+thread_local const Worker* current_worker = nullptr;
 
 }  // namespace
 
-struct Worker::Queue {
-  struct Entry {
-    Task task;
-    std::shared_ptr<Pending> outcome;
-  };
-
-  void run(const Entry& entry) {
-    const void* const outer = std::exchange(current_queue, this);
-    try {
-      const bool found_inf = entry.task();
-      entry.outcome->finish(found_inf);
-    } catch (const std::exception&) {
-      const std::lock_guard lock(mutex);
-      failed.push_back(entry.outcome);
-      entry.outcome->fail(current_error());
-    }
-    current_queue = outer;
-  }
-
-  void serve() {
-    pthread_setname_np(pthread_self(), "mpx-worker");
-    std::unique_lock lock(mutex);
-    while (true) {
-      filled.wait(lock, [&] { return !entries.empty() || stopping; });
-      if (entries.empty()) return;
-      {  // What the task holds is released before anyone is told that the queue is empty.
-        const Entry entry = std::move(entries.front());
-        lock.unlock();
-        run(entry);
-      }
-      lock.lock();
-      entries.pop_front();
-      if (entries.empty()) emptied.notify_all();
-    }
-  }
-
-  bool start() {
-    try {
-      if (!thread.joinable()) thread = std::thread([this] { serve(); });
-    } catch (const std::system_error&) {
-      return false;
-    }
-    return true;
-  }
-
-  std::mutex mutex;
-  std::condition_variable filled;
-  std::condition_variable emptied;
-  std::deque<Entry> entries;  // The first may be running.
-  std::vector<std::shared_ptr<Pending>> failed;
-  bool stopping = false;
-  std::thread thread;
-};
-
-Worker::Worker() = default;
-
 Worker::~Worker() {
-  if (!queue_ || !queue_->thread.joinable()) return;
+  if (!thread_.joinable()) return;
   {
-    const std::lock_guard lock(queue_->mutex);
-    queue_->stopping = true;
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
   }
-  queue_->filled.notify_one();
-  queue_->thread.join();
+  filled_.notify_one();
+  thread_.join();
 }
 
+bool Worker::is_current() const { return current_worker == this; }
+
 std::shared_ptr<Pending> Worker::push(Task task, bool background) {
-  if (!queue_) queue_ = std::make_unique<Queue>();
+  used_ = true;
   auto outcome = std::make_shared<Pending>();
-  if (!background || !queue_->start()) {
-    queue_->run({std::move(task), outcome});
-    return outcome;
-  }
+  background = background && start();
   {
-    const std::lock_guard lock(queue_->mutex);
-    queue_->entries.push_back({std::move(task), outcome});
+    const std::lock_guard lock(mutex_);
+    // So that a task can fail without memory.
+    failed_.reserve(std::bit_ceil(failed_.size() + entries_.size() + 1));
+    if (background) {
+      entries_.push_back({std::move(task), outcome});
+      filled_.notify_one();
+      return outcome;
+    }
   }
-  queue_->filled.notify_one();
+  run({std::move(task), outcome});
   return outcome;
 }
 
-void Worker::wait_until_idle() const {
-  if (current_queue == queue_.get()) return;
-  std::unique_lock lock(queue_->mutex);
-  queue_->emptied.wait(lock, [&] { return queue_->entries.empty(); });
+bool Worker::start() {
+  try {
+    if (!thread_.joinable()) thread_ = std::thread([this] { serve(); });
+  } catch (const std::system_error&) {
+    return false;
+  }
+  return true;
+}
+
+void Worker::serve() {
+  pthread_setname_np(pthread_self(), "mpx-worker");
+  std::unique_lock lock(mutex_);
+  while (true) {
+    filled_.wait(lock, [&] { return !entries_.empty() || stopping_; });
+    if (entries_.empty()) return;
+    {  // What the task holds is released before anyone is told that the queue is empty.
+      const Entry entry = std::move(entries_.front());
+      lock.unlock();
+      run(entry);
+    }
+    lock.lock();
+    entries_.pop_front();
+    if (entries_.empty()) emptied_.notify_all();
+  }
+}
+
+void Worker::run(const Entry& entry) {
+  const Worker* const outer = std::exchange(current_worker, this);
+  try {
+    const bool found_inf = entry.task();
+    entry.outcome->finish(found_inf);
+  } catch (const std::exception&) {
+    const std::lock_guard lock(mutex_);
+    failed_.push_back(entry.outcome);
+    entry.outcome->fail(current_error());
+  }
+  current_worker = outer;
+}
+
+bool Worker::wait_until_idle() {
+  return is_current() || wait_interruptibly(mutex_, emptied_, [&] { return entries_.empty(); });
+}
+
+void Worker::join() {
+  if (is_current()) return;
+  std::unique_lock lock(mutex_);
+  emptied_.wait(lock, [&] { return entries_.empty(); });
 }
 
 std::optional<std::string> Worker::find_lost_error() {
-  if (current_queue == queue_.get()) return std::nullopt;
-  const std::lock_guard lock(queue_->mutex);
+  if (is_current()) return std::nullopt;
+  const std::lock_guard lock(mutex_);
+  const auto is_lost = [](const std::shared_ptr<Pending>& outcome) {
+    return !outcome->reported() && outcome.use_count() == 1;
+  };
   std::optional<std::string> lost;
-  std::erase_if(queue_->failed, [&](const std::shared_ptr<Pending>& outcome) {
-    if (outcome->reported()) return true;
-    if (outcome.use_count() > 1) return false;
+  for (const std::shared_ptr<Pending>& outcome : failed_) {
+    if (!is_lost(outcome)) continue;
     if (!lost) lost = outcome->error()->what();
-    return true;
-  });
-  return lost;
-}
-
-Error current_error() {
-  try {
-    throw;
-  } catch (const Error& error) {
-    return error;
-  } catch (const std::bad_alloc&) {
-    return {ErrorCode::system, "out of memory"};
-  } catch (const std::exception& error) {
-    return {ErrorCode::transport, error.what()};
+    outcome->mark_reported();
   }
+  std::erase_if(failed_, [](const auto& outcome) { return outcome->reported(); });
+  return lost;
 }
 
 }  // namespace mpx::detail

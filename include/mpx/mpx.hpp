@@ -14,6 +14,7 @@
 #include "mpx/error_feedback.hpp"
 #include "mpx/fp8_scaler.hpp"
 #include "mpx/grad_norm.hpp"
+#include "mpx/interrupt.hpp"
 #include "mpx/local.hpp"
 #include "mpx/loss_scaler.hpp"
 #include "mpx/op.hpp"

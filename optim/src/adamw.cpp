@@ -1,6 +1,5 @@
 #include "mpx/adamw.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "comm/deferred.hpp"
@@ -13,9 +12,14 @@ namespace mpx {
 using detail::OptimizerAccess;
 
 ShardedAdamW::ShardedAdamW(const Communicator& comm, std::vector<Parameter> parameters,
-                           const AdamWOptions& options)
+                           const AdamWOptions& options) try
     : optimizer_(std::make_unique<detail::Optimizer>(comm, std::move(parameters), options)),
-      step_(std::make_unique<detail::Stepper>(*optimizer_)) {}
+      step_(std::make_unique<detail::Stepper>(*optimizer_)) {
+  // Last, so that no rank fails alone after it.
+  optimizer_->take_first_ranks_weights();
+} catch (const std::exception&) {
+  detail::fail_collectively("ShardedAdamW", comm);
+}
 
 ShardedAdamW::ShardedAdamW(ShardedAdamW&& other) noexcept = default;
 ShardedAdamW::~ShardedAdamW() = default;
@@ -33,14 +37,14 @@ detail::Optimizer& detail::OptimizerAccess::optimizer(const ShardedAdamW& adam) 
 
 StepResult ShardedAdamW::step(LossScaler& scaler, Stream stream) {
   const GradientCheck check = step_->finish("ShardedAdamW::step", &scaler, stream);
-  step_->apply_as_checked(stream);
+  step_->apply_as_checked("ShardedAdamW::step", &scaler, stream);
   scaler.update();
   return {check, scaler.stats().at_floor};
 }
 
 StepResult ShardedAdamW::step(Stream stream) {
   const GradientCheck check = step_->finish("ShardedAdamW::step", nullptr, stream);
-  step_->apply_as_checked(stream);
+  step_->apply_as_checked("ShardedAdamW::step", nullptr, stream);
   return {check, /*at_floor=*/false};
 }
 
@@ -82,11 +86,7 @@ void ShardedAdamW::discard() { step_->discard(); }
 std::span<const Parameter> ShardedAdamW::parameters() const { return optimizer_->parameters; }
 
 std::size_t ShardedAdamW::index_of(std::string_view name) const {
-  const auto all = parameters();
-  const auto found =
-      std::find_if(all.begin(), all.end(), [&](const Parameter& p) { return p.name == name; });
-  if (found == all.end()) detail::refuse("there is no " + detail::title(name));
-  return found - all.begin();
+  return optimizer_->index_of(name);
 }
 
 void ShardedAdamW::set_gradient(std::size_t parameter, const ConstBuffer& gradient) {
@@ -113,17 +113,24 @@ void ShardedAdamW::set_lr(double lr) {
   set_options(changed);
 }
 
-void ShardedAdamW::set_error_feedback(const ErrorFeedback& feedback) {
+void ShardedAdamW::set_error_feedback(const ErrorFeedback& feedback) try {
   step_->take_feedback(feedback);
+} catch (const std::exception&) {
+  detail::fail_collectively("ShardedAdamW::set_error_feedback", optimizer_->comm);
 }
 
-void ShardedAdamW::reload_weights() {
+void ShardedAdamW::reload_weights() try {
   detail::agree(optimizer_->comm, "ShardedAdamW::reload_weights", {});
   optimizer_->take_first_ranks_weights();
+} catch (const std::exception&) {
+  detail::fail_collectively("ShardedAdamW::reload_weights", optimizer_->comm);
 }
 
-void ShardedAdamW::gather_state(std::size_t parameter, StateKind kind, const Buffer& output) const {
+void ShardedAdamW::gather_state(std::size_t parameter, StateKind kind, const Buffer& output) const
+    try {
   detail::gather_state(OptimizerAccess::optimizer(*this), parameter, kind, output);
+} catch (const std::exception&) {
+  detail::fail_collectively("ShardedAdamW::gather_state", optimizer_->comm);
 }
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it changes the optimizer.

@@ -14,10 +14,14 @@ constexpr std::size_t kRanks = Share().size() - 1;
 
 }  // namespace
 
+const Communicator* comm_of(const LossScaler* scaler) {
+  return scaler != nullptr ? &ScalerAccess::core(*scaler).comm : nullptr;
+}
+
 Cohort::Cohort(std::string_view what, const Optimizer& optimizer, const LossScaler* scaler)
     : what_(what),
       optimizer_(optimizer),
-      comm_(scaler != nullptr ? ScalerAccess::core(*scaler).comm : optimizer.comm),
+      comm_(scaler != nullptr ? *comm_of(scaler) : optimizer.comm),
       wider_(!same_communicator(comm_, optimizer.comm)) {}
 
 Fault Cohort::in_group(const std::function<void()>& action) const {
@@ -28,7 +32,7 @@ Fault Cohort::in_group(const std::function<void()>& action) const {
   // A rank that is in another call would not come to the next agree(), so that fault is thrown
   // here.
   detail::agree(optimizer_.comm, what_, {});
-  return attempt(action);
+  return attempt_together(optimizer_.comm, action);
 }
 
 std::vector<Share> Cohort::agree(const Fault& fault, const Describe& describe, Share share) const {

@@ -8,6 +8,9 @@
 
 namespace mpx::detail {
 
+// Null if there is no scaler.
+const Communicator* comm_of(const LossScaler* scaler);
+
 // The ranks that decide one call together: the scaler's if there is a scaler, and otherwise the
 // optimizer's. A wider scaler's ranks form groups, each with an optimizer of its own.
 class Cohort {

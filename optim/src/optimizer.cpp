@@ -1,11 +1,21 @@
 #include "optimizer.hpp"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "random_bits.hpp"
 #include "reduce/arguments.hpp"
+#include "reduce/names.hpp"
 
 namespace mpx::detail {
+namespace {
+
+auto name_in(const std::vector<Parameter>& parameters) {
+  return [&](std::size_t index) { return std::string_view(parameters[index].name); };
+}
+
+}  // namespace
 
 Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> list,
                      const AdamWOptions& initial)
@@ -20,6 +30,9 @@ Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> li
              to_string(comm.device()));
     }
 
+    by_name.resize(parameters.size());
+    std::iota(by_name.begin(), by_name.end(), 0);
+    std::ranges::sort(by_name, {}, name_in(parameters));
     updater = device == Device::cpu() ? make_host_updater() : make_device_updater(device.index);
     shard = Shard(parameters, options, comm.rank(), comm.size(), device);
   });
@@ -30,7 +43,6 @@ Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> li
   };
   id = agree(comm, "ShardedAdamW", fault, describe_all,
              {static_cast<double>(random_bits() >> 11)})[0][0];
-  take_first_ranks_weights();
 }
 
 void Optimizer::check_index(std::size_t parameter) const {
@@ -40,9 +52,17 @@ void Optimizer::check_index(std::size_t parameter) const {
 }
 
 void Optimizer::check_whole() const {
-  if (damage.empty()) return;
-  refuse("the state is not whole, since a load failed half way (" + damage +
-         "); load a checkpoint again");
+  if (!damage) return;
+  refuse(std::string("the state is not whole, since a load or a step failed half way (") +
+         damage->what() + "); load a checkpoint again");
+}
+
+std::size_t Optimizer::index_of(std::string_view name) const {
+  const auto found = std::ranges::lower_bound(by_name, name, {}, name_in(parameters));
+  if (found != by_name.end() && parameters[*found].name == name) return *found;
+  std::vector<std::string_view> known(parameters.size());
+  std::ranges::transform(by_name, known.begin(), name_in(parameters));
+  refuse("there is no " + title(name) + near_names(name, known));
 }
 
 void Optimizer::set_options(const AdamWOptions& changed) {
@@ -92,9 +112,10 @@ Result Optimizer::gather_weights(const std::function<bool(std::size_t)>& wanted,
 
 AdamWMemory Optimizer::memory() const {
   AdamWMemory memory = shard.memory();
-  memory.bookkeeping += bytes_of(parameters) + bytes_of(steps) + call.bytes();
+  memory.bookkeeping += bytes_of(parameters) + bytes_of(by_name) + bytes_of(steps) + call.bytes();
   const std::size_t inside = std::string().capacity();
   for (const Parameter& parameter : parameters) {
+    if (parameter.shape) memory.bookkeeping += bytes_of(*parameter.shape);
     for (const std::string* text : {&parameter.name, &parameter.group}) {
       if (text->capacity() > inside) memory.bookkeeping += text->capacity() + 1;
     }

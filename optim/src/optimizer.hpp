@@ -9,6 +9,7 @@
 
 #include "mpx/adamw.hpp"
 #include "part_call.hpp"
+#include "reduce/errors.hpp"
 #include "reduce/place.hpp"
 #include "shard.hpp"
 #include "update.hpp"
@@ -17,13 +18,26 @@ namespace mpx::detail {
 
 // All that an optimizer keeps between steps.
 struct Optimizer {
-  // Collective.
+  // Collective. take_first_ranks_weights() must follow.
   Optimizer(const Communicator& communicator, std::vector<Parameter> list,
             const AdamWOptions& initial);
 
   // These throw an Error on this rank.
   void check_index(std::size_t parameter) const;
   void check_whole() const;
+  [[nodiscard]] std::size_t index_of(std::string_view name) const;
+
+  // Runs `action`, which leaves the state whole unless it throws.
+  template <class Action>
+  void rewrite(const Action& action) {
+    try {
+      action();
+    } catch (const std::exception&) {
+      damage = current_error();
+      throw;
+    }
+    damage.reset();
+  }
 
   void set_options(const AdamWOptions& changed);
 
@@ -43,13 +57,14 @@ struct Optimizer {
   Device device;  // Of the parameters.
   std::unique_ptr<Updater> updater;
   std::vector<Parameter> parameters;
+  std::vector<std::size_t> by_name;  // Their indices, sorted.
   AdamWOptions options;
   std::vector<std::int64_t> steps;  // By parameter.
   Shard shard;
   PartCall call;
   // Hashes of the state that the trainer has set since the last step, by parameter and kind.
   std::map<std::pair<std::size_t, int>, std::uint64_t> edits;
-  std::string damage;  // Why the state is not whole, after a load that failed half way.
+  Fault damage;  // Why the state is not whole, after a load or a step that failed half way.
 };
 
 struct OptimizerAccess {

@@ -9,7 +9,7 @@
 #include "reduce/extents.hpp"
 #include "reduce/names.hpp"
 #include "reduce/quantizer.hpp"
-#include "scaler/json.hpp"
+#include "scaler/json_writer.hpp"
 #include "scaler/norm.hpp"
 
 namespace mpx {
@@ -57,6 +57,14 @@ void check_parameter(const Parameter& parameter, const AdamWOptions& options, Pl
   if (width(parameter.value.dtype) == 1) {
     refuse("weights are fp32, bf16 or fp16, not " + std::string(to_string(parameter.value.dtype)));
   }
+  if (parameter.shape) {
+    double count = 1;
+    for (const std::size_t extent : *parameter.shape) count *= static_cast<double>(extent);
+    if (count != static_cast<double>(parameter.value.count)) {
+      refuse("its shape is " + shape_text(*parameter.shape) + ", but it has " +
+             std::to_string(parameter.value.count) + " elements");
+    }
+  }
   check_gradient(parameter, place);
   hyperparameters(options, parameter.group);
   to_string(parameter.state.value_or(options.state));
@@ -71,6 +79,13 @@ void describe_group(Terms& terms, const Hyperparameters& group) {
 
 std::string title(std::string_view parameter) {
   return "parameter '" + std::string(parameter) + "'";
+}
+
+std::string shape_text(std::span<const std::size_t> shape) {
+  std::string text = "[";
+  for (const std::size_t extent : shape)
+    text.append(text.size() > 1 ? ", " : "").append(std::to_string(extent));
+  return text + "]";
 }
 
 Hyperparameters hyperparameters(const AdamWOptions& options, std::string_view group) {
@@ -155,6 +170,7 @@ void describe(Terms& terms, std::span<const Parameter> parameters, const AdamWOp
     terms.add("the name of parameter " + std::to_string(i), parameter.name);
     terms.about("parameter", parameter.name);
     terms.add("the count", std::to_string(parameter.value.count));
+    terms.add("the shape", parameter.shape ? shape_text(*parameter.shape) : "");
     terms.add("the dtype", to_string(parameter.value.dtype));
     terms.add("the group", parameter.group);
     terms.add("the state format", to_string(parameter.state.value_or(options.state)));

@@ -44,6 +44,8 @@ void check_gradient(const Parameter& parameter, Place& place);
 
 // "parameter 'its name'"
 std::string title(std::string_view parameter);
+// "[4, 6]"
+std::string shape_text(std::span<const std::size_t> shape);
 
 void describe(Terms& terms, const AdamWOptions& options);
 void describe(Terms& terms, std::span<const Parameter> parameters, const AdamWOptions& options);

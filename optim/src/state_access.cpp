@@ -97,6 +97,21 @@ void gather_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
   optimizer.call.submit(optimizer.comm, {.collective = Collective::allgather}).wait();
 }
 
+void check_masters(std::span<const float> values, std::size_t first, const Parameter& parameter,
+                   ErrorCode code) {
+  const DType dtype = parameter.value.dtype;
+  if (dtype == DType::fp32) return;
+  // Half way from the largest value to the next power of two.
+  const float limit = dtype == DType::fp16 ? 0x1.ffep15F : 0x1.ffp127F;
+  const auto bad = std::ranges::find_if(
+      values, [&](float value) { return std::abs(value) >= limit && std::isfinite(value); });
+  if (bad == values.end()) return;
+  throw Error(code, title(parameter.name) + ": element " +
+                        std::to_string(first + (bad - values.begin())) + " is " +
+                        number_text(*bad) + ", which would be inf in " +
+                        std::string(to_string(dtype)) + "; keep it in a wider type");
+}
+
 void set_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
                const ConstBuffer& values) {
   const StandardFloatMode mode;
@@ -106,7 +121,11 @@ void set_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
   if (values.multiplier.pointer() != nullptr || values.multiplier.value() != 1)
     refuse("the values take no multiplier");
   const auto* const floats = static_cast<const float*>(values.data);
-  if (kind != StateKind::master) check_moment({floats, values.count}, kind, given.name);
+  if (kind == StateKind::master) {
+    check_masters({floats, values.count}, 0, given, ErrorCode::invalid_argument);
+  } else {
+    check_moment({floats, values.count}, kind, given.name);
+  }
 
   Kernels& kernels = optimizer.kernels();
   kernels.wait_for_all();

@@ -12,6 +12,10 @@ namespace mpx::detail {
 void gather_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
                   const Buffer& output);
 
+// Throws unless the parameter's type can hold these masters, of its elements from `first` on.
+void check_masters(std::span<const float> values, std::size_t first, const Parameter& parameter,
+                   ErrorCode code);
+
 void set_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
                const ConstBuffer& values);
 void set_step_count(Optimizer& optimizer, std::size_t parameter, std::int64_t steps);

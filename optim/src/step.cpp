@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "comm/deferred.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/device_status.hpp"
 #include "reduce/float_mode.hpp"
@@ -50,12 +51,20 @@ Stepper::Stepper(Optimizer& optimizer)
       clock_(optimizer.device),
       in_background_(progress_.size()) {}
 
-Stepper::~Stepper() { wait(); }
+Stepper::~Stepper() {
+  if (background_) background_->join();
+}
 
 void Stepper::wait() {
   if (!background_) return;
-  std::exchange(background_, nullptr)->wait();
+  const std::shared_ptr<Pending> latest = std::exchange(background_, nullptr);
   in_background_.assign(progress_.size(), false);
+  try {
+    latest->wait();
+  } catch (const std::exception&) {
+    cancel(optimizer_.comm);  // It was interrupted, and the background still uses this object.
+    throw;
+  }
 }
 
 void Stepper::wait_for(std::size_t parameter) {
@@ -120,8 +129,7 @@ PartialNorm Stepper::measured_norm(Stream stream) const {
 
 GradientCheck Stepper::finish(std::string_view what, LossScaler* scaler, Stream stream) {
   const StandardFloatMode mode;
-  wait();
-  or_discard([&] {
+  run_part(what, scaler, [&] {
     rest_.clear();
     for (std::size_t index = 0; index < progress_.size(); ++index) {
       if (progress_[index] == Progress::waiting) rest_.push_back(index);
@@ -230,21 +238,23 @@ bool Stepper::apply(LossScaler* scaler, Stream stream) {
       if (share[0] != 0) check_ = {true, check_->grad_norm()};
     }
   };
-  wait();
-  or_discard([&] { clock_.time(&StepTimes::agree, confirm); });
-  return apply_as_checked(stream);
+  run_part(what, scaler, [&] { clock_.time(&StepTimes::agree, confirm); });
+  return apply_as_checked(what, scaler, stream);
 }
 
-bool Stepper::apply_as_checked(Stream stream) {
+bool Stepper::apply_as_checked(std::string_view what, const LossScaler* scaler, Stream stream) {
   const StandardFloatMode mode;
   const bool applied = !check_->found_inf();
-  if (applied) {
-    clock_.time(&StepTimes::update, stream, [&] { update_shard(stream); });
-    clock_.time(&StepTimes::gather, stream, [&] {
-      optimizer_.gather_weights(
-          [&](std::size_t index) { return progress_[index] == Progress::reduced; }, stream);
+  run_part(what, scaler, [&] {
+    if (!applied) return;
+    optimizer_.rewrite([&] {
+      clock_.time(&StepTimes::update, stream, [&] { update_shard(stream); });
+      clock_.time(&StepTimes::gather, stream, [&] {
+        optimizer_.gather_weights(
+            [&](std::size_t index) { return progress_[index] == Progress::reduced; }, stream);
+      });
     });
-  }
+  });
   if (residuals_) applied ? residuals_->keep() : residuals_->undo(stream);
   optimizer_.edits.clear();
   close();

@@ -32,7 +32,7 @@ class Stepper {
   GradientCheck finish(std::string_view what, LossScaler* scaler, Stream stream);
   bool apply(LossScaler* scaler, Stream stream);
   // Straight after finish(), when nothing can have changed.
-  bool apply_as_checked(Stream stream);
+  bool apply_as_checked(std::string_view what, const LossScaler* scaler, Stream stream);
 
   void discard();
   // Returns once the background no longer reads this parameter.
@@ -60,14 +60,16 @@ class Stepper {
     Fault fault = {};
   };
 
-  // Otherwise a second try would take some gradients from the first.
+  // Waits for the background, and runs a part of the step. If that throws, the step is discarded,
+  // or a second try would take some gradients from the first.
   template <class Action>
-  void or_discard(const Action& action) {
+  void run_part(std::string_view what, const LossScaler* scaler, const Action& action) {
     try {
+      wait();
       action();
-    } catch (const Error&) {
+    } catch (const std::exception&) {
       discard();
-      throw;
+      fail_collectively(what, optimizer_.comm, comm_of(scaler));
     }
   }
   void wait();

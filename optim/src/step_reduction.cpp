@@ -114,12 +114,12 @@ void Stepper::add_gradient(std::size_t parameter, const Presence& presence) {
 
 void Stepper::reduce(std::string_view what, std::span<const std::size_t> indices,
                      const LossScaler* scaler, Stream stream) {
-  wait();
-  or_discard([&] { reduce_listed(what, indices, scaling_of(indices, scaler), stream); });
+  run_part(what, scaler,
+           [&] { reduce_listed(what, indices, scaling_of(indices, scaler), stream); });
 }
 
 Result Stepper::reduce_async(std::span<const std::size_t> indices, const LossScaler* scaler,
-                             Stream stream) {
+                             Stream stream) try {
   constexpr std::string_view kWhat = "ShardedAdamW::reduce_async";
   if (optimizer_.device != Device::cpu()) {
     reduce(kWhat, indices, scaler, stream);
@@ -142,6 +142,8 @@ Result Stepper::reduce_async(std::span<const std::size_t> indices, const LossSca
   background_ = defer(optimizer_.comm, std::move(task));
   background_->mark_reported();  // By finish().
   return ResultAccess::of(background_);
+} catch (const std::exception&) {
+  fail_collectively("ShardedAdamW::reduce_async", optimizer_.comm, comm_of(scaler));
 }
 
 void Stepper::reduce_listed(std::string_view what, std::span<const std::size_t> indices,

@@ -34,6 +34,11 @@ def is_tensor(array: Array) -> bool:
     return torch is not None and isinstance(array, torch.Tensor)
 
 
+def _is_numpy(array: Array) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(array, numpy.ndarray)
+
+
 def _exportable(array: Array) -> Array:
     if is_tensor(array):
         torch = sys.modules["torch"]
@@ -46,8 +51,7 @@ def _exportable(array: Array) -> Array:
                 f"a {type(array).__name__} has no memory of its own; pass its local tensor"
             )
         return torch.utils.dlpack.to_dlpack(array.detach() if array.requires_grad else array)
-    numpy = sys.modules.get("numpy")
-    if numpy is not None and isinstance(array, numpy.ndarray):
+    if _is_numpy(array):
         if not array.dtype.isnative:
             raise TypeError("its byte order is not this machine's")
         # numpy does not export the types that other packages add to it.
@@ -55,6 +59,38 @@ def _exportable(array: Array) -> Array:
     if not hasattr(array, "__dlpack__"):
         raise TypeError(f"a {type(array).__name__} is no tensor or array")
     return array
+
+
+def _is_immutable(array: Array) -> bool:
+    """JAX exports its arrays as writable, but refuses to assign even none of their elements."""
+    if not (hasattr(array, "__setitem__") and hasattr(array, "__getitem__")):
+        return False
+    nothing = slice(0) if getattr(array, "ndim", 1) else ...
+    try:
+        array[nothing] = array[nothing]
+    except TypeError:
+        return True
+    return False
+
+
+def _writable_export(array: Array, name: str, multiplier: float) -> _core.View:
+    """Of a library that mpx does not know. DLPack lets it export a copy, which would be lost."""
+    if _is_immutable(array):
+        raise TypeError(f"a {type(array).__name__} is immutable; give mpx an `out` to write")
+
+    def export() -> _core.View:
+        try:
+            capsule = array.__dlpack__(max_version=(1, 0), copy=False)
+        except TypeError:  # It is older than these arguments.
+            capsule = array.__dlpack__()
+        return _core.writable(capsule, name, multiplier)
+
+    first = export()
+    if export().address != first.address:
+        raise TypeError(
+            f"a {type(array).__name__} exports a copy of itself, which cannot be an output"
+        )
+    return first
 
 
 def view(given: Array, *, writable: bool) -> _core.View:
@@ -65,6 +101,8 @@ def view(given: Array, *, writable: bool) -> _core.View:
     if writable and not getattr(getattr(array, "flags", None), "writeable", True):
         raise TypeError("it is read-only")
     name = dtype_name(array.dtype if buffer.dtype is None else buffer.dtype)
+    if writable and exported is array and not _is_numpy(array):
+        return _writable_export(array, name, buffer.multiplier)
     return (_core.writable if writable else _core.readable)(exported, name, buffer.multiplier)
 
 

@@ -73,10 +73,14 @@ class Communicator:
     have another dtype. CUDA tensors are queued on PyTorch's current stream. With `async_op`, a call
     on host memory returns at once, and its arrays must be left alone until its Result has been
     waited for. A mistake on any rank raises Error on all, and nothing is written.
+
+    Signal handlers run during a wait. One that raises ends the call with its own exception, and the
+    communicator has then failed.
     """
 
-    def __init__(self, core: _core.Communicator) -> None:
+    def __init__(self, core: _core.Communicator, *, over_mpi: bool = False) -> None:
         self._core = core
+        self._over_mpi = over_mpi
 
     @property
     def rank(self) -> int:
@@ -223,9 +227,9 @@ class Communicator:
         if not async_op:
             self._settle()
         result = collective(arguments)
-        _arrays.mark_written(written)
         if async_op and not any(view.on_device for view in outputs):
-            _in_flight.hold(result, (self._core, inputs, outputs))
+            _in_flight.hold(result, self, (inputs, outputs))
+        _arrays.mark_written(written)
         return Result(result)
 
 

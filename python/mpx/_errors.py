@@ -5,7 +5,8 @@ class Error(RuntimeError):
     """A failure, with the name of its cause as `code`. Overflow is a result, not an error.
 
     After `invalid_argument` and `mismatch` in a collective, every rank has the error, nothing was
-    written, and the communicator works. After `timeout`, `transport` or `device` it has failed.
+    written, and the communicator works. After `timeout`, `transport`, `device` or `aborted` it has
+    failed.
     """
 
     __module__ = "mpx"

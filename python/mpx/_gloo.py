@@ -1,71 +1,121 @@
-"""PyTorch's Gloo process group as the transport."""
+"""Connects ranks through a PyTorch store, into a Gloo group of mpx's own."""
 
-import itertools
+import secrets
+import threading
 import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from datetime import timedelta
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
-import torch
 import torch.distributed as dist
 
 from ._errors import Error
 
-Messages = list[tuple[int, memoryview]]
+T = TypeVar("T")
 
 
-class GlooTransport:
-    """It has a group of its own, since a timeout breaks one, and an NCCL group takes no bytes."""
+def _limit(seconds: float) -> timedelta:
+    return timedelta(seconds=min(seconds, 1e6))
+
+
+def _interruptibly(what: str, call: Callable[[], T]) -> T:
+    """PyTorch's own waits run no signal handler, so another thread makes the call."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, name="mpx-init", daemon=True)
+    thread.start()
+    while thread.is_alive():
+        thread.join(0.05)  # The signal may have gone to another thread.
+    if (error := outcome.exception()) is not None:
+        late = "timed out" in str(error).lower()
+        raise Error(f"mpx.init: {what}: {error}", "timeout" if late else "transport") from error
+    return outcome.result()
+
+
+def store_of_launcher(seconds: float) -> tuple[dist.Store, int, int]:
+    """With the rank and the size. The program can still make its default group."""
+    return _interruptibly(
+        "no store at MASTER_ADDR and MASTER_PORT",
+        lambda: next(dist.rendezvous("env://", timeout=_limit(seconds))),
+    )
+
+
+class _RollCall:
+    """Agrees on a name that is new, in a store that earlier calls and restarts have written.
+
+    Nothing that a rank counts will do, since torchrun's agents count restarts each for itself. So
+    rank 0 offers a random name. Each other rank answers the latest offer with a random word of its
+    own, and goes on once rank 0 has sent that answer back.
+    """
 
     def __init__(self, store: dist.Store, rank: int, size: int, seconds: float) -> None:
-        self.rank = rank
-        self.size = size
-        self._open: dict[int, list[tuple[int, dist.Work]]] = {}
-        self._numbers = itertools.count()
-        number = store.add(f"mpx/communicators/{rank}", 1)
-        self._store = dist.PrefixStore(f"mpx/{number}", store)
-        timeout = timedelta(seconds=min(seconds, 1e6))
-        self._call_the_roll(timeout)
-        try:
-            self._group: Any = dist.ProcessGroupGloo(self._store, rank, size, timeout)
-        except RuntimeError as error:
-            raise Error(f"mpx.init: Gloo could not connect: {error}", "transport") from error
+        self._store = dist.PrefixStore("mpx", store)
+        self._rank, self._size, self._seconds = rank, size, seconds
 
-    def _call_the_roll(self, timeout: timedelta) -> None:
-        keys = [f"present/{rank}" for rank in range(self.size)]
-        self._store.set(keys[self.rank], "1")
-        try:
-            self._store.wait(keys, timeout)
-        except RuntimeError:  # Each kind of store has its own.
-            late = [str(rank) for rank, key in enumerate(keys) if not self._store.check([key])]
-            if late:
-                raise Error(
-                    f"mpx.init: rank {self.rank} timed out after {timeout.total_seconds():g} s "
-                    f"waiting for rank {', '.join(late)}; every rank of the group must call it "
-                    "(MPX_TIMEOUT sets the limit)",
-                    "timeout",
-                ) from None
+    def run(self) -> str:
+        word = secrets.token_hex(8)
+        return self._lead(word) if self._rank == 0 else self._follow(word)
 
-    def post(self, sends: Messages, receives: Messages) -> int:
-        works = [
-            (peer, start([torch.frombuffer(memory, dtype=torch.uint8)], peer, 0))
-            for start, messages in ((self._group.recv, receives), (self._group.send, sends))
-            for peer, memory in messages
-        ]
-        number = next(self._numbers)
-        self._open[number] = works
-        return number
+    def _lead(self, name: str) -> str:
+        self._store.set("offer", name)
+        absent = list(range(1, self._size))
+        for _ in self._turns():
+            while absent and self._has_answered(absent[-1], name):
+                absent.pop()
+            if not absent:
+                for rank in range(1, self._size):
+                    self._store.set(f"reply/{rank}", self._read(f"answer/{rank}"))
+                return name
+        self._give_up(name)
 
-    def wait(self, batch: int, seconds: float) -> list[int]:
-        """Returns the peer that it still waited for at the deadline, if any."""
-        deadline = time.monotonic() + seconds
-        for peer, work in self._open[batch]:
-            # Gloo counts whole milliseconds, and takes 0 for no limit.
-            left = max(deadline - time.monotonic(), 0) + 0.002
-            try:
-                work.wait(timedelta(seconds=left))
-            except RuntimeError as error:
-                if time.monotonic() < deadline:
-                    raise RuntimeError(f"the connection to rank {peer} failed: {error}") from error
-                return [peer]
-        del self._open[batch]
-        return []
+    def _follow(self, word: str) -> str:
+        name = ""
+        for _ in self._turns():
+            # The offer first: rank 0 may make that of its next call once it has replied.
+            offer = self._read("offer")
+            if self._read(f"reply/{self._rank}") == f"{name} {word}":
+                return name
+            if offer != name:
+                name = offer
+                self._store.set(f"answer/{self._rank}", f"{name} {word}")
+        self._give_up(name)
+
+    def _read(self, key: str) -> str:
+        return self._store.get(key).decode() if self._store.check([key]) else ""
+
+    def _has_answered(self, rank: int, name: str) -> bool:
+        return self._read(f"answer/{rank}").startswith(f"{name} ")
+
+    def _turns(self) -> Iterator[None]:
+        start = time.monotonic()
+        while (waited := time.monotonic() - start) < self._seconds:
+            yield
+            time.sleep(min(0.001 + waited / 8, 0.1))
+
+    def _give_up(self, name: str) -> NoReturn:
+        late = [r for r in range(1, self._size) if name and not self._has_answered(r, name)]
+        raise Error(
+            f"mpx.init: rank {self._rank} timed out after {self._seconds:g} s waiting for rank "
+            f"{', '.join(map(str, late or [0]))}; every rank of the group must call it "
+            "(MPX_TIMEOUT sets the limit)",
+            "timeout",
+        )
+
+
+def new_group(store: dist.Store, rank: int, size: int, seconds: float) -> Any:
+    """Collective. The program's own will not do: a failure breaks it, and NCCL takes no bytes."""
+    try:
+        name = _RollCall(store, rank, size, seconds).run()
+    except dist.DistError as error:
+        raise Error(f"mpx.init: the store failed: {error}", "transport") from error
+    own = dist.PrefixStore(f"mpx/{name}", store)
+    return _interruptibly(
+        "Gloo could not connect", lambda: dist.ProcessGroupGloo(own, rank, size, _limit(seconds))
+    )

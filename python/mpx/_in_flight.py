@@ -1,53 +1,89 @@
-"""Keeps alive what calls in the background use, whether or not the caller keeps their results."""
+"""Keeps alive what calls in the background use, and ends all calls when the interpreter exits."""
 
 import atexit
 import os
+import sys
 import threading
 import time
-from typing import Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from . import _core
+
+if TYPE_CHECKING:
+    from ._communicator import Communicator
 
 
 class _Call(Protocol):
     def ready(self) -> bool: ...
 
 
-_calls: list[tuple[_Call, object]] = []
-_lock = threading.Lock()
+class _Held(NamedTuple):
+    call: _Call
+    comm: "Communicator"
+    needs: object
+    daemon: bool
 
 
-def hold(call: _Call, needs: object) -> None:
-    release_finished()
+_held: list[_Held] = []
+_lock = threading.RLock()  # A signal handler may call in while the main thread holds it.
+
+
+def hold(call: _Call, comm: "Communicator", needs: object) -> None:
+    """Until the call has finished, whether or not the caller keeps its result."""
+    entry = _Held(call, comm, needs, threading.current_thread().daemon)
     with _lock:
-        _calls.append((call, needs))
+        _held.append(entry)
+    release_finished()
 
 
 def release_finished() -> None:
-    if not _calls:
+    if not _held:
         return
     with _lock:
-        before = _calls.copy()
-        _calls[:] = [entry for entry in before if not entry[0].ready()]
+        before = _held.copy()
+        _held[:] = [entry for entry in before if not entry.call.ready()]
     del before  # Outside the lock, since destructors run here.
 
 
 def any_held() -> bool:
-    return bool(_calls)
+    return bool(_held)
+
+
+def _wait_while(busy: Callable[[], bool], seconds: float = float("inf")) -> None:
+    deadline = time.monotonic() + seconds
+    while busy() and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def _finishes_after_python(entry: _Held) -> bool:
+    mpi = sys.modules.get("mpx._mpi") if entry.comm._over_mpi else None
+    return mpi is not None and bool(mpi.finish_after_python(entry.comm._core, entry))
 
 
 @atexit.register
-def wait_for_all() -> None:
-    """Each call has a deadline, so this ends."""
-    release_finished()
-    while _calls:
-        time.sleep(0.001)
-        release_finished()
+def _end_calls() -> None:
+    """After a clean run, the open calls finish first, but for those of daemon threads."""
+    failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    _core.begin_exit(failed)
+    wanted = [] if failed else [e for e in _held if not e.daemon and not e.call.ready()]
+    now = [entry for entry in wanted if not _finishes_after_python(entry)]
+    try:
+        _wait_while(lambda: not all(entry.call.ready() for entry in now))
+    finally:
+        others = _held.copy() if len(now) == len(wanted) else []
+        _core.stop_background(bool(others))
+        _wait_while(lambda: _core.any_running() or not all(e.call.ready() for e in others), 2)
+        _core.stop_background(False)
 
 
 def _disown() -> None:
     # A forked child has no thread that could finish them.
-    global _calls, _lock, _inherited
-    _inherited, _calls, _lock = _calls, [], threading.Lock()
+    global _held, _lock, _inherited
+    _inherited, _held, _lock = _held, [], threading.RLock()
+    _core.watch_signals(threading.get_ident())
 
 
 _inherited: object = None
 os.register_at_fork(after_in_child=_disown)
+_core.watch_signals(threading.main_thread().ident or 0)

@@ -1,21 +1,19 @@
-"""Finds out how the job was started, and connects its ranks."""
+"""Connects the ranks of a job, however it was started."""
 
 import importlib
-import multiprocessing
 import os
 import sys
 from datetime import timedelta
 from typing import Any, NoReturn
 
-from . import _core
+from . import _core, _launcher
 from ._communicator import Communicator
 from ._errors import Error
 
-# Where launchers leave the number of processes, with the innermost launcher first.
-_SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
-_MPI_MARKS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMIX_RANK")
-_RENDEZVOUS = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
-_ADVICE = "call torch.distributed.init_process_group() first, or mpx.init_single() to run alone"
+# As `ranks_per_host`, it tells all ranks that this one's options are invalid.
+_UNREADABLE = -(2**31)
+# How long a rank whose settings are invalid waits for the others, to tell them.
+_SECONDS_TO_REPORT = 600
 
 
 def init(
@@ -35,7 +33,7 @@ def init(
 
     `device` is the GPU whose tensors it takes too. By default that is PyTorch's current one, if the
     group has NCCL or CUDA is in use. `timeout` is in seconds. It and the other options default to
-    their `MPX_` environment variables.
+    their `MPX_` environment variables, and the timeout then to that of a PyTorch group.
     """
     dist: Any = sys.modules.get("torch.distributed")
     is_world = group is None
@@ -45,51 +43,67 @@ def init(
     if device is None:
         device = _current_device(is_torch_group and "nccl" in dist.get_backend(group))
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-    options = _core.comm_options(seconds, algorithm, str(device), check_arguments, ranks_per_host)
-
-    if is_torch_group:
-        core = _over_gloo(group.get_group_store(), group.rank(), group.size(), seconds, options)
-    elif hasattr(group, "py2f"):
-        core = _over_mpi(group.py2f(), options)
-    elif group is not None:
-        raise Error(
-            f"mpx.init: {group!r} is no process group that this rank is in; only a group's "
-            "members pass it"
+    if seconds is None and is_torch_group and not os.environ.get("MPX_TIMEOUT", "").strip():
+        seconds = _timeout_of(group)
+    fault = None
+    try:
+        options = _core.comm_options(
+            seconds, algorithm, str(device), check_arguments, ranks_per_host
         )
-    elif all(name in os.environ for name in _RENDEZVOUS):
-        core = _under_torchrun(seconds, options)
-    elif any(name in os.environ for name in _MPI_MARKS):
-        core = _over_mpi(None, options)
-    elif multiprocessing.parent_process() is not None:
-        raise Error(f"mpx.init: a process of multiprocessing cannot find its peers; {_ADVICE}")
-    else:
-        core = _core.connect(_Alone(), options)
-    if is_world and core.size == 1:
-        _check_alone()
-    return Communicator(core)
+    except (Error, TypeError) as error:
+        fault, options = error, _core.comm_options(None, None, "cpu", None, _UNREADABLE)
+    try:
+        comm = _connect(group, is_torch_group, seconds, options)
+    except Error:
+        if fault is None:
+            raise
+        raise fault from None
+    if is_world and comm.size == 1:
+        _launcher.check_alone()
+    return comm
 
 
 def init_single(*, device: Any = "cpu") -> Communicator:
     """A world of one, whatever started this process."""
     options = _core.comm_options(None, None, str(device), None, None)
-    return Communicator(_core.connect(_Alone(), options))
+    return Communicator(_core.connect(None, options))
 
 
-class _Alone:
-    rank = 0
-    size = 1
+def _connect(
+    group: Any, is_torch_group: bool, seconds: float | None, options: _core.CommOptions
+) -> Communicator:
+    if hasattr(group, "py2f"):
+        return _over_mpi(group, options)
+    if group is not None and not is_torch_group:
+        raise Error(
+            f"mpx.init: {group!r} is no process group that this rank is in; only a group's "
+            "members pass it"
+        )
+    way = "group" if is_torch_group else _launcher.find()
+    if way == "none":
+        return Communicator(_core.connect(None, options))
+    if way == "mpi":
+        return _over_mpi(None, options)
+
+    from . import _gloo
+
+    limit = _resolved(seconds)
+    if way == "store":
+        _launcher.check_not_a_child("store")
+        store, rank, size = _gloo.store_of_launcher(limit)
+    else:
+        _launcher.check_own_group(group)
+        store, rank, size = group.get_group_store(), group.rank(), group.size()
+    if size > 1:
+        _launcher.take_place("store")
+    return Communicator(_core.connect(_gloo.new_group(store, rank, size, limit), options))
 
 
-def _check_alone() -> None:
-    for name in _SIZES:
-        size = os.environ.get(name)
-        if size == "1":
-            return
-        if size is not None:
-            raise Error(
-                f"mpx.init: {name} is {size}, but this process found no other rank. Use the mpirun "
-                f"of the MPI that mpx was built with, {_ADVICE}"
-            )
+def _timeout_of(group: Any) -> float | None:
+    """The longest among its backends', which PyTorch has no public way to ask for."""
+    backends = (group._get_backend(device) for device in group._device_types)
+    limits = (getattr(getattr(b, "options", None), "_timeout", None) for b in backends)
+    return max((limit.total_seconds() for limit in limits if limit), default=None)
 
 
 def _current_device(has_nccl: bool) -> str:
@@ -102,26 +116,11 @@ def _current_device(has_nccl: bool) -> str:
 
 
 def _resolved(seconds: float | None) -> float:
-    # The library alone knows the default and reads MPX_TIMEOUT.
-    return _core.connect(_Alone(), _core.comm_options(seconds, "auto", "cpu", True, 0)).timeout
-
-
-def _over_gloo(
-    store: Any, rank: int, size: int, seconds: float | None, options: _core.CommOptions
-) -> _core.Communicator:
-    from ._gloo import GlooTransport
-
-    return _core.connect(GlooTransport(store, rank, size, _resolved(seconds)), options)
-
-
-def _under_torchrun(seconds: float | None, options: _core.CommOptions) -> _core.Communicator:
-    # Only the store is taken, so that the program can still make its default group.
-    from torch.distributed import PrefixStore, rendezvous
-
-    limit = timedelta(seconds=min(_resolved(seconds), 1e6))
-    store, rank, size = next(rendezvous("env://", timeout=limit))
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    return _over_gloo(PrefixStore(f"attempt{attempt}", store), rank, size, seconds, options)
+    """The library alone knows the default and reads MPX_TIMEOUT. Set-up reports what is invalid."""
+    try:
+        return _core.connect(None, _core.comm_options(seconds, "auto", "cpu", True, 0)).timeout
+    except (Error, TypeError):
+        return _SECONDS_TO_REPORT
 
 
 def _lacks_mpi(error: ImportError) -> NoReturn:
@@ -132,16 +131,22 @@ def _lacks_mpi(error: ImportError) -> NoReturn:
     )
     raise Error(
         f"mpx.init: this is an MPI job, but mpx {cause}. Install it again where MPI and its "
-        f"headers are, or {_ADVICE}",
+        f"headers are, or {_launcher.ADVICE}",
         "transport",
     ) from error
 
 
-def _over_mpi(handle: int | None, options: _core.CommOptions) -> _core.Communicator:
+def _over_mpi(group: Any, options: _core.CommOptions) -> Communicator:
+    """`group` is mpi4py's, or None for all ranks."""
+    _launcher.check_not_a_child("mpi")
     try:
         mpi = importlib.import_module("mpx._mpi")
     except ImportError as error:
         _lacks_mpi(error)
+    _launcher.take_place("mpi")
     mpi.start()
-    core: _core.Communicator = mpi.connect(handle, options)
-    return core
+    mpi4py = sys.modules.get("mpi4py.MPI")
+    if group is not None and mpi4py is not None and not mpi4py.Is_initialized():
+        raise Error("mpx.init: mpi4py uses another MPI library than the one mpx was built with")
+    handle = None if group is None else group.py2f()
+    return Communicator(mpi.connect(handle, options), over_mpi=True)

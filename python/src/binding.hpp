@@ -14,12 +14,10 @@
 #include <optional>
 #include <vector>
 
+#include "calls.hpp"
 #include "mpx/communicator.hpp"
 
 namespace mpx::python {
-
-namespace nb = nanobind;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 // An array's elements, which live as long as it does. The library gets only `buffer`, which may be
 // copied and dropped without the GIL.
@@ -37,9 +35,10 @@ inline Stream stream_at(std::uintptr_t handle) {
   return reinterpret_cast<CUstream_st*>(handle);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// A Transport that calls the methods of a Python object.
-std::shared_ptr<Transport> transport_of(nb::object object);
+// Over a ProcessGroupGloo of its own. With None it is a world of one.
+std::shared_ptr<Transport> gloo_transport(const nb::object& group);
 
+void bind_calls(nb::module_& module);
 void bind_communicator(nb::module_& module);
 // A type that Python only hands back.
 template <class T>

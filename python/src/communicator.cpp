@@ -110,22 +110,25 @@ void bind_communicator(nb::module_& module) {
       .def_prop_ro("timeout", [](const Communicator& comm) { return comm.timeout().count(); })
       .def("host", &Communicator::host)
       .def("counters", &counters_of, WithoutGil())
-      .def("allreduce", &allreduce, WithoutGil())
-      .def("reduce_scatter", &reduce_scatter, WithoutGil())
-      .def("allgather", &allgather, WithoutGil())
-      .def("broadcast", &broadcast, WithoutGil())
+      .def("allreduce", &allreduce, Collective())
+      .def("reduce_scatter", &reduce_scatter, Collective())
+      .def("allgather", &allgather, Collective())
+      .def("broadcast", &broadcast, Collective())
       .def(
           "barrier",
           [](const Communicator& comm, std::uintptr_t stream) {
             comm.barrier({stream_at(stream)});
           },
-          WithoutGil())
+          Collective())
       .def("refuse", &Communicator::refuse, WithoutGil());
-  module.def("connect", [](nb::object transport, const CommOptions& options) {
-    const std::shared_ptr<Transport> wrapped = transport_of(std::move(transport));
-    const nb::gil_scoped_release release;
-    return Communicator(wrapped, options);
-  });
+  module.def(
+      "connect",
+      [](const nb::object& group, const CommOptions& options) {
+        const std::shared_ptr<Transport> transport = gloo_transport(group);
+        const Call<false> call;
+        return Communicator(transport, options);
+      },
+      arg("group").none(), arg("options"));
 }
 
 }  // namespace mpx::python

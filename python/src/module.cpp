@@ -1,25 +1,11 @@
-// The module itself: errors, arrays and what needs no communicator.
+// The module itself: arrays, and what needs no communicator.
 #include "binding.hpp"
-#include "mpx/error.hpp"
 #include "mpx/local.hpp"
 #include "mpx/policy.hpp"
 #include "mpx/version.hpp"
 
 namespace mpx::python {
 namespace {
-
-void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const Error& error) {
-    const std::string text = error.what();
-    // A message may quote a path or a damaged file.
-    const nb::object message =
-        nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
-    const nb::object type = nb::module_::import_("mpx._errors").attr("Error");
-    PyErr_SetObject(type.ptr(), type(message, to_string(error.code())).ptr());
-  }
-}
 
 bool is_contiguous(const nb::ndarray<nb::ro>& array) {
   std::int64_t expected = 1;
@@ -62,9 +48,12 @@ View view_of(const Array& given, std::string_view dtype_name, float multiplier) 
 }
 
 void bind_arrays(nb::module_& module) {
-  nb::class_<View>(module, "View").def_prop_ro("on_device", [](const View& view) {
-    return view.buffer.memory == Memory::device;
-  });
+  nb::class_<View>(module, "View")
+      .def_prop_ro("on_device",
+                   [](const View& view) { return view.buffer.memory == Memory::device; })
+      .def_prop_ro("address", [](const View& view) {
+        return view.buffer.count != 0 ? reinterpret_cast<std::uintptr_t>(view.buffer.data) : 0;
+      });
   // A conversion would make a copy, to which writes are lost.
   module.def("readable", &view_of<nb::ndarray<nb::ro>>, nb::arg().noconvert(), nb::arg(), nb::arg(),
              nb::sig("def readable(array: object, dtype: str, multiplier: float, /) -> View"));
@@ -98,7 +87,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's names and parameters are nano
   using namespace mpx::python;
   // A failed communicator keeps its transport for good, and a trainer's globals outlive the module.
   nb::set_leak_warnings(false);
-  nb::register_exception_translator(raise_in_python);
+  bind_calls(module);
   module.def("version", &mpx::version);
   bind_arrays(module);
   bind_policies(module);

@@ -57,10 +57,11 @@ AdamWOptions adamw_options(const std::vector<Group>& groups, std::optional<doubl
   return options;
 }
 
-Parameter parameter_of(std::string name, const View& weights, std::size_t group,
+Parameter parameter_of(std::string name, const View& weights, Indices shape, std::size_t group,
                        std::optional<std::string_view> state) {
   Parameter parameter{
       .name = std::move(name), .value = weights.buffer, .group = std::to_string(group)};
+  parameter.shape = std::move(shape);
   if (state) parameter.state = parse_state_format(*state);
   return parameter;
 }
@@ -96,7 +97,7 @@ void bind_optimizer(nb::module_& module) {
              arg("norm_type"), arg("accum"), arg("wire"), arg("state"), arg("block_size"),
              arg("seed"));
   bind_opaque<Parameter>(module, "Parameter");
-  module.def("parameter", &parameter_of, arg("name"), arg("weights"), arg("group"),
+  module.def("parameter", &parameter_of, arg("name"), arg("weights"), arg("shape"), arg("group"),
              arg("state").none());
   nb::class_<GradientTransfer>(module, "GradientTransfer").def("ready", &GradientTransfer::ready);
 
@@ -108,7 +109,7 @@ void bind_optimizer(nb::module_& module) {
       .def("set_gradients", &set_gradients, WithoutGil())
       .def("reduce_async", &reduce_async, arg("indices"), arg("scaler").none(), arg("stream"),
            WithoutGil())
-      .def("step", &step, arg("scaler").none(), arg("stream"), WithoutGil())
+      .def("step", &step, arg("scaler").none(), arg("stream"), Collective())
       .def("discard", &ShardedAdamW::discard, WithoutGil())
       .def("reload_weights", &ShardedAdamW::reload_weights, WithoutGil())
       .def("step_count", &ShardedAdamW::step_count)
@@ -134,14 +135,14 @@ void bind_optimizer(nb::module_& module) {
           WithoutGil());
 }
 
-// The parameters' names, and the counts of the buffers that can be loaded here.
-using Contents =
-    std::tuple<std::vector<std::string>, std::vector<std::tuple<std::string, std::size_t>>>;
+// The parameters' names, the counts of the buffers that can be loaded here, and the id.
+using Contents = std::tuple<std::vector<std::string>,
+                            std::vector<std::tuple<std::string, std::size_t>>, std::string>;
 
 std::optional<Contents> inspect(const std::string& directory, const Communicator& comm) {
   const std::optional<CheckpointInfo> info = inspect_checkpoint(directory, comm);
   if (!info) return std::nullopt;
-  Contents contents(info->parameters, {});
+  Contents contents(info->parameters, {}, info->id);
   for (const CheckpointInfo::Entry& entry : info->buffers) {
     if (entry.loadable) std::get<1>(contents).emplace_back(entry.name, entry.count);
   }

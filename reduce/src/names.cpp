@@ -1,10 +1,52 @@
 #include "reduce/names.hpp"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
+#include <vector>
 
 #include "mpx/error.hpp"
 
 namespace mpx::detail {
+namespace {
+
+// Levenshtein's.
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t replaced = diagonal + (c == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string near_names(std::string_view name, std::span<const std::string_view> known) {
+  constexpr std::size_t kShown = 3;
+  constexpr std::size_t kCompared = 128;  // Bytes at the end of a name.
+  const auto tail = [&](std::string_view text) {
+    return text.substr(text.size() - std::min(text.size(), kCompared));
+  };
+  std::vector<std::pair<std::size_t, std::string_view>> near;
+  for (const std::string_view other : known) {
+    // A wrapper's prefix, such as `module.`, is the likeliest difference of all.
+    const bool wrapped = other.ends_with(name) || name.ends_with(other);
+    const std::size_t distance = edit_distance(tail(name), tail(other));
+    if (wrapped || 2 * distance <= std::max(tail(name).size(), tail(other).size()))
+      near.emplace_back(wrapped ? distance : kCompared + distance, other);
+  }
+  std::ranges::sort(near);
+  near.resize(std::min(near.size(), kShown));
+  std::string text;
+  for (const auto& [distance, other] : near)
+    text.append(text.empty() ? "; near names: '" : ", '").append(other).append("'");
+  return text;
+}
 
 std::string fold_name(std::string_view name) {
   std::string folded;

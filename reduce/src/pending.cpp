@@ -1,5 +1,7 @@
 #include "reduce/pending.hpp"
 
+#include "reduce/waiting.hpp"
+
 namespace mpx::detail {
 
 void Pending::finish(bool found_inf) {
@@ -14,14 +16,22 @@ void Pending::fail(const Error& error) {
   finish(/*found_inf=*/false);
 }
 
+bool Pending::settled() {
+  if (ready()) return true;
+  if (process_ == getpid()) return false;
+  // The thread that would finish it is the parent's, and may have held the mutex.
+  error_.emplace(ErrorCode::invalid_argument, "a forked child cannot wait for its parent's call");
+  done_ = true;
+  return true;
+}
+
 void Pending::wait() {
-  if (ready()) return;
-  if (process_ != getpid()) {
-    // The thread that would finish it is the parent's, and may have held the mutex.
-    error_.emplace(ErrorCode::invalid_argument, "a forked child cannot wait for its parent's call");
-    done_ = true;
-    return;
-  }
+  if (!settled() && !wait_interruptibly(mutex_, finished_, [&] { return ready(); }))
+    throw interrupted();
+}
+
+void Pending::join() {
+  if (settled()) return;
   std::unique_lock lock(mutex_);
   finished_.wait(lock, [&] { return ready(); });
 }

@@ -7,7 +7,7 @@
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
 #include "scaler/fp8_state.hpp"
-#include "scaler/json.hpp"
+#include "scaler/json_writer.hpp"
 
 namespace mpx {
 namespace {
@@ -86,10 +86,12 @@ std::vector<std::int32_t> largest_amaxes(const Communicator& comm, const Fp8Stat
 
 }  // namespace
 
-Fp8Scaler::Fp8Scaler(const Communicator& comm, const Fp8Options& options)
+Fp8Scaler::Fp8Scaler(const Communicator& comm, const Fp8Options& options) try
     : comm_(comm), state_(std::make_unique<Fp8State>(Fp8State{options})) {
   detail::agree(comm, "Fp8Scaler", detail::attempt([&] { detail::check_options(options); }),
                 [&](detail::Terms& terms) { state_->describe(terms); });
+} catch (const std::exception&) {
+  detail::fail_collectively("Fp8Scaler", comm);
 }
 
 Fp8Scaler::Fp8Scaler(Fp8Scaler&& other) noexcept = default;
@@ -147,7 +149,7 @@ void Fp8Scaler::observe(std::string_view name, TensorRole role, float amax) {
   tensor_named(*state_, name, role).observe(amax);
 }
 
-void Fp8Scaler::update() {
+void Fp8Scaler::update() try {
   const detail::StandardFloatMode mode;
   if (state_->on_device) state_->on_device->collect(*state_);
   std::vector<std::int32_t> amaxes = largest_amaxes(comm_, *state_);
@@ -161,6 +163,8 @@ void Fp8Scaler::update() {
     tensor.amax.reset();
     ++amax;
   }
+} catch (const std::exception&) {
+  detail::fail_collectively("Fp8Scaler::update", comm_);
 }
 
 }  // namespace mpx

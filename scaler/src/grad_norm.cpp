@@ -65,13 +65,16 @@ float agreed_norm(const Communicator& comm, std::string_view what, ConstBufferLi
 
 }  // namespace
 
-float grad_norm(const Communicator& comm, ConstBufferList gradients, const NormOptions& options) {
+float grad_norm(const Communicator& comm, ConstBufferList gradients,
+                const NormOptions& options) try {
   const detail::StandardFloatMode mode;
   return agreed_norm(comm, "grad_norm", gradients, 0, options, [] {});
+} catch (const std::exception&) {
+  detail::fail_collectively("grad_norm", comm);
 }
 
 float clip_grad_norm(const Communicator& comm, BufferList gradients, double max_norm,
-                     const NormOptions& options) {
+                     const NormOptions& options) try {
   const detail::StandardFloatMode mode;
   detail::Place place(options.stream);
   const float norm = agreed_norm(comm, "clip_grad_norm", gradients, max_norm, options, [&] {
@@ -85,6 +88,8 @@ float clip_grad_norm(const Communicator& comm, BufferList gradients, double max_
     detail::convert_pair(call, gradient.times(factor), gradient, options.stream);
   call.finish();
   return norm;
+} catch (const std::exception&) {
+  detail::fail_collectively("clip_grad_norm", comm);
 }
 
 }  // namespace mpx

@@ -118,7 +118,7 @@ struct Findings {
 
 // Collective. Makes the step's flag that of all ranks. `flag` is added only if all agree.
 Findings share_step(ScalerCore& core, std::string_view what, const detail::Fault& fault = {},
-                    bool flag = false) {
+                    bool flag = false) try {
   const auto number = [](bool value) { return value ? 1.0 : 0.0; };
   const detail::Share mine = {number(core.step.checked), number(core.step.found_inf() || flag),
                               number(detail::ScalerAccess::state(core.fp8).has_news())};
@@ -129,12 +129,14 @@ Findings share_step(ScalerCore& core, std::string_view what, const detail::Fault
   };
   if (any(0) || any(1)) core.step.record(any(1));
   return {any(0), any(1), any(2)};
+} catch (const std::exception&) {
+  detail::fail_collectively(what, core.comm);
 }
 
-Findings share_finished_step(ScalerCore& core, const std::string& what) {
+Findings share_finished_step(ScalerCore& core, std::string_view what) {
   const Findings findings = share_step(core, what);
   if (findings.checked) return findings;
-  refuse(what +
+  refuse(std::string(what) +
          ": no gradient was checked in this step; call allreduce(), unscale() or record() first. "
          "step(), on the scaler or on the optimizer, includes the update");
 }
@@ -147,17 +149,22 @@ float record_norm(ScalerCore& core, float norm) {
 
 }  // namespace
 
+ScalerCore::ScalerCore(const Communicator& ranks, const LossScalerOptions& options)
+    : comm(ranks), state(agreed_start(comm, options)), fp8(comm, options.fp8) {}
+
 detail::ScalerSnapshot ScalerCore::snapshot() const { return {state, ScalerAccess::state(fp8)}; }
 
-void ScalerCore::restore(ScalerSnapshot snapshot) {
+void ScalerCore::restore(ScalerSnapshot&& snapshot) {
   state = std::move(snapshot.state);
   ScalerAccess::state(fp8) = std::move(snapshot.fp8);
   step = {};
 }
 
-LossScaler::LossScaler(const Communicator& comm, const LossScalerOptions& options)
-    : core_(std::make_unique<ScalerCore>(
-          ScalerCore{comm, agreed_start(comm, options), Fp8Scaler(comm, options.fp8)})) {}
+LossScaler::LossScaler(const Communicator& comm, const LossScalerOptions& options) try
+    : core_(std::make_unique<ScalerCore>(comm, options)) {
+} catch (const std::exception&) {
+  detail::fail_collectively("LossScaler", comm);
+}
 
 LossScaler::LossScaler(LossScaler&& other) noexcept = default;
 LossScaler& LossScaler::operator=(LossScaler&& other) noexcept = default;
@@ -177,7 +184,7 @@ Fp8Scaler& LossScaler::fp8() { return core_->fp8; }
 
 const Fp8Scaler& LossScaler::fp8() const { return core_->fp8; }
 
-void LossScaler::set_mode(ScalerMode mode) {
+void LossScaler::set_mode(ScalerMode mode) try {
   const detail::Fault fault = attempt([&] {
     to_string(mode);
     if (core_->step.checked && mode != options().mode) {
@@ -190,16 +197,20 @@ void LossScaler::set_mode(ScalerMode mode) {
   const float old_scale = scale();
   core_->state.options.mode = mode;
   follow_scale(*core_, old_scale);
+} catch (const std::exception&) {
+  detail::fail_collectively("LossScaler::set_mode", core_->comm);
 }
 
-void LossScaler::reset() {
+void LossScaler::reset() try {
   const StandardFloatMode mode;
   agree(core_->comm, "LossScaler::reset", {});
   core_->restore({ScalerState::start(options()), {options().fp8}});
+} catch (const std::exception&) {
+  detail::fail_collectively("LossScaler::reset", core_->comm);
 }
 
 Result LossScaler::allreduce(ConstBufferList gradients, BufferList outputs,
-                             const UnscaleOptions& options) {
+                             const UnscaleOptions& options) try {
   const Communicator& comm = options.comm ? *options.comm : core_->comm;
   const bool on_device = detail::memory_of(gradients, outputs) == Memory::device;
   const detail::Fault fault = attempt([&] {
@@ -227,9 +238,11 @@ Result LossScaler::allreduce(ConstBufferList gradients, BufferList outputs,
     core_->step.feedbacks.emplace_back(*options.feedback, options.stream);
   if (!options.keep_scaled) note_unscaled(*core_, outputs);
   return result;
+} catch (const std::exception&) {
+  detail::fail_collectively("LossScaler::allreduce", options.comm ? *options.comm : core_->comm);
 }
 
-Result LossScaler::unscale(ConstBufferList gradients, BufferList outputs, Stream stream) {
+Result LossScaler::unscale(ConstBufferList gradients, BufferList outputs, Stream stream) try {
   const float factor = inverse_scale();
   detail::Place place(stream);
   const auto run = [&](bool write) {
@@ -258,6 +271,8 @@ Result LossScaler::unscale(ConstBufferList gradients, BufferList outputs, Stream
   record(found_inf);
   note_unscaled(*core_, outputs);
   return found_inf ? Result(true) : run(/*write=*/true);
+} catch (const std::exception&) {
+  detail::fail_collectively("LossScaler::unscale", core_->comm);
 }
 
 float LossScaler::grad_norm(ConstBufferList gradients, const NormOptions& options) {
@@ -273,7 +288,7 @@ void LossScaler::record(bool found_inf) { core_->step.record(found_inf); }
 
 bool LossScaler::found_inf() { return share_step(*core_, "LossScaler::found_inf").found_inf; }
 
-bool LossScaler::update() {
+bool LossScaler::update() try {
   const StandardFloatMode mode;
   const Findings findings = share_finished_step(*core_, "LossScaler::update");
   for (auto& [feedback, stream] : core_->step.feedbacks) {
@@ -296,6 +311,8 @@ bool LossScaler::update() {
                             : ""));
   }
   return !findings.found_inf;
+} catch (const std::exception&) {
+  detail::fail_collectively("LossScaler::update", core_->comm);
 }
 
 bool LossScaler::step(const std::function<void()>& apply) {

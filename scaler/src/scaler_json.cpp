@@ -1,7 +1,6 @@
 // The stored form of a scaler.
+#include <algorithm>
 #include <cmath>
-#include <limits>
-#include <nlohmann/json.hpp>
 #include <type_traits>
 
 #include "reduce/arguments.hpp"
@@ -38,17 +37,20 @@ void read_list(const Field& field, std::size_t most, List& list) {
   }
 }
 
-Json fp8_json(const Fp8State& fp8) {
-  Json tensors = Json::object();
-  for (const auto& [name, tensor] : fp8.tensors) {
-    if (tensor.shared)
-      tensors[name] = {{"role", to_string(tensor.role)}, {"history", tensor.history}};
-  }
-  return {{"recipe", to_string(fp8.options.recipe)},
-          {"history_length", fp8.options.history_length},
-          {"amax_rule", to_string(fp8.options.amax_rule)},
-          {"margin", fp8.options.margin},
-          {"tensors", std::move(tensors)}};
+void write_fp8(JsonWriter& json, const Fp8State& fp8) {
+  json.member("recipe", to_string(fp8.options.recipe));
+  json.member("history_length", fp8.options.history_length);
+  json.member("amax_rule", to_string(fp8.options.amax_rule));
+  json.member("margin", fp8.options.margin);
+  json.key("tensors").object([&] {
+    for (const auto& named : fp8.tensors) {
+      if (!named.second.shared) continue;
+      json.key(named.first).object([&] {
+        json.member("role", to_string(named.second.role));
+        json.member("history", named.second.history);
+      });
+    }
+  });
 }
 
 Fp8State read_fp8(const Field& stored) {
@@ -59,7 +61,7 @@ Fp8State read_fp8(const Field& stored) {
   check_options(fp8.options);
   for (const auto& [name, entry] : stored["tensors"].members()) {
     check_name(name, "tensor");
-    Fp8Tensor& tensor = fp8.tensors[name];
+    Fp8Tensor& tensor = fp8.tensors[std::string(name)];
     tensor = {.role = parse_tensor_role(entry["role"].text()), .shared = true};
     read_list(entry["history"], fp8.options.history_length, tensor.history);
     if (std::count(tensor.history.begin(), tensor.history.end(), 0.0F) != 0)
@@ -99,22 +101,18 @@ ScalerSnapshot read_grad_scaler(const Field& stored, const LossScalerOptions& cu
 
 }  // namespace
 
-Json scaler_json(const ScalerSnapshot& snapshot) {
+void write_scaler(JsonWriter& json, const ScalerSnapshot& snapshot) {
   const ScalerState& state = snapshot.state;
-  Json json = {{"format", kFormat},
-               {"version", kVersion},
-               {"mode", to_string(state.options.mode)},
-               {"recent_overflows", state.recent_flags},
-               {"recent_grad_norms", state.recent_norms},
-               {"fp8", fp8_json(snapshot.fp8)}};
-  ScalerState::for_each_field(state, [&]<class T>(const char* name, T value) {
-    if constexpr (std::is_floating_point_v<T>) {
-      json[name] = number_json(value);
-    } else {
-      json[name] = value;
-    }
+  json.object([&] {
+    json.member("format", kFormat);
+    json.member("version", kVersion);
+    json.member("mode", to_string(state.options.mode));
+    ScalerState::for_each_field(state,
+                                [&](const char* name, auto value) { json.member(name, value); });
+    json.member("recent_overflows", state.recent_flags);
+    json.member("recent_grad_norms", state.recent_norms);
+    json.key("fp8").object([&] { write_fp8(json, snapshot.fp8); });
   });
-  return json;
 }
 
 ScalerSnapshot read_scaler(const Field& stored, const LossScalerOptions& current) {
@@ -132,19 +130,23 @@ ScalerSnapshot read_scaler(const Field& stored, const LossScalerOptions& current
 
 std::string LossScaler::save_state() const {
   const detail::StandardFloatMode mode;
-  return detail::scaler_json(core_->snapshot()).dump();
+  detail::JsonWriter json;
+  detail::write_scaler(json, core_->snapshot());
+  return json.take();
 }
 
-void LossScaler::load_state(std::string_view json) {
+void LossScaler::load_state(std::string_view json) try {
   const detail::StandardFloatMode mode;
   detail::ScalerSnapshot snapshot;
   const detail::Fault fault = detail::attempt([&] {
-    const detail::Json stored = detail::parse_json(json);
+    const detail::Document stored(json);
     snapshot = detail::read_scaler(detail::Field(stored), options());
   });
   detail::agree(core_->comm, "LossScaler::load_state", fault,
                 [&](detail::Terms& terms) { snapshot.describe(terms); });
   core_->restore(std::move(snapshot));
+} catch (const std::exception&) {
+  detail::fail_collectively("LossScaler::load_state", core_->comm);
 }
 
 }  // namespace mpx

@@ -164,6 +164,23 @@ TEST_F(Replay, ReadsAnyOrderMixedTypesScalarsAndEmptyTensors) {
   EXPECT_NEAR(worst[0]["error"], (0.1F - 0.1) / 0.1, 1e-14);
 }
 
+TEST_F(Replay, TakesADirectoryAndKeepsANameWithinItsLine) {
+  // 57344, -1 and 2^-17, of which the first is too large for an fp16 sum of two.
+  const Tensor odd("two\nlines", "F8_E5M2FNUZ", {3}, std::vector<std::uint8_t>{0x7F, 0xC0, 0x01});
+  write_file(folder.path() / "rank10.safetensors", file_of({odd}));
+  write_file(folder.path() / "rank2.safetensors",
+             file_of({floats(odd.name, {57'344, 1, -0x1p-17F})}));
+  write_file(folder.path() / "notes.txt", "not gradients");
+  const std::string line = "mpx-bench replay " + folder.path().string() + " -d fp16 --wire exact";
+  const json results = results_of(1, line);
+  EXPECT_THAT(results["files"].get<Row>(),
+              testing::ElementsAre(HasSubstr("rank2"), HasSubstr("rank10")));
+  EXPECT_EQ(results["results"][1]["overflows"], 1);
+  EXPECT_EQ(results["results"][1]["flushed"], 0);
+  EXPECT_EQ(results["results"][1]["worst"][0]["name"], odd.name);
+  EXPECT_THAT(launch(1, line).out, HasSubstr("two\\nlines (overflow)"));
+}
+
 TEST_F(Replay, NamesTheCauseOfAnythingElse) {
   const std::string good = file_of({floats("w", {1, 2})});
   for (const auto& [second, message] : std::vector<std::pair<std::string, std::string>>{
@@ -173,6 +190,8 @@ TEST_F(Replay, NamesTheCauseOfAnythingElse) {
            {file_of({floats("w", {1, 2, 3})}), "/1 has the float tensor 'w' of shape [3], but "},
            {file_of({floats("v", {1}), floats("w", {1, 2})}), "/1 has the float tensor 'v'"},
            {file_of({}), "/0 has the float tensor 'w' of shape [2], but "},
+           {file_of({Tensor("w", "F4", {2}, std::vector<char>{0x21})}),
+            "tensor 'w' has the type F4"},
            {file_of({Tensor("w", "C64", {1}, std::vector{1.0})}), "tensor 'w' has the type C64"}}) {
     EXPECT_THAT(refusal({good, second}), HasSubstr(message));
   }

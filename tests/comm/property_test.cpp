@@ -1,6 +1,4 @@
 // Every algorithm gives the oracle's bits, and so each other's, on seeded random problems.
-#include <thread>
-
 #include "oracle/suite.hpp"
 #include "support/elements.hpp"
 #include "support/expectations.hpp"
@@ -40,32 +38,6 @@ TEST_P(Property, RandomProblemsGetTheContractsBits) {
         std::back_inserter(problems));
   }
   expect_all_right(World{ranks, mode, tiny_chunks()}, problems);
-}
-
-// Slots are reused and change hands, so a rank that runs ahead must not overwrite an unread one.
-TEST(SharedMemory, RanksThatRunAheadOverwriteNothing) {
-  for (const int ranks : {2, 3, 5}) {
-    World{ranks, kShm, tiny_chunks()}.run([&](const Communicator& comm) {
-      for (std::uint64_t call = 0; call < 400; ++call) {
-        const std::uint64_t random = oracle::mix(call, 99);
-        const oracle::Collective collective = oracle::all_collectives()[random % 4];
-        oracle::BufferSpec spec{.count = (random >> 8) % 6000,
-                                .in = DType::bf16,
-                                .out = (random >> 32) % 2 == 0 ? DType::bf16 : DType::fp32,
-                                .seed = call,
-                                .period = 127};
-        // One rank has it all, so nothing that it waits for holds it back.
-        if (is_sliced(collective)) spec.counts.resize(ranks);
-        if (is_sliced(collective)) spec.counts[(random >> 40) % ranks] = spec.count;
-        if (oracle::mix(call, comm.rank()) % 16 == 0)
-          std::this_thread::sleep_for(std::chrono::microseconds(300));
-        expect_right(comm, {.collective = collective,
-                            .ranks = ranks,
-                            .buffers = {spec},
-                            .root = static_cast<int>(call % ranks)});
-      }
-    });
-  }
 }
 
 }  // namespace

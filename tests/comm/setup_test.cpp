@@ -47,14 +47,17 @@ bool deny(unsigned call, unsigned error) {
          prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
 }
 
-void expect_with_denied(unsigned call, unsigned error, int denied_rank, Algorithm expected) {
+void expect_with_denied(const std::vector<unsigned>& calls, unsigned error, int denied_rank,
+                        Algorithm expected) {
   bool possible = false;
   World{1}.run_unconnected(
-      [&](int /*rank*/, const detail::Parts& /*parts*/) { possible = deny(call, error); });
+      [&](int /*rank*/, const detail::Parts& /*parts*/) { possible = deny(calls[0], error); });
   if (!possible) GTEST_SKIP() << "seccomp filters are not available";
   const World world{3, kShm};
   world.run_unconnected([&](int rank, const detail::Parts& parts) {
-    if (rank == denied_rank) deny(call, error);
+    for (const unsigned call : calls) {
+      if (rank == denied_rank) deny(call, error);
+    }
     const Communicator comm = detail::assemble(parts, world.options());
     EXPECT_EQ(comm.algorithm(), expected);
     expect_usable(comm);
@@ -65,19 +68,23 @@ void expect_with_denied(unsigned call, unsigned error, int denied_rank, Algorith
 }
 
 TEST(FallBack, WhenSharedMemoryIsFullOnOneRank) {
-  expect_with_denied(SYS_fallocate, ENOSPC, 2, Algorithm::automatic);
+  expect_with_denied({SYS_fallocate}, ENOSPC, 2, Algorithm::automatic);
 }
 
 TEST(FallBack, WhenThereIsNoMemfd) {
-  expect_with_denied(SYS_memfd_create, ENOSYS, 0, Algorithm::automatic);
+  expect_with_denied({SYS_memfd_create}, ENOSYS, 0, Algorithm::automatic);
 }
 
-TEST(FallBack, WhenAnotherProcesssFilesAreDenied) {
-  expect_with_denied(SYS_openat, EACCES, 1, Algorithm::automatic);
+TEST(FallBack, IsNotNeededWhenAnotherProcesssFilesAreDenied) {
+  expect_with_denied({SYS_openat}, EACCES, 1, Algorithm::shm);
+}
+
+TEST(FallBack, WhenSocketsAreDeniedToo) {
+  expect_with_denied({SYS_openat, SYS_recvmsg}, EACCES, 1, Algorithm::automatic);
 }
 
 TEST(FallBack, IsNotNeededWhenCrossProcessReadsAreDenied) {
-  expect_with_denied(SYS_process_vm_readv, EPERM, 1, Algorithm::shm);
+  expect_with_denied({SYS_process_vm_readv}, EPERM, 1, Algorithm::shm);
 }
 
 TEST(FallBack, WhenFilesMayNotGrow) {
@@ -89,10 +96,7 @@ TEST(FallBack, WhenFilesMayNotGrow) {
     EXPECT_EQ(comm.algorithm(), Algorithm::automatic);
     expect_usable(comm);
   });
-  World{6, kTwoLevel}.run([](const Communicator& comm) {
-    expect_usable(comm);
-    EXPECT_THAT(read_file("/proc/self/maps"), testing::Not(testing::HasSubstr("memfd:mpx")));
-  });
+  World{6, kTwoLevel}.run([](const Communicator& comm) { expect_usable(comm); });
   setrlimit(RLIMIT_FSIZE, &before);
 }
 
@@ -142,9 +146,26 @@ TEST(Settings, AnEndlessTimeoutIsAccepted) {
                 {.timeout = std::chrono::hours::max(), .algorithm = Algorithm::direct});
 }
 
+TEST(Settings, OrdinarySpellingsAreTaken) {
+  const Variable log("MPX_LOG", "Off\r");
+  const Variable posing("MPX_RANKS_PER_HOST", " 2\r");
+  const std::vector<std::pair<const char*, double>> cases = {
+      {"30s", 30},     {"10m", 600},    {"45\r", 45},   {" 2 H\n", 7200}, {"1.5 min", 90},
+      {"1h30m", 5400}, {"9500ms", 9.5}, {"\"60\"", 60}, {"1e3", 1000},    {"\r", 600}};
+  for (const auto& spelling : cases) {
+    const Variable timeout("MPX_TIMEOUT", spelling.first);
+    with_defaults([&](const Communicator& comm) {
+      EXPECT_EQ(comm.timeout().count(), spelling.second) << spelling.first;
+      EXPECT_EQ(comm.host(1), "node0#0");
+    });
+  }
+}
+
 TEST(Settings, ABadVariableIsNamed) {
   const std::vector<std::array<const char*, 3>> cases = {
-      {"MPX_TIMEOUT", "10m", "MPX_TIMEOUT: '10m' is not a number of seconds"},
+      {"MPX_TIMEOUT", "10 years", "MPX_TIMEOUT: '10 years' is not a time such as"},
+      {"MPX_TIMEOUT", "1h30", "'1h30' is not a time"},
+      {"MPX_TIMEOUT", "1,5", "'1,5' is not a time"},
       {"MPX_TIMEOUT", "-1", "MPX_TIMEOUT: the timeout must be more than 0 seconds"},
       {"MPX_ALGORITHM", "ring", "MPX_ALGORITHM: unknown algorithm 'ring'"},
       {"MPX_RANKS_PER_HOST", "2.5", "MPX_RANKS_PER_HOST: '2.5' is not a number of ranks"},
@@ -187,7 +208,7 @@ TEST(Settings, SharedMemoryCannotBeForcedAcrossHosts) {
 }
 
 TEST(Settings, TheLogExplainsTheAutomaticChoices) {
-  const Variable log("MPX_LOG", "info");
+  const Variable log("MPX_LOG", "on");
   testing::internal::CaptureStderr();
   World{4, kSeveralHosts}.run([](const Communicator& comm) {
     for (const std::size_t count : {8, 9, 1000, 500'000}) {

@@ -77,42 +77,43 @@ class Wires : public testing::TestWithParam<Wire> {};
 INSTANTIATE_TEST_SUITE_P(Of, Wires, testing::ValuesIn(kLossyWires), wire_name);
 
 TEST_P(Wires, GiveTheBitsOfAModelWhateverTheChunks) {
-  constexpr int kRanks = 5;
-  constexpr std::size_t kSlice = 1001;
-  constexpr std::size_t kCount = kRanks * kSlice;
+  constexpr int kSenders = 5;
+  constexpr std::size_t kOwned = 1001;
+  constexpr std::size_t kElements = kSenders * kOwned;
   const Wire wire = GetParam();
-  std::vector<Values> inputs(kRanks);
-  for (int rank = 0; rank < kRanks; ++rank)
-    inputs[rank] = scaled(normal(kCount, rank), 1, DType::bf16);
+  std::vector<Values> inputs(kSenders);
+  for (int rank = 0; rank < kSenders; ++rank)
+    inputs[rank] = scaled(normal(kElements, rank), 1, DType::bf16);
   const oracle::Senders alone = {{0}, {1}, {2}, {3}, {4}};
 
   for (const auto& [world, hosts] :
-       {std::pair{World{kRanks, kShm, tiny_chunks()}, alone},
-        {World{kRanks, kDoubling}, alone},
-        {World{kRanks, kPairs, tiny_chunks()}, {{0, 1}, {2, 3}, {4}}},
-        {World{kRanks, {"in turn", Algorithm::automatic, round_robin<2>}}, {{0, 2, 4}, {1, 3}}}}) {
+       {std::pair{World{kSenders, kShm, tiny_chunks()}, alone},
+        {World{kSenders, kDoubling}, alone},
+        {World{kSenders, kPairs, tiny_chunks()}, {{0, 1}, {2, 3}, {4}}},
+        {World{kSenders, {"in turn", Algorithm::automatic, round_robin<2>}},
+         {{0, 2, 4}, {1, 3}}}}) {
     const oracle::Senders& senders = hosts;
     world.run([&](const Communicator& comm) {
-      const std::size_t first = comm.rank() * kSlice;
+      const std::size_t first = comm.rank() * kOwned;
       Elements input = elements_of(DType::bf16, inputs[comm.rank()]);
-      Elements whole(DType::fp16, kCount);
-      Elements slice(DType::fp32, kSlice);
+      Elements whole(DType::fp16, kElements);
+      Elements slice(DType::fp32, kOwned);
       // 0.1 is 0.8 times 2^-3.
       const ReduceOptions options = {.op = Op::mean, .scale = 0.1, .wire = wire};
       EXPECT_FALSE(comm.allreduce(input.buffer(), whole.buffer(), options).found_inf());
-      Values sum =
-          scaled(owners_sum(wire, senders, inputs, 0, kCount), static_cast<float>(0.8 / kRanks));
+      Values sum = scaled(owners_sum(wire, senders, inputs, 0, kElements),
+                          static_cast<float>(0.8 / kSenders));
       send(wire, sum);
       EXPECT_EQ(whole.values(), scaled(sum, 0.125F, DType::fp16));
 
       comm.reduce_scatter(input.buffer(), slice.buffer(), options);
-      EXPECT_EQ(slice.values(), scaled(owners_sum(wire, senders, inputs, first, kSlice),
-                                       static_cast<float>(0.1 / kRanks)));
+      EXPECT_EQ(slice.values(), scaled(owners_sum(wire, senders, inputs, first, kOwned),
+                                       static_cast<float>(0.1 / kSenders)));
 
-      comm.allgather(input.part(0, kSlice).times(3), whole.buffer(), {.wire = wire});
+      comm.allgather(input.part(0, kOwned).times(3), whole.buffer(), {.wire = wire});
       Values gathered;
       for (const Values& values : inputs) {
-        Values part = scaled({values.begin(), values.begin() + kSlice}, 3);
+        Values part = scaled({values.begin(), values.begin() + kOwned}, 3);
         send(wire, part);
         std::ranges::copy(scaled(part, 1, DType::fp16), std::back_inserter(gathered));
       }
@@ -217,16 +218,17 @@ INSTANTIATE_TEST_SUITE_P(OnRanks, GaussianError, testing::Values(2, 8, 64),
 
 TEST_P(GaussianError, DoesNotGrowWithTheRanks) {
   if (on_device()) GTEST_SKIP() << "a device has the host's bits, and the simulator would be slow";
-  constexpr std::size_t kCount = 1 << 20;
+  constexpr std::size_t kElements = 1 << 20;
   std::vector<Values> inputs;
   std::vector<double> exact;
   for (int rank = 0; rank < GetParam(); ++rank)
-    add_to(exact, inputs.emplace_back(normal(kCount, rank)));
+    add_to(exact, inputs.emplace_back(normal(kElements, rank)));
   World{GetParam(), kSeveralHosts}.run([&](const Communicator& comm) {
-    Values result(kCount);
+    Values result(kElements);
     for (const auto& [wire, most] :
          {std::pair{Wire::mxfp8, 0.04}, {Wire::fp8, 0.04}, {Wire::int8, 0.01}}) {
-      comm.allreduce({inputs[comm.rank()].data(), kCount}, {result.data(), kCount}, {.wire = wire});
+      comm.allreduce({inputs[comm.rank()].data(), kElements}, {result.data(), kElements},
+                     {.wire = wire});
       if (comm.rank() != 0) continue;
       const double error = relative_error(result, exact);
       RecordProperty(std::string(to_string(wire)), std::to_string(error));

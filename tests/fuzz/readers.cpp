@@ -13,7 +13,7 @@
 namespace mpx::test {
 namespace {
 
-using detail::Json;
+using Json = nlohmann::json;
 
 enum Kind : char { manifest, header, shard, scaler_state, kinds };
 
@@ -24,7 +24,8 @@ std::string checksum_of(const std::string& bytes) {
 // Null unless the library would parse it.
 Json json_of(const std::string& text) {
   try {
-    return detail::parse_json(text);
+    const detail::Document checked(text);
+    return Json::parse(text);
   } catch (const Error&) {
     return {};
   }
@@ -105,7 +106,8 @@ class Target {
       json["shards"][0].update({{"header_bytes", start.size()}, {"header", checksum_of(start)}});
     }
     if (kind != Kind::manifest) json["shards"][0]["bytes"] = file.size();
-    if (json.is_object()) json["checksum"] = detail::manifest_checksum(json);
+    if (json.is_object())
+      json["checksum"] = detail::manifest_checksum(detail::Field(detail::Document(json.dump())));
     write_file(folder_.manifest(), json.is_object() ? json.dump() : bytes);
     write_file(shard_path_, file);
   }

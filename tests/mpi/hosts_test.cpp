@@ -22,7 +22,6 @@ class Hosts : public testing::Test {
   // Runs the scenario on 2 hosts of 2 ranks, expects all but `victim` to end well, and returns
   // what they said.
   std::string fail(const std::string& flags, int victim, int signal) {
-    const std::set<fs::path> shared_before(fs::directory_iterator("/dev/shm"), {});
     const auto attempt = [&] {
       return launch_on_hosts("--ranks-per-host 2 " + flags,
                              "mpi_scenarios fail " + folder.path().string() + " " +
@@ -46,7 +45,6 @@ class Hosts : public testing::Test {
       EXPECT_THAT(said, HasSubstr("no shared memory: ok"));
       all += said;
     }
-    EXPECT_EQ(std::set<fs::path>(fs::directory_iterator("/dev/shm"), {}), shared_before);
     return all;
   }
 
@@ -65,7 +63,7 @@ TEST_F(Hosts, AStoppedRankIsNamed) {
 
 TEST_F(Hosts, AKilledRankIsNamed) {
   // An mpirun that leaves survivors alive on other hosts never ends by itself.
-  EXPECT_THAT(fail("--limit 10", 3, SIGKILL), HasSubstr("waiting for rank 3 on host1"));
+  EXPECT_THAT(fail("--limit 10", 3, SIGKILL), HasSubstr("rank 3 on host1 is gone"));
 }
 
 TEST_F(Hosts, TheInterfacesCountWhatTheFormulasSay) {

@@ -1,30 +1,8 @@
 // Memory: none is allocated in the steady state, and counts above 2^31 work.
-#include <cstdlib>
-#include <new>
-
 #include "mpx/mpi.hpp"
 #include "oracle/suite.hpp"
+#include "support/allocations.hpp"
 #include "support/expectations.hpp"
-
-namespace {
-
-thread_local std::size_t allocations = 0;
-
-}  // namespace
-
-// A sanitizer brings its own operator new.
-#ifndef MPX_SANITIZED
-[[gnu::noinline]] void* operator new(std::size_t bytes) {
-  ++allocations;
-  void* memory = std::malloc(bytes);
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t /*bytes*/) noexcept {
-  std::free(memory);
-}
-#endif
 
 namespace mpx::test {
 namespace {
@@ -32,7 +10,11 @@ namespace {
 using oracle::Collective;
 
 TEST(Memory, NothingIsAllocatedInTheSteadyState) {
-  if (allocations == 0) GTEST_SKIP() << "allocations are not counted under a sanitizer";
+  std::size_t allocations = 0;
+  const std::function<bool()> count = [&] { return ++allocations == 0; };
+  allocation_hook() = &count;
+  from_mpi(MPI_COMM_WORLD);
+  EXPECT_GT(allocations, 0) << "the library's allocations are not being counted";
   for (const Algorithm algorithm :
        {Algorithm::shm, Algorithm::doubling, Algorithm::direct, Algorithm::two_level}) {
     const bool two_level = algorithm == Algorithm::two_level;
@@ -50,10 +32,38 @@ TEST(Memory, NothingIsAllocatedInTheSteadyState) {
       }
     }
   }
+  allocation_hook() = nullptr;
+}
+
+TEST(Memory, ALackOfItAnywhereInSetUpOrACallReachesEveryRankAtOnce) {
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  if (size != 2) return;  // Each failure costs MPI a communicator for good.
+  std::vector<float> values(100'000);
+  for (int point = 0, failed = 1; failed != 0; ++point) {
+    int left = point;
+    const std::function<bool()> fail = [&] { return left-- == 0; };
+    allocation_hook() = rank == 1 ? &fail : nullptr;
+    failed = 0;
+    try {
+      const CommOptions options{.timeout = std::chrono::seconds(60), .ranks_per_host = 1};
+      from_mpi(MPI_COMM_WORLD, options).allreduce(Buffer{values.data(), values.size()});
+    } catch (const Error& error) {
+      failed = error.code() == ErrorCode::system ? 1 : 100;
+    }
+    allocation_hook() = nullptr;
+    MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    ASSERT_THAT(failed, testing::AnyOf(0, 2)) << point;
+    ASSERT_TRUE(failed != 0 || point > 20);
+  }
 }
 
 TEST(Huge, MoreThan2To31ElementsAreRight) {
-  if (allocations == 0) GTEST_SKIP() << "a sanitizer's shadow of it is too large";
+#ifdef MPX_SANITIZED
+  GTEST_SKIP() << "a sanitizer's shadow of it is too large";
+#endif
   const Communicator first = from_mpi(MPI_COMM_WORLD, {.algorithm = Algorithm::shm});
   const Communicator second = from_mpi(MPI_COMM_WORLD, {.algorithm = Algorithm::direct});
   const Communicator third = from_mpi(MPI_COMM_WORLD, {.algorithm = Algorithm::doubling});

@@ -102,6 +102,17 @@ void run_until_failure(const std::string& folder, int victim, int signal) {
   _exit(1);
 }
 
+bool shorten_receives = false;
+
+void truncate_a_message() {
+  MPI_Init(nullptr, nullptr);
+  const mpx::Communicator comm =
+      mpx::from_mpi(MPI_COMM_WORLD, {.timeout = 2s, .ranks_per_host = 1});
+  shorten_receives = comm.rank() == 0;
+  report("rank " + std::to_string(comm.rank()), [&] { comm.barrier(); });
+  MPI_Finalize();
+}
+
 void late_for_set_up() {
   MPI_Init(nullptr, nullptr);
   int rank = 0;
@@ -115,11 +126,18 @@ void late_for_set_up() {
 
 }  // namespace
 
+extern "C" [[gnu::visibility("default")]] int MPI_Irecv(  // NOLINT: its names are MPI's.
+    void* data, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
+    MPI_Request* request) {
+  return PMPI_Irecv(data, shorten_receives ? count / 2 : count, type, from, tag, comm, request);
+}
+
 int main(int argc, char** argv) {
   const std::string name = argc > 1 ? argv[1] : "";
   if (name == "lifetime") lifetime();
   if (name == "asleep" || name == "killed") stop_in_a_call(name);
   if (name == "fail" && argc == 5)
     run_until_failure(argv[2], std::stoi(argv[3]), std::stoi(argv[4]));
+  if (name == "truncated") truncate_a_message();
   if (name == "late") late_for_set_up();
 }

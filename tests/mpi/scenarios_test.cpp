@@ -28,13 +28,15 @@ TEST(MpiSetUp, NamesTheRankThatNeverCame) {
   EXPECT_EQ(lines_starting(run.out, "rank ").size(), 3) << run.out;
 }
 
+TEST(MpiErrors, GiveTheCauseAndThePeer) {
+  EXPECT_THAT(launch(2, "mpi_scenarios truncated").out,
+              ContainsRegex("rank 0: error 4: barrier #1: receiving from rank 1: .*[Tt]runcated"));
+}
+
 class StoppedRank : public testing::TestWithParam<std::string> {
  protected:
-  static void expect_survivors(const Outcome& run) {
-    EXPECT_THAT(
-        run.out,
-        ContainsRegex(
-            "error 3: allreduce #[0-9]+: rank [02] timed out after 2 s waiting for ranks? (0-)?1"));
+  static void expect_survivors(const Outcome& run, const std::string& cause) {
+    EXPECT_THAT(run.out, ContainsRegex("error 3: allreduce #[0-9]+: " + cause));
     for (const std::string rank : {"rank 0", "rank 2"}) {
       EXPECT_THAT(run.out, HasSubstr(rank + ": error 3: allreduce #"));
       EXPECT_THAT(run.out, HasSubstr(rank + " buffer: ok"));
@@ -47,7 +49,7 @@ INSTANTIATE_TEST_SUITE_P(By, StoppedRank, testing::Values("shm", "direct"),
 
 TEST_P(StoppedRank, ThatSleepsPastTheDeadlineIsNamed) {
   const Outcome run = launch(3, "mpi_scenarios asleep", "MPX_ALGORITHM=" + GetParam());
-  expect_survivors(run);
+  expect_survivors(run, "rank [02] timed out after 2 s waiting for ranks? (0-)?1");
   EXPECT_THAT(run.out, HasSubstr("rank 1 next: error 5: "));
   EXPECT_EQ(lines_starting(run.out, "destroyed").size(), 3);
   EXPECT_EQ(run.status, 0) << run.err;
@@ -59,7 +61,7 @@ TEST_P(StoppedRank, ThatIsKilledIsNamed) {
   }
   const Outcome run = launch(3, "mpi_scenarios killed",
                              "OMPI_MCA_orte_enable_recovery=1 MPX_ALGORITHM=" + GetParam());
-  expect_survivors(run);
+  expect_survivors(run, "rank 1 on [^ ]+ is gone");
   EXPECT_EQ(lines_starting(run.out, "destroyed").size(), 2);
 }
 

@@ -279,5 +279,94 @@ TEST(Checkpoint, IsMadeOfSafetensorsFiles) {
   for (const Json& value : header["__metadata__"]) EXPECT_TRUE(value.is_string());
 }
 
+TEST(Checkpoint, RecordsShapesAndDtypesAndRefusesAnotherShapeByName) {
+  const TemporaryFolder folder;
+  using Extents = std::optional<std::vector<std::size_t>>;
+  World{2}.run([&](const Communicator& comm) {
+    Net net({24}, DType::bf16);
+    const auto shaped = [&](const Extents& shape) {
+      std::vector<Parameter> list = net.parameters();
+      list[0].shape = shape;
+      return ShardedAdamW(comm, list);
+    };
+    save_checkpoint(folder.path(), shaped({{4, 6}}));
+    const Json stored = Json::parse(read_file(folder.manifest()))["parameters"][0];
+    EXPECT_EQ(stored["shape"], Json({4, 6}));
+    EXPECT_EQ(stored["dtype"], "bf16");
+    for (const Extents& fitting : {Extents({4, 6}), Extents()}) {
+      ShardedAdamW adam = shaped(fitting);
+      load_checkpoint(folder.path(), adam);
+    }
+    ShardedAdamW turned = shaped({{6, 4}});
+    EXPECT_THAT(error_of(ErrorCode::mismatch, [&] { load_checkpoint(folder.path(), turned); }),
+                testing::HasSubstr("'p0' has the shape [6, 4], but [4, 6] in the checkpoint"));
+    EXPECT_THAT(error_of(ErrorCode::invalid_argument,
+                         [&] {
+                           shaped({{5, 5}});
+                         }),
+                testing::HasSubstr("its shape is [5, 5], but it has 24 elements"));
+  });
+}
+
+TEST(Checkpoint, RefusesWeightsThatWouldOverflowTheirNewType) {
+  const TemporaryFolder folder;
+  struct Case {
+    DType dtype;
+    float largest;  // That still rounds to a finite value.
+    float too_large;
+  };
+  World{2}.run([&](const Communicator& comm) {
+    for (const Case& type :
+         {Case{DType::fp16, 65'519, -65'520}, Case{DType::bf16, 3.396e38F, 3.397e38F}}) {
+      Net wide({300});
+      Net narrow({300}, type.dtype);
+      ShardedAdamW from(comm, wide.parameters());
+      ShardedAdamW to(comm, narrow.parameters());
+      Values masters(300);
+      masters.back() = type.too_large;
+      wide.set_weights(0, masters);
+      save_checkpoint(folder.path(), from);
+      EXPECT_THAT(error_of(ErrorCode::mismatch, [&] { load_checkpoint(folder.path(), to); }),
+                  testing::HasSubstr("parameter 'p0': element 299 is "));
+      error_of(ErrorCode::invalid_argument, [&] {
+        to.set_state(0, StateKind::master, {masters.data(), masters.size()});
+      });
+      EXPECT_EQ(narrow.weights_of(0), Values(300));
+
+      masters.back() = type.largest;
+      wide.set_weights(0, masters);
+      save_checkpoint(folder.path(), from);
+      load_checkpoint(folder.path(), to);
+      EXPECT_TRUE(std::isfinite(narrow.weights_of(0)[299]));
+    }
+  });
+}
+
+TEST(Checkpoint, ListsNamesThatAreNearAMissingOne) {
+  const TemporaryFolder folder;
+  World{1}.run([&](const Communicator& comm) {
+    Net net({1, 1, 1});
+    const auto named = [&](const std::array<const char*, 3>& names) {
+      std::vector<Parameter> list = net.parameters();
+      for (std::size_t i = 0; i < list.size(); ++i) list[i].name = names[i];
+      return ShardedAdamW(comm, list);
+    };
+    std::int32_t own = 0;
+    ShardedAdamW saved = named({"module.fc1.bias", "fc2.bias", "embedding"});
+    save_checkpoint(folder.path(), saved, {{"position", {&own, 1, DType::int32}}});
+    ShardedAdamW other = named({"fc1.bias", "fc2.bias", "head"});
+    EXPECT_THAT(error_of(ErrorCode::mismatch, [&] { load_checkpoint(folder.path(), other); }),
+                testing::EndsWith("no parameter 'fc1.bias'; near names: 'module.fc1.bias'"));
+    const std::vector<NamedBuffer> misspelt = {{"positon", {&own, 1, DType::int32}}};
+    EXPECT_THAT(
+        error_of(ErrorCode::mismatch, [&] { load_checkpoint(folder.path(), saved, misspelt); }),
+        testing::EndsWith("near names: 'position'"));
+    EXPECT_EQ(other.index_of("head"), 2);
+    EXPECT_THAT(
+        error_of(ErrorCode::invalid_argument, [&] { std::ignore = other.index_of("heads"); }),
+        testing::EndsWith("near names: 'head'"));
+  });
+}
+
 }  // namespace
 }  // namespace mpx::test

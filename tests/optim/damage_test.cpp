@@ -121,7 +121,8 @@ TEST_F(Damage, AManifestThatIsAlteredForeignOrNewerIsNamed) {
   const auto with = [&](const char* place, const Json& value, bool signed_anew = true) {
     Json json = Json::parse(whole);
     json[Json::json_pointer(place)] = value;
-    if (signed_anew) json["checksum"] = detail::manifest_checksum(json);
+    if (signed_anew)
+      json["checksum"] = detail::manifest_checksum(detail::Field(detail::Document(json.dump())));
     return json.dump();
   };
   EXPECT_THAT(refusal_of(""), HasSubstr("not valid"));

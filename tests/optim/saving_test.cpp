@@ -2,7 +2,6 @@
 #include <atomic>
 #include <mutex>
 
-#include "checkpoint/directory.hpp"
 #include "support/disk_hook.hpp"
 #include "support/expectations.hpp"
 #include "support/folder.hpp"
@@ -161,17 +160,6 @@ TEST_F(Saving, UnderAWiderScalerCommitsInAllGroupsOrInNone) {
   });
 }
 
-TEST_F(Saving, NoticesAnotherGroupsFilesWhereThereAreNoLocks) {
-  const std::vector<std::string> ids = {detail::new_save_id(), detail::new_save_id()};
-  const detail::Transaction transaction(folder.path(), ids[0]);
-  write_file(folder.path() / detail::shard_name(ids[0], 0, 1), "");
-  write_file(folder.path() / detail::shard_name(detail::new_save_id(), 0, 1), "");
-  transaction.check_alone(ids);
-  write_file(folder.path() / detail::shard_name(ids[1], 0, 1), "");
-  EXPECT_THAT(error_of(ErrorCode::file, [&] { transaction.check_alone(ids); }),
-              HasSubstr("a directory of its own"));
-}
-
 TEST_F(Saving, SyncsEverythingBeforeTheCommitAndRemovesNothingUntilThatIsDurable) {
   save(1);
   std::mutex mutex;
@@ -222,7 +210,7 @@ TEST_F(Saving, NeverRemovesOrReplacesAFileThatMpxDidNotWrite) {
   }
 }
 
-TEST_F(Saving, RefusesADirectoryThatIsUnsharedBusyOrImpossible) {
+TEST_F(Saving, RefusesADirectoryThatIsUnsharedOrImpossible) {
   save(1);
   const TemporaryFolder local;
   after(2, {2}, [&](const Communicator& comm, ShardedAdamW& adam) {
@@ -236,9 +224,6 @@ TEST_F(Saving, RefusesADirectoryThatIsUnsharedBusyOrImpossible) {
     EXPECT_THAT(refusal(folder.manifest() / "inside"), HasSubstr("Not a directory"));
     EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { save_checkpoint("", adam); }),
                 HasSubstr("name is empty"));
-    std::optional<detail::Transaction> other;
-    if (comm.rank() == 0) other.emplace(folder.path(), detail::new_save_id());
-    EXPECT_THAT(refusal(folder.path()), HasSubstr("another save"));
   });
   EXPECT_EQ(saved_steps(), 1);
 }

@@ -9,7 +9,7 @@ namespace {
 
 using testing::HasSubstr;
 
-const std::vector<std::size_t> kCounts = {3000, 0, 130, 1500};
+const std::vector<std::size_t> kWireCounts = {3000, 0, 130, 1500};
 
 // With beta1 = 0, the first moment is the latest mean gradient.
 struct Training {
@@ -20,8 +20,8 @@ struct Training {
   }
 
   void fill(int step, float factor = 1) {
-    for (std::size_t i = 0; i < kCounts.size(); ++i)
-      net.set_gradient(i, normal(kCounts[i], 100 * step + 10 * i + rank, factor));
+    for (std::size_t i = 0; i < kWireCounts.size(); ++i)
+      net.set_gradient(i, normal(kWireCounts[i], 100 * step + 10 * i + rank, factor));
   }
   bool step(int step) {
     fill(step);
@@ -30,7 +30,7 @@ struct Training {
   std::vector<NamedBuffer> buffers() const { return {{"feedback", feedback.state(), true}}; }
 
   int rank;
-  Net net{kCounts};
+  Net net{kWireCounts};
   ShardedAdamW adam;
   ErrorFeedback feedback;
 };
@@ -39,7 +39,7 @@ TEST(OptimizerWire, RoundsTheGradientsOnceAndFeedbackCancelsThat) {
   World{3, kPairs}.run([](const Communicator& comm) {
     constexpr int kSteps = 40;
     std::vector<double> exact;
-    for (int rank = 0; rank < 3; ++rank) add_to(exact, normal(kCounts[0], rank), 1.0 / 3);
+    for (int rank = 0; rank < 3; ++rank) add_to(exact, normal(kWireCounts[0], rank), 1.0 / 3);
     for (const bool feeds_back : {false, true}) {
       Training run(comm, feeds_back);
       std::vector<double> mean;

@@ -31,7 +31,13 @@ set(simulated_library ${layers} mpx_reduce_simulated mpx_optim_simulated)
 add_executable(device_sim_test cost_test.cpp failure_test.cpp setup_test.cpp strictness_test.cpp)
 mpx_test_target(device_sim_test)
 target_link_libraries(device_sim_test PRIVATE ${device_suites} ${simulated_library})
-gtest_discover_tests(device_sim_test TEST_PREFIX Sim. TEST_FILTER -Huge.* NO_PRETTY_VALUES
+# These are slow to simulate, and repeat others: the moments' statistics follow from the host's bits,
+# which Bits.* compares in every format. On a real GPU they all run.
+set(repeats Huge.* In/Moments.TheSecond* In/Moments.AreRounded*
+  */Shapes.EveryCount*/doubling */Shapes.EveryCount*/several_hosts
+  */Property.*_4 */Property.*_8)
+list(JOIN repeats : repeats)
+gtest_discover_tests(device_sim_test TEST_PREFIX Sim. TEST_FILTER -${repeats} NO_PRETTY_VALUES
   DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS device-sim TIMEOUT 900)
 
 # The benchmarks on the simulator. Their times mean nothing, but all of their code runs.

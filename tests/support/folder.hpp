@@ -15,8 +15,9 @@ namespace fs = std::filesystem;
 // An empty folder that is removed, with all in it, at the end of its scope.
 class TemporaryFolder {
  public:
-  TemporaryFolder() {
-    std::string name = fs::temp_directory_path() / "mpx-test-XXXXXX";
+  TemporaryFolder() : TemporaryFolder(fs::temp_directory_path()) {}
+  explicit TemporaryFolder(const fs::path& parent) {
+    std::string name = parent / "mpx-test-XXXXXX";
     if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot make " + name);
     path_ = name;
   }

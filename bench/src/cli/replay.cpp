@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
 #include <utility>
 
 #include "cli/flags.hpp"
@@ -6,10 +9,34 @@
 namespace mpx::bench {
 namespace {
 
+// A directory stands for its safetensors files, with rank2 before rank10.
+std::vector<std::string> files_in(const std::vector<std::string>& paths) {
+  std::vector<std::string> files;
+  for (const std::string& path : paths) {
+    std::error_code error;
+    if (!std::filesystem::is_directory(path, error)) {
+      files.push_back(path);
+      continue;
+    }
+    const auto first = std::ssize(files);
+    for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
+      const std::string name = entry.path().filename();
+      if (name.ends_with(".safetensors") && !name.starts_with('.')) files.push_back(entry.path());
+    }
+    if (error) throw UsageError("cannot list " + path + ": " + error.message());
+    if (first == std::ssize(files)) throw UsageError(path + " has no .safetensors file");
+    std::sort(files.begin() + first, files.end(), [](const std::string& a, const std::string& b) {
+      return strverscmp(a.c_str(), b.c_str()) < 0;
+    });
+  }
+  return files;
+}
+
 class ReplayFlags {
  public:
   ReplayFlags(Flags& app, int ranks) : ranks_(ranks) {
-    app.add_words("FILE", "Each rank's gradients, in a safetensors file", settings_.files);
+    app.add_words("FILE", "Each rank's gradients, in a safetensors file, or a directory of those",
+                  settings_.files);
     app.add("-d,--dtype,--datatype", "LIST",
             "The gradients' types, or all [fp32,bf16,fp16,e4m3fn,e5m2]",
             [&](Text text) { settings_.dtypes = parse_list(text, every_float(), parse_float); });
@@ -34,6 +61,7 @@ class ReplayFlags {
   }
 
   ReplaySettings finish() {
+    settings_.files = files_in(settings_.files);
     const std::size_t files = settings_.files.size();
     if (files < 2) throw UsageError("replay needs the files of two or more ranks");
     if (ranks_ != 1 && std::cmp_not_equal(ranks_, files)) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <cstdio>
 #include <utility>
 
 #include "mpx/mpx.hpp"
@@ -10,6 +12,18 @@ namespace mpx::bench {
 namespace {
 
 using detail::kLengthBytes;
+
+// It is no format of mpx's, but its values fit in one.
+constexpr std::string_view kE5m2Fnuz = "F8_E5M2FNUZ";
+
+// The bias is 16, there is no inf, and the code of -0 is NaN.
+double e5m2fnuz_value(std::byte code) {
+  const int bits = std::to_integer<int>(code);
+  if (bits == 0x80) return NAN;
+  const int exponent = bits >> 2 & 31;
+  const int significand = (bits & 3) + (exponent != 0 ? 4 : 0);
+  return std::ldexp(bits < 0x80 ? significand : -significand, std::max(exponent, 1) - 18);
+}
 
 // What a file seems to be, from its first bytes. A header's length may start like any of them.
 std::string other_format(std::string_view start) {
@@ -32,6 +46,17 @@ std::string other_format(std::string_view start) {
 
 }  // namespace
 
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (const char c : text) {
+    std::array<char, 5> escape{c};
+    if (static_cast<unsigned char>(c) < ' ' || c == '\x7F')
+      std::snprintf(escape.data(), escape.size(), "\\x%02x", static_cast<unsigned char>(c));
+    shown += c == '\n' ? "\\n" : escape.data();
+  }
+  return shown;
+}
+
 GradientFile::GradientFile(const std::string& path) : file_(detail::File::open(path)) {
   const std::size_t size = file_.size();
   const std::string start = file_.read_text(0, std::min(kLengthBytes, size));
@@ -43,23 +68,24 @@ GradientFile::GradientFile(const std::string& path) : file_(detail::File::open(p
     const std::string format = data_start_ == 0 ? other_format(start) : "";
     throw Error(
         error.code(),
-        path + (format.empty() ? " is not a whole safetensors file: " + std::string(error.what())
+        path + (format.empty() ? " is not a whole safetensors file: " + printable(error.what())
                                : " is " + format + "; save the gradients with safetensors"));
   }
   const auto odd = std::ranges::find_if(tensors_, [](const auto& named) {
     const auto& tensor = named.second;
-    const bool whole = tensor.type == "BOOL" || tensor.type[0] == 'I' || tensor.type[0] == 'U';
+    const bool whole =
+        tensor.type == "BOOL" || tensor.type.starts_with('I') || tensor.type.starts_with('U');
     return !whole && !holds_floats(tensor);
   });
   if (odd == tensors_.end()) return;
-  throw Error(ErrorCode::format, path + ": tensor '" + odd->first + "' has the type " +
-                                     odd->second.type +
+  throw Error(ErrorCode::format, path + ": tensor '" + printable(odd->first) + "' has the type " +
+                                     printable(odd->second.type) +
                                      ", which mpx cannot sum; convert it to F32");
 }
 
 bool GradientFile::holds_floats(const detail::TensorEntry& tensor) {
   const std::optional<DType> dtype = detail::tensor_dtype(tensor.type);
-  return tensor.type == "F64" || (dtype && is_float(*dtype));
+  return tensor.type == "F64" || tensor.type == kE5m2Fnuz || (dtype && is_float(*dtype));
 }
 
 void GradientFile::read(const detail::TensorEntry& tensor, std::size_t first,
@@ -69,7 +95,12 @@ void GradientFile::read(const detail::TensorEntry& tensor, std::size_t first,
   if (width == sizeof(double)) return file_.read(offset, std::as_writable_bytes(values));
   stored_.resize(values.size());
   widened_.resize(values.size());
-  file_.read(offset, std::as_writable_bytes(std::span(stored_)).first(values.size() * width));
+  const std::span bytes = std::as_writable_bytes(std::span(stored_)).first(values.size() * width);
+  file_.read(offset, bytes);
+  if (tensor.type == kE5m2Fnuz) {
+    std::ranges::transform(bytes, values.begin(), e5m2fnuz_value);
+    return;
+  }
   convert({stored_.data(), values.size(), detail::tensor_dtype(tensor.type).value()},
           {widened_.data(), values.size()});
   std::ranges::copy(widened_, values.begin());

@@ -9,6 +9,9 @@
 
 namespace mpx::bench {
 
+// With its control characters as escapes, so that a name from a file stays within its line.
+std::string printable(std::string_view text);
+
 // One rank's gradients in a safetensors file. Every fault is an Error that names the file.
 class GradientFile {
  public:

@@ -3,6 +3,7 @@
 #include <future>
 
 #include "oracle/thread_network.hpp"
+#include "replay/gradient_file.hpp"
 #include "replay/replayer.hpp"
 #include "report.hpp"
 
@@ -23,7 +24,7 @@ Replay replay_on_threads(Report& report, const ReplaySettings& settings) {
   const auto run_rank = [&](int rank) {
     const Communicator comm(network.transport(rank, "replay"), settings.comm);
     if (rank == 0) introduce(report, comm, settings);
-    return replay(comm, settings);
+    return replay(comm, settings, nullptr);
   };
   std::vector<std::future<Replay>> others;
   for (int rank = 1; rank < ranks; ++rank)
@@ -58,8 +59,8 @@ void print_row(Report& report, const Record& record, DType dtype, const oracle::
     entry.update(json_of(tally));
     std::array<char, 32> error{};
     std::snprintf(error.data(), error.size(), "%.2g", tally.error());
-    worst +=
-        (worst.empty() ? "" : ", ") + name + " (" + (flagged ? "overflow" : error.data()) + ")";
+    worst += (worst.empty() ? "" : ", ") + printable(name) + " (" +
+             (flagged ? "overflow" : error.data()) + ")";
   }
   std::array<char, 32> error = {'-'};
   if (!record.total.all_overflowed())
@@ -78,7 +79,8 @@ void print(Report& report, const ReplaySettings& settings, const Replay& result)
   report.print("# The %s of %zu tensors with %zu elements, under a loss scale of %g\n",
                std::string(to_string(settings.op)).c_str(), result.tensors, result.elements,
                settings.loss_scale);
-  for (const std::string& note : result.notes) report.print("# Note: %s\n", note.c_str());
+  for (const std::string& note : result.notes)
+    report.print("# Note: %s\n", printable(note).c_str());
   report.print(
       "# The error is relative, in the L2 norm, against fp64. Flushed is the share of sums that\n"
       "# became zero. Overflows are results that are not finite, and flagged are tensors that "
@@ -106,7 +108,7 @@ void run_replay(Job& job, const ReplaySettings& settings) {
   } else {
     const Communicator comm = job.connect(settings.comm);
     introduce(report, comm, settings);
-    print(report, settings, replay(comm, settings));
+    print(report, settings, replay(comm, settings, &job));
   }
   report.finish();
 }

@@ -43,8 +43,8 @@ struct Progress {
 
 class Replayer {
  public:
-  Replayer(const Communicator& comm, const ReplaySettings& settings)
-      : comm_(comm), settings_(settings), ranks_(comm.size()), rank_(comm.rank()) {
+  Replayer(const Communicator& comm, const ReplaySettings& settings, const Job* job)
+      : comm_(comm), settings_(settings), job_(job), ranks_(comm.size()), rank_(comm.rank()) {
     result_.settings.resize(settings.cases.size());
     result_.rings.resize(settings.dtypes.size());
   }
@@ -96,7 +96,8 @@ class Replayer {
     std::size_t skips = 0;
     for (const auto& [name, tensor] : file_->tensors()) {
       if (GradientFile::holds_floats(tensor)) {
-        listed += mine.emplace_back("'" + name + "' of shape " + shape_of(tensor)) + '\0';
+        listed +=
+            mine.emplace_back("'" + printable(name) + "' of shape " + shape_of(tensor)) + '\0';
       } else if (++skips <= 5) {
         skipped += (skipped.empty() ? "" : ", ") + name + " (" + tensor.type + ")";
       }
@@ -188,14 +189,23 @@ class Replayer {
   // Each rank's values of this rank's slice, and their sum.
   void fetch_slice(double amax) {
     slice_ = edge(rank_ + 1) - edge(rank_);
-    const std::vector<double> all = gathered(std::span(values_));
-    terms_.clear();
+    terms_.resize(ranks_ * slice_);
+    if (job_ != nullptr) {
+      std::vector<int> edges;
+      for (std::size_t rank = 0; rank <= ranks_; ++rank)
+        edges.push_back(static_cast<int>(edge(rank)));
+      job_->exchange_slices(values_, edges, terms_);
+    } else {
+      const double* own = values_.data();
+      const std::vector<const double*> all = gathered(std::span(&own, 1));
+      for (std::size_t rank = 0; rank < ranks_; ++rank)
+        std::copy_n(all[rank] + edge(rank_), slice_, terms_.data() + rank * slice_);
+      comm_.barrier();
+    }
     exact_.assign(slice_, 0);
     unit_ = amax > 0 ? amax : 1;
     for (std::size_t rank = 0; rank < ranks_; ++rank) {
-      const double* const from = all.data() + rank * values_.size() + edge(rank_);
-      terms_.insert(terms_.end(), from, from + slice_);
-      for (std::size_t i = 0; i < slice_; ++i) exact_[i] += from[i] / unit_;
+      for (std::size_t i = 0; i < slice_; ++i) exact_[i] += terms_[rank * slice_ + i] / unit_;
     }
   }
 
@@ -286,6 +296,7 @@ class Replayer {
 
   const Communicator& comm_;
   const ReplaySettings& settings_;
+  const Job* job_;
   std::size_t ranks_;
   std::size_t rank_;
   std::optional<GradientFile> file_;
@@ -306,8 +317,8 @@ class Replayer {
 
 }  // namespace
 
-Replay replay(const Communicator& comm, const ReplaySettings& settings) {
-  return Replayer(comm, settings).run();
+Replay replay(const Communicator& comm, const ReplaySettings& settings, const Job* job) {
+  return Replayer(comm, settings, job).run();
 }
 
 }  // namespace mpx::bench

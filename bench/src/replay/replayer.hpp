@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "job.hpp"
 #include "mpx/communicator.hpp"
 #include "replay/tally.hpp"
 #include "settings.hpp"
@@ -18,7 +19,7 @@ struct Replay {
 };
 
 // Collective. Sums the ranks' files under each setting. All ranks get the same result, and the same
-// UsageError for a fault in any file.
-Replay replay(const Communicator& comm, const ReplaySettings& settings);
+// UsageError for a fault in any file. `job` is null if the ranks are threads of one process.
+Replay replay(const Communicator& comm, const ReplaySettings& settings, const Job* job);
 
 }  // namespace mpx::bench

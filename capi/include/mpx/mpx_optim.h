@@ -84,9 +84,12 @@ typedef struct mpx_parameter {
   const char* group;             ///< A group's name, or NULL.
   mpx_state_format_t state;      ///< With MPX_UNSET it is the optimizer's.
   int32_t in_norm;  ///< 0 for a replica that another optimizer under the same scaler counts.
+  /// Its extents, or NULL. A checkpoint records them, and is refused if it has others.
+  const size_t* shape;
+  size_t shape_length;
 } mpx_parameter_t;
 #define MPX_PARAMETER_INIT(name, value, gradient) \
-  { sizeof(mpx_parameter_t), (name), (value), (gradient), NULL, MPX_UNSET, 1 }
+  { sizeof(mpx_parameter_t), (name), (value), (gradient), NULL, MPX_UNSET, 1, NULL, 0 }
 
 /// Collective. Every rank's weights become those of rank 0. Other calls know a parameter by its
 /// index in `parameters`.

@@ -41,9 +41,9 @@ struct EngineAccess;
 /// Every failure throws Error:
 /// - `invalid_argument` or `mismatch`: some rank's arguments are wrong, or the ranks disagree.
 ///   Every rank throws, no output was written, and the communicator stays usable.
-/// - `timeout`, `transport` or `device`: outputs are unspecified, nothing writes them any more, and
-///   later calls throw `aborted` at once. A call that fails on the device frees its stream, and the
-///   error comes from its Result or Status, or from the next call.
+/// - `timeout`, `transport`, `device` or `system`: outputs are unspecified, nothing writes them any
+///   more, and later calls throw `aborted` at once. A call that fails on the device frees its
+///   stream, and the error comes from its Result or Status, or from the next call.
 class MPX_EXPORT Communicator {
  public:
   /// Collective. Builds a communicator on any transport; `mpx/mpi.hpp` has the one for MPI.

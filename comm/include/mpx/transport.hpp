@@ -65,6 +65,10 @@ class MPX_EXPORT Transport {
   /// Whether a thread of mpx's may call it while the program's threads go on. If not, asynchronous
   /// calls finish before they return.
   [[nodiscard]] virtual bool works_in_background() const { return true; }
+
+  /// Whether a batch whose wait() passed its deadline can be waited for again. If so, mpx waits in
+  /// short turns, and between them notices an interrupt or a dead rank on this host.
+  [[nodiscard]] virtual bool resumes_waits() const { return false; }
 };
 
 }  // namespace mpx

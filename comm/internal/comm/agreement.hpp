@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "comm/collectively.hpp"
 #include "mpx/communicator.hpp"
 #include "mpx/error.hpp"
 
@@ -46,9 +47,12 @@ using Describe = std::function<void(Terms&)>;
 // A few numbers that each rank tells the others in the same exchange.
 using Share = std::array<double, 6>;
 
-// Runs `action`, and returns what it threw. A communicator's failure is thrown on, since nothing
-// more can be agreed.
+// Runs `action`, which is local, and returns what it threw.
 Fault attempt(const std::function<void()>& action);
+
+// The same for an action that is collective over `comm`, and throws on all ranks or on none. The
+// communicator's failure is thrown on, since nothing more can be agreed.
+Fault attempt_together(const Communicator& comm, const std::function<void()>& action);
 
 // Collective. `what` names the operation, in errors and as the first term. `describe` may be empty,
 // and is not called on a rank with a fault. Returns the ranks' shares.
@@ -66,5 +70,10 @@ std::vector<Record> gather(const Communicator& comm, const Record& mine) {
 
 // Collective. Every rank's text, in rank order.
 std::vector<std::string> gather_texts(const Communicator& comm, std::string_view mine);
+
+// The same for texts that may be long, or will be stored. If a rank has no memory for them, or one
+// is damaged in transit, all ranks throw, and the communicator stays usable.
+std::vector<std::string> gather_documents(const Communicator& comm, std::string_view what,
+                                          std::string_view mine);
 
 }  // namespace mpx::detail

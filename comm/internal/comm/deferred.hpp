@@ -16,8 +16,12 @@ using Deferred = std::function<bool(const Communicator&)>;
 
 std::shared_ptr<Pending> defer(const Communicator& comm, Deferred task);
 
-// Returns once all that was deferred has finished, and reports no error.
+// Returns once all that was deferred has finished, and reports none of its errors. If it is
+// interrupted, it cancels and throws.
 void drain(const Communicator& comm);
+
+// Fails the communicator, so that what was deferred ends soon, and waits for that.
+void cancel(const Communicator& comm);
 
 std::vector<ConstBuffer> copy_of(ConstBufferList buffers);
 

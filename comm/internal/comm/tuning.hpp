@@ -8,7 +8,7 @@ namespace mpx::detail {
 // Sizes that decide a call's route and its chunks, and never its bits. All ranks use the same.
 struct Tuning {
   // Ranks compare this first of all. Raise it with any change to what they send each other.
-  std::uint64_t protocol = 4;
+  std::uint64_t protocol = 5;
   // The most bytes of elements in a parcel.
   std::size_t shm_slot_bytes = std::size_t{64} << 10;
   std::size_t transport_slot_bytes = std::size_t{256} << 10;

@@ -111,10 +111,13 @@ enum class StateKind : std::uint8_t {
 /// device, once, so no graph can capture a step. The calls that take no stream wait for all of the
 /// device.
 ///
-/// Collective calls throw as a Communicator's do: every rank gets the error, no weight or state
-/// changes, and one that is part of a step discards that step. Where they take a scaler, its
-/// communicator may be wider than the optimizer's, and the flag and the norm are then agreed over
-/// all its ranks. One thread at a time may call it.
+/// Collective calls throw as a Communicator's do, and one that is part of a step discards that
+/// step. After an error that leaves the communicator usable, no weight or state has changed. If the
+/// communicator fails while a step is being applied, they are partly those of the new step. The
+/// optimizer then refuses to step, save or give out its state, so resume from a checkpoint.
+///
+/// Where a call takes a scaler, its communicator may be wider than the optimizer's, and the flag
+/// and the norm are then agreed over all its ranks. One thread at a time may call it.
 class MPX_EXPORT ShardedAdamW {
  public:
   /// Collective. Every rank's weights become those of rank 0.
@@ -181,8 +184,8 @@ class MPX_EXPORT ShardedAdamW {
 
   /// The reverse, from fp32 values in host memory: this rank keeps its shard, rounded to nearest. A
   /// master also sets the weights. It is not collective, and throws an Error on this rank if a
-  /// moment is not finite or a second moment is negative. All ranks must set the same, and the next
-  /// step checks that they have.
+  /// moment is not finite, a second moment is negative or a weight would overflow. All ranks must
+  /// set the same, and the next step checks that they have.
   void set_state(std::size_t parameter, StateKind kind, const ConstBuffer& values);
   void set_step_count(std::size_t parameter, std::int64_t steps);
 

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "mpx/buffer.hpp"
 #include "mpx/export.hpp"
@@ -85,6 +86,9 @@ struct Parameter {
   std::optional<StateFormat> state = {};
   /// False for a replica that another optimizer under the same scaler counts. It is still clipped.
   bool in_norm = true;
+  /// Its extents, whose product is the count. A checkpoint records them, and is refused if it has
+  /// others. If either side has no shape, only the counts are compared.
+  std::optional<std::vector<std::size_t>> shape = {};
 };
 
 }  // namespace mpx

@@ -47,11 +47,16 @@ struct CheckpointInfo {
   std::vector<Entry> buffers = {};
   /// Their names.
   std::vector<std::string> parameters = {};
+  /// Tells this save from every other.
+  std::string id = {};
 };
 
 /// Replaces the checkpoint at `directory`, which is made if need be. After a crash, a kill or a
 /// full disk at any moment, the directory holds the old checkpoint or the new one, whole. So the
 /// disk needs room for both. Files that mpx did not write are left alone.
+///
+/// That holds with other jobs saving there too, on any clients of a shared file system. A save
+/// fails if one that began later is completed first.
 MPX_EXPORT void save_checkpoint(const std::filesystem::path& directory,
                                 const ShardedAdamW& optimizer, const LossScaler& scaler,
                                 const std::vector<NamedBuffer>& buffers = {});
@@ -60,12 +65,14 @@ MPX_EXPORT void save_checkpoint(const std::filesystem::path& directory,
                                 const std::vector<NamedBuffer>& buffers = {});
 
 /// Restores the weights, the moments, the step counts, the options, the scaler and the buffers that
-/// are listed, on any number of ranks. Parameters are matched by name. The optimizer keeps its own
+/// are listed, on any number of ranks. Parameters are matched by name, and must have the saved
+/// shapes and a dtype that can hold the weights. The optimizer keeps its own
 /// state formats and block size, and moments in another are converted. A buffer that is not
 /// loadable is left as it is. An open step is discarded.
 ///
 /// Every byte is verified before anything changes. Should a file fail after that, the optimizer
-/// refuses to step or save until a load succeeds.
+/// refuses to step or save until a load succeeds. If another job saves there meanwhile, the result
+/// is the old checkpoint or the new one.
 MPX_EXPORT CheckpointInfo load_checkpoint(const std::filesystem::path& directory,
                                           ShardedAdamW& optimizer, LossScaler& scaler,
                                           const std::vector<NamedBuffer>& buffers = {});

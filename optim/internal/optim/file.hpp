@@ -1,5 +1,6 @@
 // Files and directories, with the calls that make changes durable. Every failure is an Error with
-// the code `file`, which names the path and the cause.
+// the code `file`, which names the path and the cause. A name counts as missing only once the file
+// system has been asked again, since a client of a shared one remembers names that it did not find.
 #pragma once
 
 #include <cstddef>
@@ -19,6 +20,8 @@ class File {
   static File open(const Path& path);
   // It must not exist.
   static File create(const Path& path);
+  // For writing. It must exist, and is not made again.
+  static File reopen(const Path& path);
   // Makes it and its parents, durably, if need be.
   static File make_directory(const Path& path);
 
@@ -30,6 +33,8 @@ class File {
   [[nodiscard]] std::size_t size() const;
   void read(std::size_t offset, std::span<std::byte> to) const;
   [[nodiscard]] std::string read_text(std::size_t offset, std::size_t bytes) const;
+  // To its end, whatever size() says, or until there is more than `most`.
+  [[nodiscard]] std::string read_all(std::size_t most) const;
 
   void append(std::span<const std::byte> bytes);
   // For a directory, this makes its entries durable.
@@ -37,19 +42,21 @@ class File {
   // NFS reports some failures to write only here.
   void sync_and_close();
 
-  // Until it is closed. Returns false if another holds the lock, and true where there are no locks.
-  bool try_lock();
-
  private:
   File(Path path, int flags, const char* action);
 
   Path path_;
   int descriptor_ = -1;
+  std::size_t appended_ = 0;
 };
+
+// Makes a client of a shared file system drop what it has cached about `path`, as far as it can.
+void look_again(const Path& path);
+bool is_missing(const Path& path);
 
 void rename_file(const Path& from, const Path& to);
 
-// A failure leaves the file, and is not reported.
-void remove_file(const Path& path);
+// Returns whether it is gone.
+bool remove_file(const Path& path);
 
 }  // namespace mpx::detail

@@ -23,12 +23,14 @@ inline constexpr std::string_view kMxScaleType = "F8_E8M0";
 std::string_view tensor_type(DType dtype);
 // Nothing for a type that mpx has not.
 std::optional<DType> tensor_dtype(std::string_view type);
+// 0 for a type that is unknown, or is not whole bytes.
 std::size_t tensor_width(std::string_view type);
 
 struct TensorEntry {
   std::string type;
   std::size_t count = 0;
-  std::size_t offset = 0;               // Within the data.
+  std::size_t offset = 0;  // Within the data.
+  std::size_t bytes = 0;
   std::vector<std::size_t> shape = {};  // As it was read.
 };
 using TensorTable = std::map<std::string, TensorEntry, std::less<>>;

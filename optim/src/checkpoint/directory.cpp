@@ -1,7 +1,11 @@
 #include "checkpoint/directory.hpp"
 
-#include <algorithm>
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 
+#include <algorithm>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -32,21 +36,19 @@ bool take_number(std::string_view& text, std::string_view start) {
   return end > start.size();
 }
 
+// Not with std::filesystem, whose iterator ends the process if memory runs out.
 std::vector<std::string> own_files(const Path& directory) {
+  const auto close = [](DIR* open) { closedir(open); };
+  const std::unique_ptr<DIR, decltype(close)> listing(opendir(directory.c_str()));
   std::vector<std::string> names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
-       entry.increment(error)) {
-    std::error_code gone;
-    const std::string name = entry->path().filename();
-    if (is_own_name(name) && is_regular_file(entry->symlink_status(gone))) names.push_back(name);
+  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
+    struct stat status {};
+    if (is_own_name(entry->d_name) &&
+        fstatat(dirfd(listing.get()), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        S_ISREG(status.st_mode))
+      names.emplace_back(entry->d_name);
   }
   return names;
-}
-
-[[noreturn]] void refuse_to_share(const Path& directory) {
-  throw Error(ErrorCode::file, "another save to " + directory.string() +
-                                   " is under way; give each optimizer a directory of its own");
 }
 
 }  // namespace
@@ -69,58 +71,92 @@ bool is_own_name(std::string_view name) {
          (take_number(name, "-") && take_number(name, "-of-") && name == kShardSuffix);
 }
 
+std::string save_id_of(std::string_view name) {
+  return std::string(name.substr(kPrefix.size(), kIdDigits));
+}
+
 std::optional<std::string> read_manifest_text(const Path& directory) {
   if (directory.empty()) refuse("the directory's name is empty");
+  look_again(directory / kManifestName);
   const std::optional<File> file = File::find(directory / kManifestName);
   if (!file) return std::nullopt;
-  const std::size_t bytes = file->size();
-  if (bytes > kLongestManifest)
+  if (const std::size_t bytes = file->size(); bytes > kLongestManifest) {
     bad_format(file->path().string() + ": it has " + std::to_string(bytes) +
                " bytes, too many for a manifest");
-  return file->read_text(0, bytes);
+  }
+  return file->read_all(kLongestManifest);
 }
 
 Transaction::Transaction(const Path& directory, std::string save_id)
     : directory_(File::make_directory(directory)), id_(std::move(save_id)) {
-  if (!directory_.try_lock()) refuse_to_share(directory);
-  const std::optional<std::string> old = read_manifest_text(directory);
-  const Claim claim = old ? claim_of(*old) : Claim::manifest;
+  for (const std::string& name : own_files(directory)) earlier_.insert(save_id_of(name));
+  Claim claim = Claim::manifest;
+  try {
+    if (const auto old = read_manifest_text(directory)) claim = claim_of(*old);
+  } catch (const Error&) {
+    // On NFS a read fails if another save replaces the file meanwhile.
+    if (const auto old = read_manifest_text(directory)) claim = claim_of(*old);
+  }
   if (claim == Claim::foreign || (claim == Claim::not_json && own_files(directory).empty())) {
     throw Error(ErrorCode::file,
                 (directory / kManifestName).string() +
                     " is not mpx's, and would be replaced; save to another directory");
   }
+  File::create(draft_of(id_));
+}
+
+Path Transaction::draft_of(std::string_view save_id) const {
+  return directory_.path() / std::string(kPrefix).append(save_id).append(kDraftSuffix);
 }
 
 void Transaction::check_alone(std::span<const std::string> save_ids) const {
-  for (const std::string& name : own_files(directory_.path())) {
-    const std::string id = name.substr(kPrefix.size(), kIdDigits);
-    if (id != id_ && std::count(save_ids.begin(), save_ids.end(), id) != 0)
-      refuse_to_share(directory_.path());
+  for (const std::string& id : save_ids) {
+    if (id.empty() || id == id_ || is_missing(draft_of(id))) continue;
+    throw Error(ErrorCode::file, "another save to " + directory_.path().string() +
+                                     " is under way; give each optimizer a directory of its own");
   }
 }
 
-Path Transaction::draft() const {
-  return directory_.path() / std::string(kPrefix).append(id_).append(kDraftSuffix);
+void Transaction::check_not_overtaken() const {
+  look_again(draft_of(id_));
+  if (!is_missing(draft_of(id_))) return;
+  throw Error(ErrorCode::file, "another save to " + directory_.path().string() +
+                                   " began later and has taken this one's place; give each job a "
+                                   "directory of its own");
 }
 
-void Transaction::write_draft(std::string_view manifest) {
+void Transaction::write_draft(std::string manifest) {
   if (manifest.size() > kLongestManifest) refuse("there are more tensors than a manifest can list");
-  File file = File::create(draft());
-  file.append(std::as_bytes(std::span(manifest)));
+  manifest_ = std::move(manifest);
+  File file = File::reopen(draft_of(id_));
+  file.append(std::as_bytes(std::span(manifest_)));
   file.sync_and_close();
   directory_.sync();  // The shards' names must not be lost once the manifest is not.
 }
 
 void Transaction::commit() {
-  rename_file(draft(), directory_.path() / kManifestName);
+  std::erase_if(earlier_, [&](const std::string& id) {
+    return !is_missing(draft_of(id)) && !remove_file(draft_of(id));
+  });
+  try {
+    rename_file(draft_of(id_), directory_.path() / kManifestName);
+  } catch (const Error&) {
+    // NFS sends a request again if the reply is lost, and the second rename then fails.
+    if (read_manifest_text(directory_.path()) != manifest_) {
+      check_not_overtaken();
+      throw;
+    }
+  }
   directory_.sync();
 }
 
-void Transaction::remove_files(bool of_this_save) const {
+void Transaction::remove_earlier_saves() const { remove_files_of(earlier_); }
+
+void Transaction::roll_back() const { remove_files_of({id_}); }
+
+void Transaction::remove_files_of(const std::set<std::string>& save_ids) const {
   for (const std::string& name : own_files(directory_.path())) {
-    if ((name.substr(kPrefix.size(), kIdDigits) == id_) == of_this_save)
-      remove_file(directory_.path() / name);
+    if (save_ids.contains(save_id_of(name))) remove_file(directory_.path() / name);
   }
 }
 

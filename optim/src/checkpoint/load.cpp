@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "checkpoint/directory.hpp"
 #include "checkpoint/restorer.hpp"
 #include "cohort.hpp"
@@ -9,23 +11,55 @@ namespace detail {
 namespace {
 
 constexpr std::string_view kLoad = "load_checkpoint";
+constexpr std::string_view kInspect = "inspect_checkpoint";
 
-// Collective. Rank 0 reads it for all, so that they cannot see different ones.
-std::optional<Manifest> shared_manifest(std::string_view what, const Path& directory,
-                                        const Communicator& comm) {
-  std::optional<std::string> text;
-  const Fault fault = attempt([&] {
-    if (comm.rank() == 0) text = read_manifest_text(directory);
-  });
-  if (agree(comm, what, fault, {}, {text ? 1.0 : 0.0})[0][0] == 0) return std::nullopt;
-  text = std::move(gather_texts(comm, text ? *text : std::string_view())[0]);
-  std::optional<Manifest> manifest;
-  agree(comm, what, attempt([&] {
-          about([&] { return (directory / kManifestName).string(); },
-                [&] { manifest = read_manifest(*text); });
-        }));
-  return manifest;
-}
+// The manifest of a directory that another job may be saving to.
+class ManifestSource {
+ public:
+  ManifestSource(std::string_view what, const Path& directory, const Communicator& comm)
+      : what_(what), directory_(directory), comm_(comm) {}
+
+  // Collective. Rank 0 reads it for all, so that they cannot see different ones.
+  std::optional<Manifest> read() {
+    text_.reset();
+    const Fault fault = attempt([&] { text_ = text_now(); });
+    if (agree(comm_, what_, fault, {}, {text_ ? 1.0 : 0.0})[0][0] == 0) return std::nullopt;
+    const std::vector<std::string> texts =
+        gather_documents(comm_, what_, text_ ? *text_ : std::string_view());
+    std::optional<Manifest> manifest;
+    agree(comm_, what_, attempt([&] {
+            about([&] { return (directory_ / kManifestName).string(); },
+                  [&] { manifest = read_manifest(texts[0]); });
+          }));
+    return manifest;
+  }
+
+  // Collective over `ranks`. Runs `action`, which calls read() and throws on all ranks or on none.
+  // If it fails and a manifest has been replaced meanwhile, it runs again.
+  void use(const Communicator& ranks, const std::function<void()>& action) const {
+    constexpr int kMostTries = 100;
+    for (int tries = 1;; ++tries) {
+      const Fault fault = attempt_together(ranks, action);
+      if (!fault) return;
+      if (tries == kMostTries || fault->code() == ErrorCode::system) throw Error(*fault);
+      bool replaced = false;
+      attempt([&] { replaced = text_now() != text_; });
+      const std::vector<Share> shares = agree(ranks, what_, {}, {}, {replaced ? 1.0 : 0.0});
+      if (std::ranges::none_of(shares, [](const Share& share) { return share[0] != 0; }))
+        throw Error(*fault);
+    }
+  }
+
+ private:
+  [[nodiscard]] std::optional<std::string> text_now() const {
+    return comm_.rank() == 0 ? read_manifest_text(directory_) : std::nullopt;
+  }
+
+  std::string_view what_;
+  const Path& directory_;
+  const Communicator& comm_;
+  std::optional<std::string> text_;  // On rank 0, as it was last read.
+};
 
 CheckpointInfo info_of(const Manifest& manifest, const Communicator& comm) {
   CheckpointInfo info{manifest.version, static_cast<int>(manifest.shards.size()),
@@ -37,19 +71,18 @@ CheckpointInfo info_of(const Manifest& manifest, const Communicator& comm) {
   }
   for (const StoredParameter& parameter : manifest.parameters)
     info.parameters.push_back(parameter.name);
+  info.id = save_id_of(manifest.shards[0].file);
   return info;
 }
 
-CheckpointInfo load(const Path& directory, ShardedAdamW& adam, LossScaler* scaler,
-                    std::span<const NamedBuffer> buffers) {
-  const StandardFloatMode mode;
+// One try. It throws on all ranks of the cohort or on none.
+CheckpointInfo load_once(const Path& directory, ManifestSource& source, const Cohort& cohort,
+                         ShardedAdamW& adam, LossScaler* scaler,
+                         std::span<const NamedBuffer> buffers) {
   Optimizer& optimizer = OptimizerAccess::optimizer(adam);
-  const Cohort cohort(kLoad, optimizer, scaler);
-
-  kernels_on(optimizer.comm.device()).wait_for_all();
-
   std::optional<Manifest> manifest;
   std::optional<Restorer> restorer;
+  CheckpointInfo info;
   const auto verify = [&] {
     if (!manifest)
       throw Error(ErrorCode::file, "there is no checkpoint: " +
@@ -60,28 +93,42 @@ CheckpointInfo load(const Path& directory, ShardedAdamW& adam, LossScaler* scale
     }
     check_buffers(buffers, optimizer.comm.device());
     restorer.emplace(directory, *manifest, optimizer, buffers).verify();
+    info = info_of(*manifest, optimizer.comm);
   };
-  const Fault fault = cohort.in_group([&] {
-    agree(optimizer.comm, kLoad, {},
-          [&](Terms& terms) { terms.add_flag("whether there is a scaler", scaler != nullptr); });
-    manifest = shared_manifest(kLoad, directory, optimizer.comm);
-  });
+  const Fault fault = cohort.in_group([&] { manifest = source.read(); });
   cohort.agree(fault ? fault : attempt(verify), [&](Terms& terms) {
     terms.about("the scaler saved in", "manifest.json");
     if (scaler != nullptr) manifest->scaler->describe(terms);
   });
 
   adam.discard();
-  try {
+  optimizer.rewrite([&] {
     cohort.agree(attempt([&] { restorer->restore(); }));
     optimizer.gather_weights([](std::size_t /*parameter*/) { return true; }, {}).wait();
-  } catch (const Error& error) {
-    optimizer.damage = error.what();
-    throw;
+  });
+  if (scaler != nullptr) ScalerAccess::core(*scaler).restore(std::move(*manifest->scaler));
+  return info;
+}
+
+CheckpointInfo load(const Path& directory, ShardedAdamW& adam, LossScaler* scaler,
+                    std::span<const NamedBuffer> buffers) {
+  const StandardFloatMode mode;
+  const Optimizer& optimizer = OptimizerAccess::optimizer(adam);
+  try {
+    const Cohort cohort(kLoad, optimizer, scaler);
+    kernels_on(optimizer.comm.device()).wait_for_all();
+    cohort.agree(cohort.in_group([&] {
+      agree(optimizer.comm, kLoad, {},
+            [&](Terms& terms) { terms.add_flag("whether there is a scaler", scaler != nullptr); });
+    }));
+    ManifestSource source(kLoad, directory, optimizer.comm);
+    CheckpointInfo info;
+    source.use(cohort.comm(),
+               [&] { info = load_once(directory, source, cohort, adam, scaler, buffers); });
+    return info;
+  } catch (const std::exception&) {
+    fail_collectively(kLoad, optimizer.comm, comm_of(scaler));
   }
-  optimizer.damage.clear();
-  if (scaler != nullptr) ScalerAccess::core(*scaler).restore(*manifest->scaler);
-  return info_of(*manifest, optimizer.comm);
 }
 
 }  // namespace
@@ -98,12 +145,21 @@ CheckpointInfo load_checkpoint(const std::filesystem::path& directory, ShardedAd
 }
 
 std::optional<CheckpointInfo> inspect_checkpoint(const std::filesystem::path& directory,
-                                                 const Communicator& comm) {
+                                                 const Communicator& comm) try {
   const detail::StandardFloatMode mode;
-  const std::optional<detail::Manifest> manifest =
-      detail::shared_manifest("inspect_checkpoint", directory, comm);
-  if (!manifest) return std::nullopt;
-  return detail::info_of(*manifest, comm);
+  // A rank that is in another call must not be drawn into a second try.
+  detail::agree(comm, detail::kInspect, {});
+  detail::ManifestSource source(detail::kInspect, directory, comm);
+  std::optional<CheckpointInfo> info;
+  source.use(comm, [&] {
+    const std::optional<detail::Manifest> manifest = source.read();
+    detail::agree(comm, detail::kInspect, detail::attempt([&] {
+                    if (manifest) info = detail::info_of(*manifest, comm);
+                  }));
+  });
+  return info;
+} catch (const std::exception&) {
+  detail::fail_collectively(detail::kInspect, comm);
 }
 
 }  // namespace mpx

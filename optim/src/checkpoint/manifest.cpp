@@ -6,9 +6,7 @@
 #include <charconv>
 #include <cinttypes>
 #include <cstdio>
-#include <nlohmann/json.hpp>
 #include <set>
-#include <type_traits>
 
 #include "checkpoint/directory.hpp"
 #include "options.hpp"
@@ -21,34 +19,34 @@ constexpr std::string_view kFormat = "mpx-checkpoint";
 constexpr std::size_t kDigits = 16;
 
 // It depends on the values alone: not on spaces, the order of keys, or how a number is spelt.
-void append_canonical(const Json& value, std::string& form, bool top = false) {
+void append_canonical(const Field& value, std::string& form, bool top = false) {
   const auto append = [&](char tag, auto word) {
     form.append(1, tag).append(reinterpret_cast<const char*>(&word), sizeof word);
   };
-  const auto append_text = [&](const std::string& text) {
+  const auto append_text = [&](std::string_view text) {
     append('s', std::uint64_t{text.size()});
     form += text;
   };
-  if (value.is_number()) return append('n', value.get<double>() + 0.0);
-  if (value.is_string()) return append_text(value.get_ref<const std::string&>());
-  if (!value.is_structured())
-    return form.push_back(value.is_null() ? '0' : value.get<bool>() ? 't' : 'f');
-  form.push_back(value.is_object() ? '{' : '[');
-  for (auto item = value.begin(); item != value.end(); ++item) {
-    if (top && item.key() == "checksum") continue;
-    if (value.is_object()) append_text(item.key());
-    append_canonical(*item, form);
+  switch (value.kind()) {
+    case Document::Kind::null: return form.push_back('0');
+    case Document::Kind::flag: return form.push_back(value.flag() ? 't' : 'f');
+    case Document::Kind::number: return append('n', value.number() + 0.0);
+    case Document::Kind::text: return append_text(value.text());
+    case Document::Kind::list:
+      form.push_back('[');
+      for (const Field& item : value.items()) append_canonical(item, form);
+      return form.push_back(']');
+    case Document::Kind::object: break;
   }
-  form.push_back(value.is_object() ? '}' : ']');
-}
-
-template <class T>
-Json value_json(T value) {
-  if constexpr (std::is_same_v<T, bool>) {
-    return value;
-  } else {
-    return number_json(value);
+  std::map<std::string_view, Field> sorted;
+  for (const auto& [key, member] : value.members()) sorted.insert_or_assign(key, member);
+  if (top) sorted.erase("checksum");
+  form.push_back('{');
+  for (const auto& [key, member] : sorted) {
+    append_text(key);
+    append_canonical(member, form);
   }
+  form.push_back('}');
 }
 
 void read_value(const Field& field, bool& value) { value = field.flag(); }
@@ -77,26 +75,30 @@ Checksums read_checksums(const Field& field) {
   return checksums;
 }
 
-Json options_json(const AdamWOptions& options) {
-  Json json = {{"groups", Json::object()},
-               {"norm_type", number_json(options.norm_type)},
-               {"accum", to_string(options.accum)},
-               {"wire", to_string(options.wire)},
-               {"state", to_string(options.state)},
-               {"block_size", options.block_size},
-               {"seed", std::to_string(options.seed)}};
-  if (options.max_grad_norm) json["max_grad_norm"] = number_json(*options.max_grad_norm);
-  for_each_hyperparameter([&](const char* name, auto value) { json[name] = value_json(value); },
-                          options);
-  for (const auto& [group, own] : options.groups) {
-    Json& entry = json["groups"][group] = Json::object();
-    for_each_hyperparameter(
-        [&](const char* name, auto value) {
-          if (value) entry[name] = value_json(*value);
-        },
-        own);
-  }
-  return json;
+template <class List, class Write>
+void write_objects(JsonWriter& json, std::string_view key, const List& list, const Write& write) {
+  json.key(key).list([&] {
+    for (const auto& item : list) json.object([&] { write(json, item); });
+  });
+}
+
+void write_options(JsonWriter& json, const AdamWOptions& options) {
+  const auto write = [&](const char* name, auto value) { json.member(name, value); };
+  const auto write_if_set = [&](const char* name, auto value) {
+    if (value) write(name, *value);
+  };
+  for_each_hyperparameter(write, options);
+  json.key("groups").object([&] {
+    for (const auto& group : options.groups)
+      json.key(group.first).object([&] { for_each_hyperparameter(write_if_set, group.second); });
+  });
+  write_if_set("max_grad_norm", options.max_grad_norm);
+  write("norm_type", options.norm_type);
+  write("accum", to_string(options.accum));
+  write("wire", to_string(options.wire));
+  write("state", to_string(options.state));
+  write("block_size", options.block_size);
+  write("seed", std::to_string(options.seed));
 }
 
 AdamWOptions read_options(const Field& stored) {
@@ -116,25 +118,36 @@ AdamWOptions read_options(const Field& stored) {
         [&](const char* name, auto& value) {
           if (entry.has(name)) read_value(entry[name], value.emplace());
         },
-        options.groups[member.first]);
+        options.groups[std::string(member.first)]);
   }
   check_options(options);
   return options;
 }
 
-Json parameter_json(const StoredParameter& parameter) {
-  Json parts = Json::array();
-  for (const Part& part : parameter.parts)
-    parts.push_back({{"first", part.first}, {"count", part.count}, {"shard", part.owner}});
-  return {{"name", parameter.name},   {"count", parameter.count},
-          {"group", parameter.group}, {"state", to_string(parameter.state)},
-          {"steps", parameter.steps}, {"parts", std::move(parts)}};
+void write_parameter(JsonWriter& json, const StoredParameter& parameter) {
+  json.member("name", parameter.name);
+  json.member("count", parameter.count);
+  if (parameter.shape) json.member("shape", *parameter.shape);
+  if (parameter.dtype) json.member("dtype", to_string(*parameter.dtype));
+  json.member("group", parameter.group);
+  json.member("state", to_string(parameter.state));
+  json.member("steps", parameter.steps);
+  write_objects(json, "parts", parameter.parts, [](JsonWriter& within, const Part& part) {
+    within.member("first", part.first);
+    within.member("count", part.count);
+    within.member("shard", part.owner);
+  });
 }
 
 StoredParameter read_parameter(const Field& stored, const Manifest& manifest) {
-  StoredParameter parameter{
-      stored["name"].text(), static_cast<std::size_t>(stored["count"].whole()),
-      stored["group"].text(), parse_state_format(stored["state"].text()), stored["steps"].whole()};
+  StoredParameter parameter;
+  parameter.name = stored["name"].text();
+  parameter.count = stored["count"].whole();
+  if (stored.has("shape")) parameter.shape = stored["shape"].wholes();
+  if (stored.has("dtype")) parameter.dtype = parse_dtype(stored["dtype"].text());
+  parameter.group = stored["group"].text();
+  parameter.state = parse_state_format(stored["state"].text());
+  parameter.steps = stored["steps"].whole();
   hyperparameters(manifest.options, parameter.group);
   const std::size_t block_size =
       MomentFormats(parameter.state, manifest.options.block_size, false).formats[0].block_size;
@@ -154,32 +167,39 @@ StoredParameter read_parameter(const Field& stored, const Manifest& manifest) {
   return parameter;
 }
 
+void write_buffer(JsonWriter& json, const StoredBuffer& buffer) {
+  json.member("name", buffer.name);
+  json.member("dtype", to_string(buffer.dtype));
+  json.member("per_rank", buffer.per_rank);
+  json.member("counts", buffer.counts);
+}
+
 StoredBuffer read_buffer(const Field& stored, std::size_t shards) {
-  StoredBuffer buffer{stored["name"].text(), parse_dtype(stored["dtype"].text()),
-                      stored["per_rank"].flag()};
-  for (const Field& count : stored["counts"].items()) buffer.counts.push_back(count.whole());
+  StoredBuffer buffer{std::string(stored["name"].text()), parse_dtype(stored["dtype"].text()),
+                      stored["per_rank"].flag(), stored["counts"].wholes()};
   if (buffer.counts.size() != (buffer.per_rank ? shards : 1))
     stored.fail("has the wrong number of counts");
   return buffer;
 }
 
-Json shard_json(const StoredShard& shard) {
-  Json tensors = Json::object();
-  for (const auto& [name, checksums] : shard.tensors) tensors[name] = checksums_text(checksums);
-  return {{"file", shard.file},
-          {"bytes", shard.bytes},
-          {"header_bytes", shard.header_bytes},
-          {"header", checksums_text(shard.header)},
-          {"tensors", std::move(tensors)}};
+void write_shard(JsonWriter& json, const StoredShard& shard) {
+  json.member("file", shard.file);
+  json.member("bytes", shard.bytes);
+  json.member("header_bytes", shard.header_bytes);
+  json.member("header", checksums_text(shard.header));
+  json.key("tensors").object([&] {
+    for (const auto& [name, checksums] : shard.tensors)
+      json.member(name, checksums_text(checksums));
+  });
 }
 
 StoredShard read_shard(const Field& stored) {
-  StoredShard shard{stored["file"].text(), static_cast<std::size_t>(stored["bytes"].whole()),
-                    static_cast<std::size_t>(stored["header_bytes"].whole()),
-                    read_checksums(stored["header"])};
+  StoredShard shard{
+      std::string(stored["file"].text()), static_cast<std::size_t>(stored["bytes"].whole()),
+      static_cast<std::size_t>(stored["header_bytes"].whole()), read_checksums(stored["header"])};
   if (!is_own_name(shard.file)) stored["file"].fail("is not the name of a shard");
   for (const auto& [name, checksums] : stored["tensors"].members())
-    shard.tensors[name] = read_checksums(checksums);
+    shard.tensors[std::string(name)] = read_checksums(checksums);
   return shard;
 }
 
@@ -191,8 +211,9 @@ void check_unique(const List& list, const Field& stored) {
   }
 }
 
-bool says_manifest(const Json& json) {
-  return json.is_object() && json.contains("format") && json["format"] == kFormat;
+bool says_manifest(const Field& json) {
+  return json.kind() == Document::Kind::object && json.has("format") &&
+         json["format"].kind() == Document::Kind::text && json["format"].text() == kFormat;
 }
 
 Manifest read_fields(const Field& stored) {
@@ -223,56 +244,63 @@ std::string hex(std::uint64_t value) {
   return text.data();
 }
 
-std::string manifest_checksum(const Json& manifest) {
+std::string manifest_checksum(const Field& manifest) {
   std::string form;
-  append_canonical(manifest, form, /*top=*/manifest.is_object());
+  append_canonical(manifest, form, /*top=*/true);
   return hex(checksum(std::as_bytes(std::span(form))));
 }
 
 std::string write_manifest(const Manifest& manifest) {
-  Json json = {{"format", kFormat},
-               {"version", kCheckpointVersion},
-               {"options", options_json(manifest.options)},
-               {"parameters", Json::array()},
-               {"buffers", Json::array()},
-               {"shards", Json::array()}};
-  for (const StoredParameter& parameter : manifest.parameters)
-    json["parameters"].push_back(parameter_json(parameter));
-  for (const StoredBuffer& buffer : manifest.buffers) {
-    json["buffers"].push_back({{"name", buffer.name},
-                               {"dtype", to_string(buffer.dtype)},
-                               {"per_rank", buffer.per_rank},
-                               {"counts", buffer.counts}});
-  }
-  for (const StoredShard& shard : manifest.shards) json["shards"].push_back(shard_json(shard));
-  if (manifest.scaler) json["scaler"] = scaler_json(*manifest.scaler);
-  json["checksum"] = manifest_checksum(json);
-  return json.dump(1) + "\n";
+  const std::string blank(kDigits, '0');
+  JsonWriter json(/*lines=*/true);
+  json.object([&] {
+    json.member("format", kFormat);
+    json.member("version", kCheckpointVersion);
+    json.member("checksum", blank);
+    json.key("options").object([&] { write_options(json, manifest.options); });
+    write_objects(json, "parameters", manifest.parameters, write_parameter);
+    write_objects(json, "buffers", manifest.buffers, write_buffer);
+    write_objects(json, "shards", manifest.shards, write_shard);
+    if (manifest.scaler) write_scaler(json.key("scaler"), *manifest.scaler);
+  });
+  std::string text = json.take() + "\n";
+  text.replace(text.find(blank), kDigits, manifest_checksum(Field(Document(text))));
+  return text;
 }
 
 Manifest read_manifest(std::string_view text) {
-  const Json json = parse_json(text);
-  if (!says_manifest(json)) bad_format("it is not the manifest of an mpx checkpoint");
+  const Document json(text);
   const Field stored(json);
+  if (!says_manifest(stored)) bad_format("it is not the manifest of an mpx checkpoint");
   stored.check_version(kCheckpointVersion);
-  if (stored["checksum"].text() != manifest_checksum(json))
+  if (stored["checksum"].text() != manifest_checksum(stored))
     bad_format("its checksum is wrong, so a value in it was changed");
   return as_stored([&] { return read_fields(stored); });
 }
 
 Claim claim_of(std::string_view text) {
   try {
-    return says_manifest(parse_json(text)) ? Claim::manifest : Claim::foreign;
+    return says_manifest(Field(Document(text))) ? Claim::manifest : Claim::foreign;
   } catch (const Error&) {
     return Claim::not_json;
   }
 }
 
-std::string write_shard_entry(const StoredShard& shard) { return shard_json(shard).dump(); }
+std::string write_report(const ShardReport& report) {
+  JsonWriter json;
+  json.object([&] {
+    write_shard(json, report.shard);
+    json.member("buffer_counts", report.buffer_counts);
+  });
+  return json.take();
+}
 
-StoredShard read_shard_entry(std::string_view text) {
-  const Json json = parse_json(text);
-  return read_shard(Field(json));
+ShardReport read_report(std::string_view text) {
+  const Document json(text);
+  ShardReport report;
+  report.shard = read_shard(Field(json));
+  report.buffer_counts = Field(json)["buffer_counts"].wholes();
+  return report;
 }
 
 }  // namespace mpx::detail

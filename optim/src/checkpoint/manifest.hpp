@@ -30,6 +30,9 @@ struct StoredParameter {
   StateFormat state = StateFormat::fp32;
   std::int64_t steps = 0;
   std::vector<Part> parts = {};  // In order. An owner is an index of Manifest::shards.
+  // A checkpoint of the first release has neither.
+  std::optional<DType> dtype = {};
+  std::optional<std::vector<std::size_t>> shape = {};
 };
 
 struct StoredBuffer {
@@ -65,10 +68,14 @@ enum class Claim : std::uint8_t { not_json, foreign, manifest };
 Claim claim_of(std::string_view text);
 
 // The checksum of a manifest's canonical form, which leaves out the checksum itself.
-std::string manifest_checksum(const Json& manifest);
+std::string manifest_checksum(const Field& manifest);
 
-// How a rank tells the first about its file.
-std::string write_shard_entry(const StoredShard& shard);
-StoredShard read_shard_entry(std::string_view text);
+// What a rank tells the first about its file.
+struct ShardReport {
+  StoredShard shard;
+  std::vector<std::size_t> buffer_counts;
+};
+std::string write_report(const ShardReport& report);
+ShardReport read_report(std::string_view text);
 
 }  // namespace mpx::detail

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "reduce/arguments.hpp"
+#include "reduce/names.hpp"
 #include "state_access.hpp"
 
 namespace mpx::detail {
@@ -14,6 +15,14 @@ constexpr std::size_t kChunk = std::size_t{1} << 20;
 
 [[noreturn]] void mismatch(const std::string& message) {
   throw Error(ErrorCode::mismatch, message);
+}
+
+template <class Stored>
+std::string near(std::string_view name, const std::map<std::string_view, Stored>& by_name) {
+  std::vector<std::string_view> names;
+  names.reserve(by_name.size());
+  for (const auto& entry : by_name) names.push_back(entry.first);
+  return near_names(name, names);
 }
 
 bool same_encoding(const BlockFormat& a, const BlockFormat& b) {
@@ -69,8 +78,15 @@ void Restorer::match_parameters() {
   bool other_state = false;
   for (const Parameter& parameter : optimizer_.parameters) {
     const auto found = unmatched.extract(parameter.name);
-    if (!found) mismatch("the checkpoint has no " + title(parameter.name));
+    if (!found) {
+      for (const Parameter& other : optimizer_.parameters) unmatched.erase(other.name);
+      mismatch("the checkpoint has no " + title(parameter.name) + near(parameter.name, unmatched));
+    }
     const StoredParameter& stored = *sources_.emplace_back(found.mapped());
+    if (stored.shape && parameter.shape && stored.shape != parameter.shape) {
+      mismatch(title(parameter.name) + " has the shape " + shape_text(*parameter.shape) + ", but " +
+               shape_text(*stored.shape) + " in the checkpoint");
+    }
     if (stored.count != parameter.value.count) {
       mismatch(title(parameter.name) + " has " + std::to_string(parameter.value.count) +
                " elements, but " + std::to_string(stored.count) + " in the checkpoint");
@@ -91,14 +107,18 @@ void Restorer::match_parameters() {
 }
 
 void Restorer::match_buffers() {
+  std::map<std::string_view, const StoredBuffer*> by_name;
+  for (const StoredBuffer& stored : manifest_.buffers) by_name[stored.name] = &stored;
   for (const NamedBuffer& named : buffers_) {
     const std::string subject = "buffer '" + named.name + "'";
-    const auto stored = std::find_if(manifest_.buffers.begin(), manifest_.buffers.end(),
-                                     [&](const StoredBuffer& b) { return b.name == named.name; });
-    if (stored == manifest_.buffers.end()) mismatch("the checkpoint has no " + subject);
+    const auto found = by_name.find(named.name);
+    if (found == by_name.end())
+      mismatch("the checkpoint has no " + subject + near(named.name, by_name));
+    const StoredBuffer* const stored = found->second;
     if (stored->per_rank != named.per_rank)
       mismatch(subject + (stored->per_rank ? " was" : " was not") + " saved per rank");
-    const std::optional<std::size_t> shard = shard_of(*stored, optimizer_.comm);
+    const std::optional<std::size_t> shard =
+        buffer_shards_.emplace_back(shard_of(*stored, optimizer_.comm));
     if (!shard ||
         (stored->dtype == named.buffer.dtype && stored->counts[*shard] == named.buffer.count))
       continue;
@@ -110,6 +130,16 @@ void Restorer::match_buffers() {
 }
 
 void Restorer::verify() {
+  const Shard& own = new_shard_ ? *new_shard_ : optimizer_.shard;
+  // At once, before another job's save can remove them.
+  for (const Part& part : own.parts()) {
+    if (own.holding(part) == nullptr) continue;
+    for_each_overlap(*sources_[part.parameter], part.first, part.first + part.count,
+                     [&](const Part& stored, auto...) { reader_.open(stored.owner); });
+  }
+  for (const std::optional<std::size_t>& shard : buffer_shards_) {
+    if (shard) reader_.open(*shard);
+  }
   // What no rank may need: a file without parts, and buffers that were not asked for.
   for (std::size_t shard = optimizer_.comm.rank(); shard < manifest_.shards.size();
        shard += optimizer_.comm.size()) {
@@ -120,7 +150,7 @@ void Restorer::verify() {
                    stored.counts[shard], nullptr);
     }
   }
-  read_all(new_shard_ ? *new_shard_ : optimizer_.shard, /*keep=*/false);
+  read_all(own, /*keep=*/false);
 }
 
 void Restorer::restore() {
@@ -136,14 +166,12 @@ void Restorer::read_all(const Shard& shard, bool keep) {
     const Holding* held = shard.holding(part);
     if (held == nullptr) continue;
     const StoredParameter& source = *sources_[part.parameter];
-    for_each_overlap(source, part.first, part.first + part.count,
-                     [&](const Part& stored, std::size_t first, std::size_t count) {
-                       reader_.read(stored.owner, master_tensor(source.name, stored),
-                                    first - stored.first, count,
-                                    keep ? held->master + (first - part.first) : nullptr,
-                                    optimizer_.kernels());
-                     });
-    if (keep) optimizer_.convert(held->masters(), held->weights);
+    if (keep) {
+      read_masters(source, part.first, part.count, held->master, optimizer_.kernels());
+      optimizer_.convert(held->masters(), held->weights);
+    } else {
+      verify_masters(part);
+    }
     for (std::size_t i = 0; i < held->moment_count; ++i) {
       if (same_encoding(stored_format(source, i), held->moments[i].format)) {
         copy_moment(part, i, held->moments[i], keep);
@@ -152,13 +180,35 @@ void Restorer::read_all(const Shard& shard, bool keep) {
       }
     }
   }
-  for (const StoredBuffer& stored : manifest_.buffers) {
-    const std::optional<std::size_t> source = shard_of(stored, optimizer_.comm);
-    for (const auto& [name, buffer, per_rank] : buffers_) {
-      if (name != stored.name || !source) continue;
-      reader_.read(*source, buffer_tensor(name, buffer.dtype, buffer.count), 0, buffer.count,
-                   keep ? buffer.data : nullptr, kernels_of(buffer, optimizer_.comm.device()));
-    }
+  for (std::size_t i = 0; i < buffers_.size(); ++i) {
+    const auto& [name, buffer, per_rank] = buffers_[i];
+    if (!buffer_shards_[i]) continue;
+    reader_.read(*buffer_shards_[i], buffer_tensor(name, buffer.dtype, buffer.count), 0,
+                 buffer.count, keep ? buffer.data : nullptr,
+                 kernels_of(buffer, optimizer_.comm.device()));
+  }
+}
+
+// With `to` null, it only verifies.
+void Restorer::read_masters(const StoredParameter& source, std::size_t begin, std::size_t length,
+                            float* to, Kernels& kernels) {
+  for_each_overlap(
+      source, begin, begin + length, [&](const Part& stored, std::size_t first, std::size_t count) {
+        reader_.read(stored.owner, master_tensor(source.name, stored), first - stored.first, count,
+                     to != nullptr ? to + (first - begin) : nullptr, kernels);
+      });
+}
+
+void Restorer::verify_masters(const Part& part) {
+  const StoredParameter& source = *sources_[part.parameter];
+  const Parameter& parameter = optimizer_.parameters[part.parameter];
+  if (parameter.value.dtype == DType::fp32 || parameter.value.dtype == source.dtype)
+    return read_masters(source, part.first, part.count, nullptr, host_kernels());
+  for (std::size_t done = 0; done < part.count; done += kChunk) {
+    const std::size_t count = std::min(kChunk, part.count - done);
+    room(values_, count * sizeof(float));
+    read_masters(source, part.first + done, count, values_.data(), host_kernels());
+    check_masters({values_.data(), count}, part.first + done, parameter, ErrorCode::mismatch);
   }
 }
 

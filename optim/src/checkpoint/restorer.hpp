@@ -26,6 +26,9 @@ class Restorer {
   void match_buffers();
 
   void read_all(const Shard& shard, bool keep);
+  void read_masters(const StoredParameter& source, std::size_t begin, std::size_t length, float* to,
+                    Kernels& kernels);
+  void verify_masters(const Part& part);
   void copy_moment(const Part& part, std::size_t moment, const Quantized& to, bool keep);
   void convert_moment(const Part& part, std::size_t moment, const Quantized& to, bool keep);
   void read_blocks(const Part& stored, std::size_t moment, std::size_t first, std::size_t count,
@@ -38,7 +41,8 @@ class Restorer {
   std::span<const NamedBuffer> buffers_;
   ShardReader reader_;
   AdamWOptions options_;
-  std::vector<const StoredParameter*> sources_;  // By the optimizer's parameter.
+  std::vector<const StoredParameter*> sources_;            // By the optimizer's parameter.
+  std::vector<std::optional<std::size_t>> buffer_shards_;  // By the trainer's buffer.
   // If amsgrad changes which state is kept. Its pages are not touched until the old ones are freed.
   std::optional<Shard> new_shard_;
   // For a conversion.

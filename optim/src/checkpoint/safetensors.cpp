@@ -4,12 +4,12 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
 
 #include "reduce/arguments.hpp"
 #include "scaler/json.hpp"
+#include "scaler/json_writer.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -42,19 +42,20 @@ constexpr std::array<std::pair<std::string_view, std::size_t>, 10> kForeignTypes
      {"C64", 8}}};
 
 TensorEntry read_entry(const Field& stored, std::size_t data_bytes) {
-  TensorEntry entry{stored["dtype"].text(), 1};
-  for (const Field& extent : stored["shape"].items()) {
-    if (__builtin_mul_overflow(entry.count, entry.shape.emplace_back(extent.whole()), &entry.count))
+  TensorEntry entry{std::string(stored["dtype"].text()), 1};
+  entry.shape = stored["shape"].wholes();
+  for (const std::size_t extent : entry.shape) {
+    if (__builtin_mul_overflow(entry.count, extent, &entry.count))
       stored.fail("has an impossible shape");
   }
-  const std::vector<Field> offsets = stored["data_offsets"].items();
+  const std::vector<std::size_t> offsets = stored["data_offsets"].wholes();
   if (offsets.size() != 2) stored.fail("does not have two offsets");
-  entry.offset = offsets[0].whole();
-  const std::size_t end = offsets[1].whole();
-  if (entry.offset > end || end > data_bytes) stored.fail("lies outside the file");
-  if (entry.count > data_bytes || entry.count * tensor_width(entry.type) != end - entry.offset) {
+  if (offsets[0] > offsets[1] || offsets[1] > data_bytes) stored.fail("lies outside the file");
+  entry.offset = offsets[0];
+  entry.bytes = offsets[1] - offsets[0];
+  const std::size_t width = tensor_width(entry.type);
+  if (width != 0 && (entry.count > data_bytes || entry.count * width != entry.bytes))
     stored.fail("has a shape that does not fit its offsets");
-  }
   return entry;
 }
 
@@ -79,22 +80,26 @@ std::size_t tensor_width(std::string_view type) {
   for (const auto& [name, bytes] : kForeignTypes) {
     if (name == type) return bytes;
   }
-  bad_format("a tensor has the type '" + std::string(type.substr(0, 32)) +
-             "', which mpx does not read");
+  return 0;
 }
 
 std::string write_header(const TensorTable& tensors,
                          const std::map<std::string, std::string>& metadata) {
-  std::string header(kLengthBytes, '\0');
-  header += "{\"__metadata__\":" + Json(metadata).dump();
-  for (const auto& [name, entry] : tensors) {
-    const Json value = {
-        {"dtype", entry.type},
-        {"shape", {entry.count}},
-        {"data_offsets", {entry.offset, entry.offset + entry.count * tensor_width(entry.type)}}};
-    header += "," + Json(name).dump() + ":" + value.dump();
-  }
-  header += "}";
+  JsonWriter json;
+  json.object([&] {
+    json.key("__metadata__").object([&] {
+      for (const auto& [key, value] : metadata) json.member(key, value);
+    });
+    for (const auto& named : tensors) {
+      const TensorEntry& entry = named.second;
+      json.key(named.first).object([&] {
+        json.member("dtype", entry.type);
+        json.member("shape", std::array{entry.count});
+        json.member("data_offsets", std::array{entry.offset, entry.offset + entry.bytes});
+      });
+    }
+  });
+  std::string header = std::string(kLengthBytes, '\0') + json.take();
   header.resize((header.size() + 7) / 8 * 8, ' ');
   const std::uint64_t length = header.size() - kLengthBytes;
   if (length > kLongestHeader) refuse("one rank has more tensors than a safetensors file can list");
@@ -113,14 +118,16 @@ std::size_t read_header_length(std::string_view start, std::size_t file_bytes) {
 }
 
 TensorTable read_header(std::string_view json, std::size_t data_bytes) {
-  const Json header = parse_json(json);
+  const Document header(json);
   TensorTable tensors;
-  std::vector<std::pair<std::size_t, std::size_t>> extents;
   for (const auto& [name, stored] : Field(header).members()) {
     if (name == "__metadata__") continue;
-    const TensorEntry& entry = tensors[name] = read_entry(stored, data_bytes);
-    extents.emplace_back(entry.offset, entry.offset + entry.count * tensor_width(entry.type));
+    tensors.insert_or_assign(std::string(name), read_entry(stored, data_bytes));
   }
+  std::vector<std::pair<std::size_t, std::size_t>> extents;
+  extents.reserve(tensors.size() + 1);
+  for (const auto& [name, entry] : tensors)
+    extents.emplace_back(entry.offset, entry.offset + entry.bytes);
   std::sort(extents.begin(), extents.end());
   extents.emplace_back(data_bytes, data_bytes);
   std::size_t covered = 0;

@@ -62,33 +62,26 @@ std::vector<TensorData> own_tensors(const Optimizer& optimizer,
   return tensors;
 }
 
-// Collective.
-std::vector<StoredBuffer> stored_buffers(const Communicator& comm,
-                                         std::span<const NamedBuffer> buffers) {
-  std::vector<StoredBuffer> stored;
-  for (const auto& [name, buffer, per_rank] : buffers) {
-    stored.push_back({name, buffer.dtype, per_rank,
-                      per_rank ? gather(comm, buffer.count) : std::vector{buffer.count}});
-  }
-  return stored;
-}
-
 std::vector<StoredParameter> stored_parameters(const Optimizer& optimizer) {
   std::vector<StoredParameter> stored;
   for (const Parameter& parameter : optimizer.parameters) {
     const std::span parts = optimizer.shard.parts_of(stored.size());
-    stored.push_back({parameter.name,
-                      parameter.value.count,
-                      parameter.group,
-                      parameter.state.value_or(optimizer.options.state),
-                      optimizer.steps[stored.size()],
-                      {parts.begin(), parts.end()}});
+    StoredParameter& entry = stored.emplace_back();
+    entry.name = parameter.name;
+    entry.count = parameter.value.count;
+    entry.group = parameter.group;
+    entry.state = parameter.state.value_or(optimizer.options.state);
+    entry.steps = optimizer.steps[stored.size() - 1];
+    entry.parts.assign(parts.begin(), parts.end());
+    entry.dtype = parameter.value.dtype;
+    entry.shape = parameter.shape;
   }
   return stored;
 }
 
 // A manifest must never name a file that its own directory lacks.
 void check_visible(const Path& directory, const StoredShard& shard, std::size_t rank) {
+  look_again(directory / shard.file);
   const std::optional<File> file = File::find(directory / shard.file);
   if (file && file->size() == shard.bytes) return;
   throw Error(ErrorCode::file, (directory / shard.file).string() + " is not there as rank " +
@@ -115,32 +108,41 @@ class Save {
     const StandardFloatMode mode;
     // Should the last step fail on the device, the next agreement throws.
     kernels_on(comm_.device()).wait_for_all();
-    cohort_.agree(cohort_.in_group([&] { begin(); }));
-    const std::vector<std::string> ids = gather_texts(cohort_.comm(), transaction_ ? id_ : "");
-
-    // After a timeout nothing is removed, since other ranks may have gone on to commit.
-    const Fault fault = attempt([&] {
-      cohort_.agree(attempt([&] { write_own_shard(); }));
-      const std::vector<std::string> entries = gather_texts(comm_, entry_);
-      on_first_ranks([&] {
-        transaction_->check_alone(ids);
-        transaction_->write_draft(complete_manifest(entries));
+    try {
+      prepare();
+    } catch (const std::exception&) {
+      // No rank can have committed, since this one has not come to the next agreement.
+      attempt([this] {
+        if (!id_.empty()) remove_file(own_shard());
+        if (transaction_) transaction_->roll_back();
       });
-    });
-    if (fault) {
-      remove_file(own_shard());
-      if (transaction_) transaction_->roll_back();
-      throw Error(*fault);
+      throw;
     }
-
+    cohort_.agree({}, [](Terms& terms) { terms.add("the part of the save", "the commit"); });
     on_first_ranks([&] { transaction_->commit(); });
-    on_first_ranks([&] {
-      transaction_->remove_other_saves();
-      transaction_.reset();
-    });
+    on_first_ranks([&] { transaction_->remove_earlier_saves(); });
   }
 
  private:
+  // All that comes before the commit.
+  void prepare() {
+    cohort_.agree(cohort_.in_group([&] { begin(); }));
+    const std::vector<std::string> ids = gather_texts(cohort_.comm(), transaction_ ? id_ : "");
+    on_first_ranks([&] { transaction_->check_alone(ids); });
+    std::string report;
+    cohort_.agree(attempt([&] { report = write_own_shard(); }));
+    std::vector<std::string> reports;
+    cohort_.agree(cohort_.in_group([&] { reports = gather_documents(comm_, kWhat, report); }));
+    on_first_ranks([&] {
+      try {
+        transaction_->write_draft(complete_manifest(reports));
+      } catch (const Error&) {
+        transaction_->check_not_overtaken();
+        throw;
+      }
+    });
+  }
+
   void begin() {
     const Fault fault = attempt([&] {
       if (directory_.empty()) refuse("the directory's name is empty");
@@ -154,8 +156,7 @@ class Save {
       terms.add_flag("whether there is a scaler", manifest_.scaler.has_value());
       if (manifest_.scaler) manifest_.scaler->describe(terms);
     });
-    manifest_.buffers = stored_buffers(comm_, buffers_);
-    id_ = gather_texts(comm_, comm_.rank() == 0 ? new_save_id() : "")[0];
+    id_ = gather_documents(comm_, kWhat, comm_.rank() == 0 ? new_save_id() : "")[0];
     agree(comm_, kWhat, attempt([&] {
             if (comm_.rank() == 0) transaction_.emplace(directory_, id_);
           }));
@@ -165,15 +166,26 @@ class Save {
     return directory_ / shard_name(id_, comm_.rank(), comm_.size());
   }
 
-  void write_own_shard() {
-    entry_ = write_shard_entry(
-        write_shard(own_shard(), own_tensors(optimizer_, buffers_), comm_.rank(), comm_.size()));
+  // Returns this rank's report.
+  [[nodiscard]] std::string write_own_shard() const {
+    ShardReport report;
+    report.shard =
+        write_shard(own_shard(), own_tensors(optimizer_, buffers_), comm_.rank(), comm_.size());
+    for (const NamedBuffer& named : buffers_) report.buffer_counts.push_back(named.buffer.count);
+    return write_report(report);
   }
 
-  std::string complete_manifest(const std::vector<std::string>& entries) {
-    for (const std::string& entry : entries) {
-      manifest_.shards.push_back(read_shard_entry(entry));
-      check_visible(directory_, manifest_.shards.back(), manifest_.shards.size() - 1);
+  std::string complete_manifest(const std::vector<std::string>& reports) {
+    for (const auto& [name, buffer, per_rank] : buffers_)
+      manifest_.buffers.push_back({name, buffer.dtype, per_rank});
+    for (std::size_t rank = 0; rank < reports.size(); ++rank) {
+      ShardReport report = read_report(reports[rank]);
+      check_visible(directory_, report.shard, rank);
+      manifest_.shards.push_back(std::move(report.shard));
+      for (std::size_t i = 0; i < buffers_.size(); ++i) {
+        if (rank == 0 || buffers_[i].per_rank)
+          manifest_.buffers[i].counts.push_back(report.buffer_counts.at(i));
+      }
     }
     manifest_.parameters = stored_parameters(optimizer_);
     return write_manifest(manifest_);
@@ -191,21 +203,30 @@ class Save {
   std::span<const NamedBuffer> buffers_;
   Manifest manifest_;
   std::string id_;
-  std::string entry_;
   std::optional<Transaction> transaction_;
 };
+
+void save(const Path& directory, const ShardedAdamW& adam, const LossScaler* scaler,
+          std::span<const NamedBuffer> buffers) {
+  const Optimizer& optimizer = OptimizerAccess::optimizer(adam);
+  try {
+    Save(directory, optimizer, scaler, buffers).run();
+  } catch (const std::exception&) {
+    fail_collectively(kWhat, optimizer.comm, comm_of(scaler));
+  }
+}
 
 }  // namespace
 }  // namespace detail
 
 void save_checkpoint(const std::filesystem::path& directory, const ShardedAdamW& optimizer,
                      const LossScaler& scaler, const std::vector<NamedBuffer>& buffers) {
-  detail::Save(directory, detail::OptimizerAccess::optimizer(optimizer), &scaler, buffers).run();
+  detail::save(directory, optimizer, &scaler, buffers);
 }
 
 void save_checkpoint(const std::filesystem::path& directory, const ShardedAdamW& optimizer,
                      const std::vector<NamedBuffer>& buffers) {
-  detail::Save(directory, detail::OptimizerAccess::optimizer(optimizer), nullptr, buffers).run();
+  detail::save(directory, optimizer, nullptr, buffers);
 }
 
 }  // namespace mpx

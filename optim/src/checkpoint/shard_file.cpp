@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-
 #include <set>
 #include <utility>
 
@@ -132,7 +131,7 @@ StoredShard write_shard(const Path& path, std::vector<TensorData> tensors, int r
   StoredShard shard{path.filename()};
   TensorTable table;
   for (const auto& [tensor, data, kernels] : tensors) {
-    table[tensor.name] = {std::string(tensor.type), tensor.count, shard.bytes};
+    table[tensor.name] = {std::string(tensor.type), tensor.count, shard.bytes, tensor.bytes()};
     shard.bytes += tensor.bytes();
   }
   // The file's own name makes the header of every save different.
@@ -157,7 +156,8 @@ ShardReader::ShardReader(Path directory, std::span<const StoredShard> shards)
     : directory_(std::move(directory)), shards_(shards), tables_(shards.size()) {}
 
 void ShardReader::open(std::size_t shard) {
-  if (file_ && open_ == shard) return;
+  if (files_.contains(shard)) return;
+  if (files_.size() == kMostOpen) files_.erase(files_.begin());
   const StoredShard& stored = shards_[shard];
   File file = File::open(directory_ / stored.file);
   within(file, [&] {
@@ -167,15 +167,15 @@ void ShardReader::open(std::size_t shard) {
     }
     if (!tables_[shard]) tables_[shard] = read_table(file, stored);
   });
-  file_ = std::move(file);
-  open_ = shard;
+  files_.emplace(shard, std::move(file));
 }
 
 void ShardReader::read(std::size_t shard, const Tensor& tensor, std::size_t first,
                        std::size_t count, void* to, Kernels& kernels) {
   open(shard);
   const StoredShard& stored = shards_[shard];
-  within(*file_, [&] {
+  const File& file = files_.at(shard);
+  within(file, [&] {
     const auto entry = tables_[shard]->find(tensor.name);
     const auto checksums = stored.tensors.find(tensor.name);
     if (entry == tables_[shard]->end() || entry->second.type != tensor.type ||
@@ -189,7 +189,7 @@ void ShardReader::read(std::size_t shard, const Tensor& tensor, std::size_t firs
       const std::size_t bytes = std::min(kPieceBytes, tensor.bytes() - at);
       piece_.resize(std::max(piece_.size(), bytes));
       const std::span piece(piece_.data(), bytes);
-      file_->read(stored.header_bytes + entry->second.offset + at, piece);
+      file.read(stored.header_bytes + entry->second.offset + at, piece);
       if (checksum(piece) != checksums->second[at / kPieceBytes]) {
         bad_format("tensor '" + tensor.name + "' fails its checksum from byte " +
                    std::to_string(at) + ", so the file was altered");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -53,8 +54,8 @@ struct TensorData {
 // The file is durable when this returns.
 StoredShard write_shard(const Path& path, std::vector<TensorData> tensors, int rank, int ranks);
 
-// Reads from the shards of a manifest, and verifies all that it reads. One file is open at a time.
-// It throws an Error that names the file.
+// Reads from the shards of a manifest, and verifies all that it reads. It throws an Error that
+// names the file. Files stay open, up to a limit, so that a save which removes them does no harm.
 class ShardReader {
  public:
   ShardReader(Path directory, std::span<const StoredShard> shards);
@@ -67,11 +68,12 @@ class ShardReader {
             Kernels& kernels = host_kernels());
 
  private:
+  static constexpr std::size_t kMostOpen = 64;
+
   Path directory_;
   std::span<const StoredShard> shards_;
   std::vector<std::optional<TensorTable>> tables_;
-  std::optional<File> file_;
-  std::size_t open_ = 0;
+  std::map<std::size_t, File> files_;
   std::vector<std::byte> piece_;
 };
 

@@ -4,6 +4,7 @@ import copy
 import os
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,11 +17,11 @@ from torch.optim.optimizer import Optimizer, ParamsT
 from .. import _arrays, _core
 from .._communicator import Communicator
 from .._errors import Error
-from . import _checkpoint, _no_state, _state_dict, _tensors
+from . import _checkpoint, _fsdp, _no_state, _state_dict, _tensors
 from ._backward import BackwardWatch
 from ._edits import GradientEdits, WeightEdits
 from ._grad_scaler import GradScaler
-from ._shards import AdamWMemory, Shards, Slot, State
+from ._shards import AdamWMemory, Shards, Slot, State, initial_state
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class ShardedAdamW(Optimizer):
         # By the parameter's id: what was loaded but is not in the shards, and what was gathered.
         self._incoming: dict[int, State] | None = None
         self._consolidated: dict[int, State] | None = {}
+        self._consolidated_elsewhere = False
         defaults = {
             "lr": lr,
             "betas": betas,
@@ -137,7 +139,19 @@ class ShardedAdamW(Optimizer):
             with _tensors.on_all_ranks(self.comm, "ShardedAdamW.step"):
                 shards.core.set_options(self._options())
                 views = None if sent else shards.set_gradients(range(len(shards.slots)))
-            self.last_step = StepInfo(*shards.core.step(core_scaler, shards.stream()))
+            # If the step fails half way, what was gathered no longer goes with the weights.
+            gathered = self._consolidated, self._consolidated_elsewhere
+            self._forget_consolidated()
+            changed = True
+            try:
+                self.last_step = StepInfo(*shards.core.step(core_scaler, shards.stream()))
+                changed = self.last_step.applied
+            except Error as error:
+                changed = error.code not in ("invalid_argument", "mismatch")
+                raise
+            finally:
+                if not changed:
+                    self._consolidated, self._consolidated_elsewhere = gathered
             del views
         finally:
             self._shards.core.discard()
@@ -146,7 +160,6 @@ class ShardedAdamW(Optimizer):
             if self._gradient_edits is not None:
                 self._gradient_edits.forget()
         if self.last_step.applied:
-            self._consolidated = None
             self._mark_written()
         elif scaler is None:
             warnings.warn(
@@ -194,19 +207,31 @@ class ShardedAdamW(Optimizer):
         self._synchronize("consolidate_state_dict")
         keep = to is None or to == self.comm.rank
         states = self._gather(keep)
-        self._consolidated = states if keep else None
+        self._consolidated, self._consolidated_elsewhere = (states if keep else None), not keep
 
     def state_dict(self) -> dict[str, Any]:
-        """That of torch.optim.AdamW, after consolidate_state_dict(). It is not collective."""
+        """That of torch.optim.AdamW, after consolidate_state_dict(). It is not collective.
+
+        For torch.distributed.checkpoint, which calls it on all ranks, it consolidates by itself.
+        """
+        for before in self._optimizer_state_dict_pre_hooks.values():
+            before(self)
+        on_all_ranks = _state_dict.for_distributed_checkpoint()
+        if on_all_ranks and self._consolidated is None and not self._consolidated_elsewhere:
+            self.consolidate_state_dict()
         if self._consolidated is None:
             raise Error(
                 "ShardedAdamW.state_dict: this rank has only its shard of the state. Call "
                 "consolidate_state_dict() on all ranks first, or save_checkpoint() on all ranks"
             )
-        packed = super().state_dict()
-        packed["state"] = _state_dict.pack(
-            packed["param_groups"], self.param_groups, self._consolidated
-        )
+        states = dict(self._consolidated)
+        for slot in self._slots() if on_all_ranks else ():
+            if slot.parameter.requires_grad and not states.get(id(slot.parameter)):
+                states[id(slot.parameter)] = initial_state(slot)
+        packed = _state_dict.pack(self.param_groups, states)
+        for after in self._optimizer_state_dict_post_hooks.values():
+            returned = after(self, packed)
+            packed = packed if returned is None else returned
         return packed
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -217,8 +242,20 @@ class ShardedAdamW(Optimizer):
         states = _state_dict.unpack(state_dict, self.param_groups)
         self._load_groups(state_dict["param_groups"])
         self._incoming = self._consolidated = states
-        for after in self._optimizer_load_state_dict_post_hooks.values():
-            after(self)
+        if self._optimizer_load_state_dict_post_hooks:
+            self._incoming = self._consolidated = self._after_load_hooks(states)
+
+    def _after_load_hooks(self, states: dict[int, State]) -> dict[int, State]:
+        """They find what was loaded at `state`, and may edit it."""
+        parameters = [p for group in self.param_groups for p in group["params"]]
+        self.state = defaultdict(dict, {p: states[id(p)] for p in parameters if id(p) in states})
+        try:
+            for after in self._optimizer_load_state_dict_post_hooks.values():
+                after(self)
+            edited = {id(parameter): state for parameter, state in self.state.items()}
+        finally:
+            self.state = self._no_state  # type: ignore[assignment]
+        return _state_dict.unpack(_state_dict.pack(self.param_groups, edited), self.param_groups)
 
     def save_checkpoint(
         self,
@@ -233,7 +270,7 @@ class ShardedAdamW(Optimizer):
         """
         self._watch.abandon()
         self._synchronize("save_checkpoint")
-        record = {"param_groups": super().state_dict()["param_groups"], "extra": extra}
+        record = {"param_groups": _state_dict.pack_groups(self.param_groups), "extra": extra}
         _checkpoint.save(
             os.fspath(directory), self.comm, self._shards, self._core_of(scaler), record
         )
@@ -243,12 +280,16 @@ class ShardedAdamW(Optimizer):
     ) -> Any:
         """Restores all that on any number of ranks, and returns `extra`."""
         self._watch.abandon()
-        saved = _checkpoint.Saved(os.fspath(directory), self.comm)
-        self._synchronize("load_checkpoint", saved.parameters, compare_weights=False)
-        record = saved.load(self._shards, self._core_of(scaler))
+
+        def load(saved: _checkpoint.Saved) -> dict[str, Any]:
+            self._synchronize("load_checkpoint", saved.parameters, compare_weights=False)
+            return saved.load(self._shards, self._core_of(scaler))
+
+        ranks = self.comm if scaler is None else scaler._comm
+        record = _checkpoint.load_latest(os.fspath(directory), self.comm, ranks, load)
         self._mark_written()
         self._load_groups(record["param_groups"])
-        self._consolidated = None
+        self._forget_consolidated()
         # The library has followed the checkpoint's amsgrad.
         self._shards.slots = [s for s in self._slots() if id(s.parameter) in self._shards.index]
         self._shards.layout = [slot.layout() for slot in self._shards.slots]
@@ -256,6 +297,9 @@ class ShardedAdamW(Optimizer):
 
     def __getstate__(self) -> NoReturn:
         raise TypeError("a ShardedAdamW cannot be copied or pickled; use save_checkpoint()")
+
+    def _forget_consolidated(self) -> None:
+        self._consolidated, self._consolidated_elsewhere = None, False
 
     def _reset_state(self) -> None:
         self._incoming = self._consolidated = {}
@@ -290,6 +334,7 @@ class ShardedAdamW(Optimizer):
             for place, parameter in enumerate(group["params"]):
                 if id(parameter) not in slots:
                     name = names[place] if names else str(len(slots))
+                    _fsdp.check_plain(name, parameter)
                     _tensors.align(parameter)
                     order = _tensors.memory_order(parameter)
                     slots[id(parameter)] = Slot(

@@ -91,7 +91,7 @@ class BackwardWatch:
             self._sent[index] = stamp_of(gradient if views is not None else None)
         self._sent_scales.add(_scale_of(self.scaler))
         transfer = shards.core.reduce_async(indices, self.scaler, shards.stream())
-        _in_flight.hold(transfer, (shards, views))
+        _in_flight.hold(transfer, shards.comm, (shards, views))
 
     def send_rest(self) -> bool:
         """Collective. Returns whether the library's optimizer has all gradients as they are now."""

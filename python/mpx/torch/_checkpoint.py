@@ -4,6 +4,7 @@ import io
 import pickle
 import sys
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from ._shards import Shards
 # A later version takes the name "torch <version>", which can be refused before anything is loaded.
 _RECORD = "torch"
 _VERSION = 1
+_MOST_TRIES = 100
 
 
 def _feedback_name(comm: Communicator, shards: Shards) -> str:
@@ -89,6 +91,7 @@ class Saved:
         self._directory, self._comm = directory, comm
         self.parameters = set(contents[0])
         self._counts = dict(contents[1])
+        self.id = contents[2]
         if any(name.startswith(f"{_RECORD} ") for name in self._counts):
             raise Error(f"load_checkpoint: a newer mpx wrote {directory}", "format")
         if not self._counts.get(_RECORD):
@@ -107,3 +110,26 @@ class Saved:
             io.BytesIO(encoded), map_location="cpu", weights_only=True
         )
         return record
+
+
+def load_latest(
+    directory: str,
+    comm: Communicator,
+    ranks: Communicator,
+    load: Callable[[Saved], dict[str, Any]],
+) -> dict[str, Any]:
+    """Collective over `ranks`, which may be wider than `comm`.
+
+    If another job saves there after the manifest was read, the buffers may not fit the new one.
+    """
+    saved = Saved(directory, comm)
+    for _ in range(_MOST_TRIES):
+        try:
+            return load(saved)
+        except Error as error:
+            if error.code != "mismatch" or "buffer '" not in str(error):
+                raise
+            before, saved = saved, Saved(directory, comm)
+            if not _tensors.on_any_rank(ranks, [saved.id != before.id])[0]:
+                raise
+    return load(saved)

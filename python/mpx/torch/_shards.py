@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _arrays, _core
 from .._communicator import Communicator
-from . import _tensors
+from . import _fsdp, _tensors
 
 MASTER = "master"
 # The library's kinds of state, in its order, under the names of torch.optim.AdamW.
@@ -53,12 +53,23 @@ class Slot:
             id(tensor),
             tensor.data_ptr(),
             tensor.dtype,
-            tensor.numel(),
+            tensor.shape,
             self.key,
             self.group,
             self.amsgrad,
             self.state,
         )
+
+
+def initial_state(slot: Slot) -> State:
+    """What is as good as no state."""
+    weights = slot.parameter.detach()
+    state = {"step": torch.tensor(0.0, dtype=torch.float32, device="cpu")}
+    if weights.dtype != torch.float32:
+        state[MASTER] = weights.to("cpu", torch.float32)
+    for name in KINDS[1 : 4 if slot.amsgrad else 3]:
+        state[name] = torch.zeros_like(weights, dtype=torch.float32, device="cpu")
+    return state
 
 
 class Shards:
@@ -70,6 +81,7 @@ class Shards:
         error_feedback: bool,
     ) -> None:
         """Collective. Every rank's weights become those of rank 0."""
+        self.comm = comm
         self.slots = slots
         self.parameters = [slot.parameter for slot in slots]
         self.index = {id(parameter): index for index, parameter in enumerate(self.parameters)}
@@ -79,6 +91,7 @@ class Shards:
             if not slots:
                 raise ValueError("no parameter requires a gradient")
             listed = [self._describe(index) for index in range(len(slots))]
+        _fsdp.check_replicas(comm, self.parameters)
         self.core = _core.AdamW(comm._core, listed, options)
         self.feedback = _core.ErrorFeedback() if error_feedback else None
         if self.feedback is not None:
@@ -90,7 +103,7 @@ class Shards:
         (weights,) = _arrays.views(
             [self._weights[index]], f"parameter '{slot.name}'", writable=True
         )
-        return _core.parameter(slot.key, weights, slot.group, slot.state)
+        return _core.parameter(slot.key, weights, slot.parameter.shape, slot.group, slot.state)
 
     def mark_written(self) -> None:
         """So that autograd notices that the library has written the weights."""

@@ -1,5 +1,7 @@
 """The state dicts of torch.optim.AdamW."""
 
+import sys
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,10 +24,32 @@ def _numbered(saved: Groups, groups: Groups) -> dict[Any, Tensor]:
     }
 
 
-def pack(packed_groups: Groups, groups: Groups, states: Mapping[int, State]) -> dict[int, State]:
+def pack_groups(groups: Groups) -> Groups:
+    """With numbers in place of the parameters."""
+    numbers: dict[int, int] = {}
+    return [
+        {**group, "params": [numbers.setdefault(id(p), len(numbers)) for p in group["params"]]}
+        for group in groups
+    ]
+
+
+def pack(groups: Groups, states: Mapping[int, State]) -> dict[str, Any]:
     """From the parameters' ids to their numbers in a state dict."""
-    numbered = _numbered(packed_groups, groups).items()
-    return {number: states[id(p)] for number, p in numbered if states.get(id(p))}
+    packed = pack_groups(groups)
+    numbered = _numbered(packed, groups).items()
+    state = {number: dict(states[id(p)]) for number, p in numbered if states.get(id(p))}
+    return {"state": state, "param_groups": packed}
+
+
+def for_distributed_checkpoint() -> bool:
+    """Whether torch.distributed.checkpoint is asking, which it does on all ranks.
+
+    It loads only the entries that state_dict() lists. To fill those of its own optimizers it takes
+    a step, and it has no other way to tell an optimizer what it is about to do.
+    """
+    frames = traceback.walk_stack(sys._getframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    return any(name.startswith("torch.distributed.checkpoint.") for name in modules)
 
 
 def unpack(state_dict: Mapping[str, Any], groups: Groups) -> dict[int, State]:

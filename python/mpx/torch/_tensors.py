@@ -54,7 +54,7 @@ def in_order(tensor: Tensor, order: Order) -> Tensor:
     return tensor if order is None else tensor.detach().permute(order)
 
 
-def _checksum(tensor: Tensor | None) -> int:
+def checksum(tensor: Tensor | None) -> int:
     """Each place has its own weight, since the ranks' embeddings may differ only in their rows."""
     if tensor is None or tensor.numel() == 0:
         return 0
@@ -72,7 +72,7 @@ def _checksum(tensor: Tensor | None) -> int:
 
 def first_unlike(comm: Communicator, tensors: Sequence[Tensor | None]) -> int | None:
     """Collective. The index of the first tensor whose checksum differs between the ranks."""
-    own = torch.tensor([_checksum(tensor) for tensor in tensors], dtype=torch.int64, device="cpu")
+    own = torch.tensor([checksum(tensor) for tensor in tensors], dtype=torch.int64, device="cpu")
     every = own.new_empty((comm.size, len(tensors)))
     comm.allgather(own.view(torch.uint8), every.view(torch.uint8))
     unlike = (every != own).any(dim=0).nonzero()

@@ -13,7 +13,7 @@ enum class ErrorCode {
   mismatch = 2,          ///< The ranks' arguments disagree. The communicator stays usable.
   timeout = 3,           ///< A rank did not answer in time. The communicator has failed.
   transport = 4,         ///< The transport reported a fault. The communicator has failed.
-  aborted = 5,           ///< The communicator failed in an earlier call.
+  aborted = 5,           ///< The communicator failed in an earlier call, or an interrupt came.
   system = 6,            ///< The operating system refused a resource.
   diverged = 7,          ///< As many steps in a row were skipped as the loss scaler allows.
   file = 8,              ///< A file is missing, or cannot be read or written.

@@ -1,4 +1,4 @@
-// Reading and writing the names of enumerators.
+// Reading and writing the names of enumerators, and helping with a name that is not known.
 #pragma once
 
 #include <cstddef>
@@ -24,6 +24,9 @@ std::size_t find_name(NameTable table, std::string_view name);
 
 // Likewise, but throws an Error that lists the known names. `kind` is such as "dtype".
 std::size_t parse_name(NameTable table, std::string_view kind, std::string_view name);
+
+// "; near names: 'a', 'b'", of the few among `known` that are most like `name`, or nothing.
+std::string near_names(std::string_view name, std::span<const std::string_view> known);
 
 // Throws an Error if `index` is no enumerator.
 std::string_view canonical_name(NameTable table, std::string_view kind, std::size_t index);

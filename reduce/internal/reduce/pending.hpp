@@ -21,7 +21,10 @@ class Pending {
   void fail(const Error& error);
 
   [[nodiscard]] bool ready() const { return done_.load(std::memory_order_acquire); }
+  // Throws an Error if it is interrupted. The work then goes on.
   void wait();
+  // The same, but nothing interrupts it.
+  void join();
   // It needs ready().
   [[nodiscard]] const std::optional<Error>& error() const { return error_; }
   // Waits, and returns the flag or throws the error.
@@ -32,6 +35,9 @@ class Pending {
   void mark_reported() { reported_ = true; }
 
  private:
+  // Whether there is nothing to wait for.
+  bool settled();
+
   pid_t process_ = getpid();
   std::mutex mutex_;
   std::condition_variable finished_;

@@ -4,6 +4,7 @@
 #include "mpx/loss_scaler.hpp"
 #include "scaler/fp8_state.hpp"
 #include "scaler/json.hpp"
+#include "scaler/json_writer.hpp"
 #include "scaler/open_step.hpp"
 #include "scaler/scaler_state.hpp"
 
@@ -21,13 +22,17 @@ struct ScalerSnapshot {
 };
 
 struct ScalerCore {
+  // Collective.
+  ScalerCore(const Communicator& ranks, const LossScalerOptions& options);
+
   Communicator comm;
   ScalerState state;
   Fp8Scaler fp8;
   OpenStep step = {};
 
   [[nodiscard]] ScalerSnapshot snapshot() const;
-  void restore(ScalerSnapshot snapshot);
+  // It allocates nothing.
+  void restore(ScalerSnapshot&& snapshot);
 };
 
 struct ScalerAccess {
@@ -35,7 +40,7 @@ struct ScalerAccess {
   static Fp8State& state(const Fp8Scaler& scaler) { return *scaler.state_; }
 };
 
-Json scaler_json(const ScalerSnapshot& snapshot);
+void write_scaler(JsonWriter& json, const ScalerSnapshot& snapshot);
 
 // GradScaler's keys alone take the other options from `current`.
 ScalerSnapshot read_scaler(const Field& stored, const LossScalerOptions& current);

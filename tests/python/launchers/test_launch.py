@@ -1,30 +1,9 @@
 """How a job starts and ends."""
 
-import os
-import subprocess
 import sys
 
 import pytest
-
-MPIEXEC = os.environ["MPX_TEST_MPIEXEC"]
-needs_mpi = pytest.mark.skipif(not os.path.exists(MPIEXEC), reason="this build has no MPI")
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-
-
-@pytest.fixture
-def run(tmp_path):
-    def start(launcher, code, **variables):
-        script = tmp_path / "job.py"
-        script.write_text("import sys, time, numpy as np, mpx\n" + code)
-        return subprocess.run(
-            [*launcher, script],
-            capture_output=True,
-            text=True,
-            timeout=100,
-            env=os.environ | variables,
-        )
-
-    return start
+from jobs import MPIRUN, TORCHRUN, needs_mpi
 
 
 def test_torchrun_needs_no_process_group_and_no_mpi(run):
@@ -50,24 +29,15 @@ comm.allreduce(np.ones(100_000, np.float32), async_op=True)  # The exit waits fo
 @pytest.mark.parametrize("fall", ["raise ValueError", "sys.exit"])
 def test_a_failure_on_one_rank_ends_an_mpi_job(run, fall):
     code = f"comm = mpx.init()\nif comm.rank: {fall}('one rank fell')\ncomm.barrier()"
-    job = run([MPIEXEC, "-n", "2", sys.executable], code, MPX_TIMEOUT="1000")
+    job = run(MPIRUN, code, MPX_TIMEOUT="1000")
     assert job.returncode != 0
     assert "one rank fell" in job.stderr
 
 
 @needs_mpi
 def test_mpirun_without_the_mpi_module_says_so(run):
-    job = run([MPIEXEC, "-n", "2", sys.executable], "sys.modules['mpx._mpi'] = None\nmpx.init()")
+    job = run(MPIRUN, "sys.modules['mpx._mpi'] = None\nmpx.init()")
     assert "was built without MPI" in job.stderr
-
-
-@pytest.mark.parametrize(
-    "name", ["WORLD_SIZE", "SLURM_STEP_NUM_TASKS", pytest.param("PMI_SIZE", marks=needs_mpi)]
-)
-def test_a_job_is_never_several_worlds_of_one(run, name):
-    job = run([sys.executable], "print(mpx.init_single().size)\nmpx.init()", **{name: "4"})
-    assert job.stdout == "1\n"
-    assert f"{name} is 4, but this process found no other rank" in job.stderr
 
 
 def test_a_spawned_process_needs_a_process_group(run):
@@ -82,7 +52,6 @@ process.join()
 
 def test_a_forked_child_exits_although_a_worker_has_run(run):
     code = """
-import os
 comm = mpx.init()
 comm.allreduce(np.ones(4, np.float32), async_op=True)
 if child := os.fork():
@@ -95,7 +64,6 @@ del comm
 @pytest.mark.parametrize("async_op", [False, True])
 def test_a_forked_child_cannot_use_the_communicator(run, async_op):
     code = f"""
-import os
 comm = mpx.init()
 if child := os.fork():
     os.waitpid(child, 0)
@@ -107,7 +75,6 @@ else:
 
 def test_a_forked_child_cannot_wait_for_its_parents_call(run):
     code = """
-import os
 comm = mpx.init()
 if comm.rank == 0:
     result = comm.allreduce(np.ones(4, np.float32), async_op=True)
@@ -127,3 +94,102 @@ else:
     comm.allreduce(np.ones(4, np.float32))
 """
     assert "a forked child cannot wait" in run([*TORCHRUN, "--nproc-per-node=2"], code).stdout
+
+
+@needs_mpi
+@pytest.mark.parametrize("fall", ["raise ValueError", "sys.exit"])
+def test_a_failure_with_a_call_open_ends_an_mpi_job(run, fall):
+    code = f"""
+comm = mpx.init()
+if comm.rank:
+    comm.allreduce(np.ones(4, np.float32), async_op=True)
+    {fall}("one rank fell")
+time.sleep(1000)
+"""
+    job = run(MPIRUN, code, MPX_TIMEOUT="1000")
+    assert job.returncode != 0
+    assert "one rank fell" in job.stderr
+
+
+@needs_mpi
+def test_a_clean_exit_finishes_an_open_call(run):
+    code = """
+comm, ones = mpx.init(ranks_per_host=1), np.ones(100_000, np.float32)
+if comm.rank:
+    comm.allreduce(ones, async_op=True)
+else:
+    time.sleep(1)
+    comm.allreduce(ones)
+    print(ones.sum())
+"""
+    job = run(MPIRUN, code)
+    assert (job.returncode, job.stdout) == (0, "200000.0\n"), job.stderr
+
+
+@needs_mpi
+@pytest.mark.parametrize("start", ["", "from mpi4py import MPI"])
+def test_an_exit_after_a_caught_timeout_ends_an_mpi_job(run, start):
+    code = f"""
+{start}
+comm = mpx.init(timeout=2)
+if comm.rank:
+    time.sleep(1000)
+try:
+    comm.barrier()
+except mpx.Error as error:
+    print(error.code)
+"""
+    job = run(MPIRUN, code)
+    assert job.returncode != 0
+    assert job.stdout.startswith("timeout\n")
+
+
+@needs_mpi
+def test_a_job_that_has_got_over_a_timeout_ends_well(run):
+    code = """
+spare, comm = mpx.init(), mpx.init(timeout=1)
+try:
+    comm.barrier() if comm.rank == 0 else None
+except mpx.Error as error:
+    print(error.code)
+spare.barrier()
+time.sleep(2 * comm.rank)
+"""
+    job = run(MPIRUN, code)
+    assert (job.returncode, job.stdout) == (0, "timeout\n"), job.stderr
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [pytest.param(MPIRUN, marks=needs_mpi), [*TORCHRUN, "--nproc-per-node=2"]],
+    ids=["mpirun", "torchrun"],
+)
+def test_an_exit_while_daemon_threads_are_in_collectives_is_clean(run, launcher):
+    code = """
+import threading
+def wait(comm):
+    comm.barrier()
+def spin(comm):
+    while True:
+        comm.allreduce(np.ones(4, np.float32), async_op=True).wait()
+        comm.barrier()
+jobs = [(wait, mpx.init()), (wait, mpx.init(ranks_per_host=1)), (spin, mpx.init_single())]
+for target, comm in jobs if jobs[0][1].rank == 0 else []:
+    threading.Thread(target=target, args=[comm], daemon=True).start()
+time.sleep(0.3 if jobs[0][1].rank == 0 else 1)
+"""
+    job = run(launcher, code)
+    assert job.returncode == 0, job.stderr
+    assert "Traceback" not in job.stderr
+
+
+@needs_mpi
+def test_mpi4py_may_leave_it_to_mpx_to_start_mpi(run):
+    code = """
+import mpi4py
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+os.write(1, b"%d\\n" % mpx.init(MPI.COMM_WORLD).size)
+"""
+    job = run(MPIRUN, code)
+    assert (job.returncode, job.stdout.split()) == (0, ["2", "2"]), job.stderr

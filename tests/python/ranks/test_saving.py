@@ -210,3 +210,24 @@ def test_a_group_of_frozen_parameters_need_not_be_in_the_checkpoint(comm, folder
     optimizer.load_checkpoint(folder)
     assert weight.tolist() == [1, 1]
     assert [group["lr"] for group in optimizer.param_groups] == [0.5, 0.25]
+
+
+def test_another_shape_is_refused_by_name(comm, folder):
+    ShardedAdamW(torch.nn.Linear(6, 4, bias=False).named_parameters(), comm).save_checkpoint(folder)
+    turned = ShardedAdamW(torch.nn.Linear(4, 6, bias=False).named_parameters(), comm)
+    with pytest.raises(mpx.Error, match=r"'weight' has the shape \[6, 4\], but \[4, 6\]"):
+        turned.load_checkpoint(folder)
+
+
+def test_a_checkpoint_that_is_replaced_during_a_load_gives_the_new_one(comm, folder, monkeypatch):
+    other = ShardedAdamW(Tiny(seed=1).parameters(), comm)
+    other.save_checkpoint(folder, extra="old")
+    load = mpx._core.load_checkpoint
+
+    def replace_then_load(*arguments):
+        monkeypatch.undo()
+        other.save_checkpoint(folder, extra="new" * 100)
+        load(*arguments)
+
+    monkeypatch.setattr(mpx._core, "load_checkpoint", replace_then_load)
+    assert ShardedAdamW(Tiny().parameters(), comm).load_checkpoint(folder) == "new" * 100

@@ -1,7 +1,9 @@
-# With the tests, two fifths of the build would go into parsing the same headers. Users' builds and
-# the lint do without these, so a missing #include is still found.
-set(MPX_STANDARD_HEADERS <algorithm> <array> <atomic> <chrono> <cmath> <condition_variable>
-  <filesystem> <functional> <map> <memory> <mutex> <optional> <span> <string> <thread> <vector>)
+# What makes a build with the tests quick. Most of it would go into parsing the same headers and
+# instantiating the same templates, so those are precompiled, and the tests and the bench are
+# compiled several files at a time. Users' builds do without, and the lint takes each file alone.
+set(MPX_STANDARD_HEADERS <algorithm> <array> <atomic> <chrono> <cmath> <condition_variable> <deque>
+  <filesystem> <functional> <list> <map> <memory> <mutex> <optional> <random> <set> <span> <string>
+  <thread> <vector>)
 
 # Makes mpx_<set>_headers. Targets share it through their property MPX_PRECOMPILED.
 function(mpx_precompile set)
@@ -22,6 +24,9 @@ function(mpx_use_precompiled directory)
       # A program would have -fPIE, which the headers were not compiled with.
       set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
       target_compile_options(${target} PRIVATE -fPIC)
+    endif()
+    if(set STREQUAL "test" OR target MATCHES "^(mpx_bench|mpx_oracle|mpx_capi|_core|train)$")
+      set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
     endif()
   endforeach()
   get_property(children DIRECTORY ${directory} PROPERTY SUBDIRECTORIES)

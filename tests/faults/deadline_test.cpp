@@ -89,6 +89,7 @@ class FailingTransport final : public Transport {
   std::vector<int> wait(Batch batch, Stream stream, Deadline deadline) override {
     return inner_->wait(batch, stream, deadline);
   }
+  [[nodiscard]] std::string host() const override { return inner_->host(); }
   bool abort() noexcept override { return !inner_->abort(); }
 
   int posts_left = -1;
@@ -99,7 +100,7 @@ class FailingTransport final : public Transport {
 };
 
 TEST(FailingTransport, InTheMiddleOfACallFailsItAndKeepsItsMemoryAlive) {
-  const World world{3, kDirect, tiny_chunks(), kTimeout};
+  const World world{3, {"", Algorithm::direct, own_host}, tiny_chunks(), kTimeout};
   world.run_unconnected([&](int rank, detail::Parts parts) {
     const auto transport = std::make_shared<FailingTransport>(parts.host);
     parts.host = transport;
@@ -140,6 +141,97 @@ TEST(Threads, ASecondThreadInACallIsRefused) {
     call();
   });
   EXPECT_TRUE(refused);
+}
+
+TEST(Threads, AnAsynchronousCallBesideAnotherThreadsCallIsRefused) {
+  std::latch refused(1);
+  World{2, kShm}.run([&](const Communicator& comm) {
+    if (comm.rank() == 1) {
+      refused.wait();
+      comm.barrier();
+      return;
+    }
+    // The check runs once the barrier has waited for a while.
+    static std::atomic<bool> waiting;
+    set_interrupt_check([] {
+      waiting = true;
+      waiting.notify_all();
+      return false;
+    });
+    const std::jthread other([&] {
+      waiting.wait(false);
+      EXPECT_THAT(
+          error_of(ErrorCode::invalid_argument, [&] { comm.allreduce(Buffer(), {.async = true}); }),
+          HasSubstr("another thread is in a call"));
+      refused.count_down();
+    });
+    comm.barrier();
+    set_interrupt_check(nullptr);
+  });
+}
+
+TEST(Threads, ThatRaceToMakeAsynchronousCallsAreServedOrRefused) {
+  for (int round = 0; round < 50; ++round) {
+    World{1, kDirect}.run([](const Communicator& comm) {
+      std::atomic<std::uint64_t> served = 0;
+      const auto call = [&] {
+        float value = 3;
+        try {
+          comm.allreduce(Buffer{&value, 1}, {.scale = 2, .async = true}).wait();
+          ++served;
+          EXPECT_EQ(value, 6);
+        } catch (const Error& error) {
+          EXPECT_THAT(error.what(), HasSubstr("another thread is in a call"));
+        }
+      };
+      std::array{std::jthread(call), std::jthread(call), std::jthread(call)};
+      EXPECT_GT(served, 0);
+      EXPECT_EQ(comm.counters().calls, served);
+    });
+  }
+}
+
+TEST(Interrupts, EndAWaitAndFailTheCommunicatorOnTheWholeHost) {
+  static thread_local bool interrupting = false;
+  set_interrupt_check([] { return interrupting; });
+  std::latch failed(2);
+  World{3, kShm}.run([&](const Communicator& comm) {
+    if (comm.rank() == 2) return failed.wait();
+    interrupting = comm.rank() == 0;
+    EXPECT_THAT(error_of(ErrorCode::aborted, [&] { comm.barrier(); }),
+                HasSubstr(interrupting ? "interrupted" : "rank 0 on node0 was interrupted"));
+    EXPECT_THAT(error_of(ErrorCode::aborted, [&] { comm.barrier(); }), HasSubstr("failed earlier"));
+    failed.count_down();
+  });
+  set_interrupt_check(nullptr);
+}
+
+TEST(Interrupts, OfAWaitForAResultLeaveTheCallGoing) {
+  static thread_local bool interrupting = false;
+  set_interrupt_check([] { return interrupting; });
+  std::latch interrupted(1);
+  World{2, kShm}.run([&](const Communicator& comm) {
+    float value = 1;
+    if (comm.rank() == 1) interrupted.wait();
+    const Result result = comm.allreduce(Buffer{&value, 1}, {.async = true});
+    if (comm.rank() == 0) {
+      interrupting = true;
+      error_of(ErrorCode::aborted, [&] { result.wait(); });
+      interrupting = false;
+      interrupted.count_down();
+    }
+    result.wait();
+    EXPECT_EQ(value, 2);
+  });
+  set_interrupt_check(nullptr);
+}
+
+TEST(ARankThatIsGone, IsNamedLongBeforeTheDeadline) {
+  World{3, kShm}.run([](const Communicator& comm) {
+    if (comm.rank() == 1) return;
+    EXPECT_THAT(error_of(ErrorCode::timeout, [&] { comm.barrier(); }),
+                HasSubstr("rank 1 on node0 is gone"));
+  });
 }
 
 }  // namespace

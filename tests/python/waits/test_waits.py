@@ -1,0 +1,199 @@
+"""What ends a wait early: a signal's handler, and a rank that is killed.
+
+The ranks are forked, since each would take seconds to import PyTorch.
+"""
+
+import multiprocessing
+import os
+import signal
+import statistics
+import time
+from datetime import timedelta
+from multiprocessing.connection import wait
+
+import pytest
+import torch
+import torch._dynamo
+import torch.distributed as dist
+
+import mpx
+import mpx.torch
+
+FORK = multiprocessing.get_context("fork")
+
+
+class Stop(RuntimeError):
+    """PyTorch's errors are RuntimeErrors too, and this one must not be taken for them."""
+
+
+@pytest.fixture
+def ranks(tmp_path):
+    """Runs each function as a rank with a default group, and returns what they return."""
+
+    def start(*bodies, limit=timedelta(seconds=60)):
+        def run(rank, results):
+            dist.init_process_group("gloo", f"file://{tmp_path}/store", limit, len(bodies), rank)
+            try:
+                results.send(bodies[rank]())
+            except Exception as error:
+                results.send(error)
+            time.sleep(60)
+
+        pipes = [FORK.Pipe(duplex=False) for _ in bodies]
+        processes = [FORK.Process(target=run, args=(r, pipes[r][1])) for r in range(len(bodies))]
+        for process in processes:
+            process.start()
+        try:
+            return [
+                pipe.recv() if pipe in wait([pipe, process.sentinel], 60) else None
+                for (pipe, _), process in zip(pipes, processes, strict=True)
+            ]
+        finally:
+            for process in processes:
+                process.kill()
+                process.join()
+
+    return start
+
+
+def prepare_init(hosts):
+    return lambda: mpx.init(ranks_per_host=hosts)
+
+
+def prepare_allreduce(hosts):
+    comm = mpx.init(ranks_per_host=hosts)
+    return lambda: comm.allreduce(torch.ones(100_000))
+
+
+def prepare_result(hosts):
+    comm = mpx.init(ranks_per_host=hosts)
+    return lambda: comm.allreduce(torch.ones(4), async_op=True).wait()
+
+
+def prepare_call_behind_another(hosts):
+    comm = mpx.init(ranks_per_host=hosts)
+    return lambda: (comm.allreduce(torch.ones(4), async_op=True), comm.barrier())
+
+
+def prepare_step(hosts):
+    weight = torch.nn.Parameter(torch.ones(4))
+    optimizer = mpx.torch.ShardedAdamW([weight], mpx.init(ranks_per_host=hosts), overlap=True)
+    return lambda: (weight.sum().backward(), optimizer.step())
+
+
+WAITS = pytest.mark.parametrize(
+    "prepare",
+    [prepare_init, prepare_allreduce, prepare_result, prepare_call_behind_another, prepare_step],
+)
+LAYOUTS = pytest.mark.parametrize("hosts", [0, 1], ids=["one host", "two hosts"])
+
+
+@WAITS
+@LAYOUTS
+def test_a_handler_runs_during_a_wait_which_then_goes_on(ranks, prepare, hosts):
+    handled = FORK.Event()
+
+    def early():
+        call, delays, due = prepare(hosts), [], []
+
+        def send_one():
+            due.append(time.monotonic() + 0.02)
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
+
+        def handler(*_):
+            delays.append(time.monotonic() - due[-1])
+            handled.set() if len(delays) == 5 else send_one()
+
+        signal.signal(signal.SIGALRM, handler)
+        send_one()
+        call()
+        return statistics.median(delays)
+
+    def late():
+        call = prepare(hosts)
+        in_time = handled.wait(10)
+        call()
+        return in_time
+
+    delay, in_time = ranks(early, late)
+    assert in_time is True
+    assert delay < 0.2
+
+
+@WAITS
+@LAYOUTS
+def test_a_handler_that_raises_ends_the_wait_with_its_own_exception(ranks, prepare, hosts):
+    def handler(*_):
+        raise Stop
+
+    def early():
+        call = prepare(hosts)
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        call()
+
+    def absent():
+        kept.append(prepare(hosts))
+
+    kept = []
+    assert type(ranks(early, absent)[0]) is Stop
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"algorithm": "direct"}, {"ranks_per_host": 2}], ids=["shm", "direct", "hosts"]
+)
+def test_a_killed_rank_of_this_host_is_named_within_a_second(ranks, options):
+    killed_at = FORK.Value("d", lock=False)
+
+    def survivor():
+        comm = mpx.init(**options)
+        try:
+            while True:
+                comm.allreduce(torch.ones(100_000))
+        except mpx.Error as error:
+            return str(error), time.monotonic() - killed_at.value
+
+    def victim():
+        comm = mpx.init(**options)
+        comm.allreduce(torch.ones(100_000))
+        # Such as a data loader's worker. It outlives the rank, with all of its sockets.
+        if os.fork() == 0:
+            time.sleep(3)
+            os._exit(0)
+        killed_at.value = time.monotonic()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    (message, seconds), _, other = ranks(survivor, victim, survivor)
+    assert "rank 1 on " in message and " is gone" in message
+    assert seconds < 1
+    assert other is not None
+
+
+def test_the_timeout_is_the_groups_unless_mpx_is_told_another(ranks):
+    def timeouts():
+        told = mpx.init().timeout
+        del os.environ["MPX_TIMEOUT"]
+        return told, mpx.init().timeout, mpx.init(timeout=5).timeout
+
+    assert ranks(timeouts, limit=timedelta(hours=2)) == [(120, 7200, 5)]
+
+
+def test_a_bad_option_on_one_rank_is_an_error_on_all(ranks):
+    good, bad = ranks(mpx.init, lambda: mpx.init(algorithm="ring"))
+    assert "set-up: rank 1: its arguments are invalid" in str(good)
+    assert "unknown algorithm 'ring'" in str(bad)
+
+
+def test_what_was_gathered_before_a_step_that_failed_cannot_be_saved(ranks):
+    def train(fails):
+        weight = torch.nn.Parameter(torch.ones(4))
+        optimizer = mpx.torch.ShardedAdamW([weight], mpx.init())
+        weight.sum().backward()
+        if fails:
+            mpx._core.AdamW.step = lambda *_: os._exit(0)
+        with pytest.raises(mpx.Error, match="is gone"):
+            optimizer.step()
+        optimizer.state_dict()
+
+    error, _ = ranks(lambda: train(False), lambda: train(True))
+    assert "has only its shard" in str(error)
