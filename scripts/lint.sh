@@ -5,8 +5,9 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/setup.sh
-mpx_require build test lint
-mpx_require_python build test
+mpx_stage packages mpx_require build test lint
+mpx_stage "Python's packages" mpx_require_python build test
+mpx_use_ccache
 tools=build/venv/bin
 
 files() {
@@ -19,23 +20,19 @@ if [[ ${1:-} == --fix ]]; then
   code | xargs -0 clang-format -i
   $tools/ruff format --quiet .
 fi
-code | xargs -0 clang-format --dry-run --Werror
-files -name '*.sh' -o -path ./.ci/run | xargs -0 shellcheck --external-sources
-$tools/ruff format --check .
-$tools/ruff check .
-$tools/mypy
 
-# Headers are checked through the sources that include them, and kernels as the simulator compiles
-# them. Older versions of clang-tidy walk the system's headers too, and take much longer.
-sources() {
-  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/lint/compile_commands.json | grep -vF "$PWD/build/" | tr '\n' '\0'
-  find "$PWD" -path '*/cuda/absent.cpp' -print0
+check_style() {
+  code | xargs -0 clang-format --dry-run --Werror
+  files -name '*.sh' -o -path ./.ci/run | xargs -0 shellcheck --external-sources
+  $tools/ruff format --check .
+  $tools/ruff check .
 }
-cmake --preset test >/dev/null
-# Without the precompiled headers, which are g++'s and would hide a missing #include.
-mkdir -p build/lint
-sed 's/ -Winvalid-pch -include [^ ]*cmake_pch\.hxx//' build/test/compile_commands.json >build/lint/compile_commands.json
-tidy=$(command -v clang-tidy-22 || echo clang-tidy)
-sources | sort -zu | xargs -0 -n 1 -P "$(nproc)" "$tidy" -p build/lint --quiet \
-  2> >(grep -v 'warnings\? generated' >&2)
+
+configure() { cmake --preset test >/dev/null; }
+
+mpx_stage "clang-format, shellcheck and ruff" check_style
+mpx_stage mypy $tools/mypy
+mpx_stage configuring configure
+mpx_stage clang-tidy $tools/python scripts/tidy.py build/test
+mpx_print_stages
 echo "lint: clean"

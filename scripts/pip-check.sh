@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Installs the Python package as users do, outside the checkout, and runs it on 2 ranks.
 #
-#   scripts/pip-check.sh [git] [sdist]    both by default; each compiles the library
+#   scripts/pip-check.sh [git] [sdist] [quick]    the first two by default; each compiles the library
 #
 # `git` installs HEAD from a git URL, with what the machine has of MPI and CUDA. `sdist` makes an
-# sdist, builds a wheel from it with neither, and installs that.
+# sdist, builds a wheel from it with neither, and installs that. `quick` installs a wheel made from an
+# sdist with MPI, but without CUDA and SIMD, which take most of the time to compile.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # shellcheck source=scripts/setup.sh
@@ -44,7 +45,14 @@ for way in "$@"; do
       if mpirun -n 2 "$python" job.py 1 2>errors; then exit 1; fi
       grep -m 1 'was built without MPI' errors
       ;;
-    *) echo "pip-check.sh: '$way' is neither git nor sdist" >&2 && exit 2 ;;
+    quick)
+      CXXFLAGS=-DHWY_COMPILE_ONLY_SCALAR CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) \
+        SKBUILD_CMAKE_DEFINE='MPX_WITH_CUDA=OFF;CMAKE_CXX_FLAGS_RELEASE=-O1' \
+        "$python" -m build --outdir quick-dist "$root" >build.log || { cat build.log && exit 1; }
+      "$python" -m pip install --quiet quick-dist/*.whl
+      mpirun -n 2 "$python" job.py 2
+      ;;
+    *) echo "pip-check.sh: '$way' is not git, sdist or quick" >&2 && exit 2 ;;
   esac
   "$python" job.py 1
 done

@@ -3,6 +3,8 @@
 #
 #   mpx_require GROUP...              install what build, test, lint, fuzz or aarch64 lack, and export it
 #   mpx_require_python GROUP...       install those dependency groups of pyproject.toml in build/venv
+#   mpx_stage NAME COMMAND...         run it, and say how long it took; mpx_print_stages lists them all
+#   mpx_use_ccache                    let new build folders compile through ccache
 #   mpx_allow_mpirun                  let Open MPI run as root and with more ranks than cores
 #   mpx_build_release                 all that build/release needs, and then that, for a run on MPX_RANKS ranks
 #
@@ -15,10 +17,10 @@ _mpx_group_packages() {
   case $1 in
     build) echo g++ cmake ninja-build pkg-config libopenmpi-dev openmpi-bin \
       libhwy-dev libcli11-dev nlohmann-json3-dev libxxhash-dev ;;
-    test) echo libgtest-dev libgmock-dev iproute2 python3-dev python3-venv ;;
+    test) echo libgtest-dev libgmock-dev ccache iproute2 bindfs fuse3 mpich python3-dev python3-venv ;;
     aarch64) echo g++-aarch64-linux-gnu qemu-user ;;
     fuzz) echo clang libclang-rt-dev ;;
-    lint) echo clang-format clang-tidy-22 shellcheck ;;
+    lint) echo clang-format clang-22 clang-tidy-22 shellcheck ;;
     *) _mpx_say "unknown package group '$1'" && return 1 ;;
   esac
 }
@@ -55,6 +57,23 @@ mpx_require_python() {
   fi >&2
   # By itself uv trusts only its own certificates, and so not a site's proxy.
   (cd "$_mpx_repo" && UV_SYSTEM_CERTS=1 "$venv/bin/uv" pip install --quiet --python "$venv/bin/python" "${@/#/--group=}") >&2
+}
+
+mpx_stage() {
+  local name=$1 start=$SECONDS
+  shift
+  "$@"
+  _mpx_stages+=("$(printf '%5d s  %s' $((SECONDS - start)) "$name")")
+  _mpx_say "$name took $((SECONDS - start)) s"
+}
+
+mpx_print_stages() { printf '%s\n' "${_mpx_stages[@]}"; }
+
+mpx_use_ccache() {
+  _mpx_has ccache || return 0
+  export CMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=ccache
+  # Precompiled headers need the first. With the second, a miss costs no run of the preprocessor.
+  export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime CCACHE_DEPEND=1
 }
 
 mpx_allow_mpirun() {

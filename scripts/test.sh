@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs the tests.
 #
-#   scripts/test.sh [asan|tsan] [ctest arguments]
+#   scripts/test.sh                      all of them, with the time of each stage
+#   scripts/test.sh CTEST_ARGUMENT...    only some, such as -L comm
+#   scripts/test.sh asan|tsan [CTEST_ARGUMENT...]    the C++ tests under a sanitizer
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/setup.sh
@@ -12,8 +14,30 @@ if [[ ${1:-} == asan || ${1:-} == tsan ]]; then
   shift
 fi
 
-mpx_require build test
-[[ $preset != test ]] || mpx_require_python build test
-cmake --preset "$preset"
-cmake --build --preset "$preset"
+set_up() {
+  mpx_require build test
+  mpx_use_ccache
+  [[ $preset != test ]] || mpx_require_python build test
+}
+
+build() {
+  [[ -f build/$1/build.ninja ]] || cmake --preset "$1"
+  cmake --build --preset "$1" --parallel "$(nproc)"
+}
+
+# The sweeps mostly wait for each other's threads.
+sanitize() {
+  build "$1"
+  ctest --preset "$1" --parallel $((2 * $(nproc)))
+}
+
+mpx_stage set-up set_up
+mpx_stage build build "$preset"
+if [[ $preset == test ]] && (($# == 0)); then
+  mpx_stage "the last release's programs" scripts/compat.sh
+  mpx_stage "faults under ASan" sanitize asan-faults
+  mpx_stage "faults under TSan" sanitize tsan-faults
+  mpx_stage "the wheel" scripts/pip-check.sh quick
+  mpx_print_stages
+fi
 ctest --preset "$preset" --parallel "$(nproc)" "$@"
