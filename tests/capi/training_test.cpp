@@ -12,6 +12,12 @@ using testing::Each;
 using testing::FloatEq;
 using testing::FloatNear;
 
+std::string path_on_rank_0(const TemporaryFolder& folder) {
+  std::string path = folder.path();
+  MPI_Bcast(path.data(), static_cast<int>(path.size()), MPI_CHAR, 0, MPI_COMM_WORLD);
+  return path;
+}
+
 class CTraining : public CApi {
  protected:
   static constexpr size_t kCount = 400;
@@ -170,8 +176,7 @@ TEST_F(CTraining, OneRanksBadAsynchronousBucketSkipsTheStepOnAll) {
 
 TEST_F(CTraining, ACheckpointRestoresTheWeightsAndListsItsContents) {
   const TemporaryFolder folder;
-  std::string path = folder.path();
-  MPI_Bcast(path.data(), static_cast<int>(path.size()), MPI_CHAR, 0, MPI_COMM_WORLD);
+  const std::string path = path_on_rank_0(folder);
   mpx_manifest_t manifest = nullptr;
   ASSERT_OK(mpx_checkpoint_inspect(path.c_str(), comm, &manifest));
   EXPECT_EQ(manifest, nullptr);
@@ -205,6 +210,27 @@ TEST_F(CTraining, ACheckpointRestoresTheWeightsAndListsItsContents) {
   EXPECT_STREQ(name, "bias");
   EXPECT_FAILS(mpx_manifest_parameter_name(manifest, 2, &name), MPX_ERROR_INVALID_ARGUMENT,
                "the checkpoint has 2");
+  ASSERT_OK(mpx_barrier(comm, nullptr, nullptr));
+}
+
+TEST_F(CTraining, ACheckpointOfAnotherShapeIsRefusedByName) {
+  const TemporaryFolder folder;
+  const std::string path = path_on_rank_0(folder);
+  const auto shaped = [&](const std::array<size_t, 2>& shape) {
+    const mpx_buffer_t value = view(weight);
+    mpx_parameter_t parameter = MPX_PARAMETER_INIT("weight", &value, nullptr);
+    parameter.shape = shape.data();
+    parameter.shape_length = shape.size();
+    mpx_adamw_t made = nullptr;
+    EXPECT_EQ(mpx_adamw_create(comm, &parameter, 1, nullptr, 0, nullptr, &made), MPX_SUCCESS);
+    return owned(made, mpx_adamw_destroy);
+  };
+  ASSERT_OK(mpx_checkpoint_save(path.c_str(), shaped({4, 100}).get(), nullptr, nullptr, 0));
+  ASSERT_OK(
+      mpx_checkpoint_load(path.c_str(), shaped({4, 100}).get(), nullptr, nullptr, 0, nullptr));
+  EXPECT_FAILS(
+      mpx_checkpoint_load(path.c_str(), shaped({100, 4}).get(), nullptr, nullptr, 0, nullptr),
+      MPX_ERROR_MISMATCH, "'weight' has the shape [100, 4], but [4, 100] in the checkpoint");
   ASSERT_OK(mpx_barrier(comm, nullptr, nullptr));
 }
 

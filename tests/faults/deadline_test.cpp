@@ -51,8 +51,9 @@ TEST_P(Deadline, ALateRankIsNamedAndLaterCallsFailEverywhere) {
   });
   const std::string host = "node" + std::to_string(GetParam().host_of(3));
   EXPECT_THAT(errors.texts, testing::Each(HasSubstr("allreduce #2: ")));
-  EXPECT_THAT(errors.texts,
-              Contains(HasSubstr("timed out after 1 s waiting for rank 3 on " + host)));
+  // The first to time out may be waiting for a rank that waits for the late one.
+  EXPECT_THAT(errors.texts, Contains(HasSubstr("timed out after 1 s waiting for rank")));
+  EXPECT_THAT(errors.texts, Contains(HasSubstr("waiting for rank 3 on " + host)));
 }
 
 TEST_P(Deadline, SetUpHasADeadline) {

@@ -261,7 +261,9 @@ Tally sweep(const Scenario& scenario, Fault fault, const Layout& layout, int vic
   const TemporaryFolder folder("/dev/shm");  // Where a sync costs nothing.
   Tally tally;
   for (int saved = 0;; ++tally.points) {
-    if (scenario.has_checkpoint && saved != 1) save_step(folder.path(), 1);
+    // What a failed save leaves would give the next one more to do, and so more points.
+    if (scenario.has_checkpoint && (saved != 1 || folder.files().size() != 2))
+      save_step(folder.path(), 1);
     Run run{fault, victim, layout, folder.path(), tally.points};
     fault == Fault::dies ? run_processes(scenario, run) : run_threads(scenario, run);
     if (scenario.has_checkpoint) {
