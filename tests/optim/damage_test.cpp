@@ -207,10 +207,10 @@ TEST_F(Damage, AfterVerificationStopsTheOptimizerUntilALoadSucceeds) {
                 HasSubstr("Input/output error"));
     disk_hook() = {};
     EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { adam.step(); }),
-                HasSubstr("a load failed half way"));
+                HasSubstr("failed half way (load_checkpoint: rank 1"));
     EXPECT_THAT(
         error_of(ErrorCode::invalid_argument, [&] { save_checkpoint(folder.path(), adam); }),
-        HasSubstr("a load failed half way"));
+        HasSubstr("failed half way (load_checkpoint: rank 1"));
     load_checkpoint(folder.path(), adam);
     EXPECT_TRUE(adam.step().applied());
   });

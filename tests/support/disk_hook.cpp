@@ -16,15 +16,17 @@ DiskHook& disk_hook() {
 
 namespace {
 
-bool fails(const char* call, const std::filesystem::path& path) {
+bool fails(const char* call, const char* path) {
   if (!disk_hook()) return false;
-  errno = disk_hook()(call, path.filename());
+  errno = disk_hook()(call, std::filesystem::path(path).filename());
   return errno != 0;
 }
 
 bool fails(const char* call, int descriptor) {
   return disk_hook() &&
-         fails(call, std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor)));
+         fails(
+             call,
+             std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor)).c_str());
 }
 
 }  // namespace
