@@ -1,17 +1,21 @@
-"""Every version must load tests/fixtures/checkpoint-v1-torch. Never write it again."""
+"""Every version must load these checkpoints of tests/fixtures. Never write them again."""
 
 from pathlib import Path
 
+import pytest
 import torch
 
 import mpx
 
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
-def test_version_1_loads_whole():
+
+@pytest.mark.parametrize("fixture", ["checkpoint-v1-torch", "checkpoint-v1-shapes"])
+def test_version_1_loads_whole(fixture):
     """It is one step from arange(6), with gradients of 1."""
     weight = torch.nn.Parameter(torch.zeros(2, 3))
     optimizer = mpx.torch.ShardedAdamW([("weight", weight)], mpx.init_single(), state="fp32")
-    extra = optimizer.load_checkpoint(Path(__file__).parents[2] / "fixtures/checkpoint-v1-torch")
+    extra = optimizer.load_checkpoint(FIXTURES / fixture)
     assert extra == {"epoch": 3}
     group = optimizer.param_groups[0]
     assert (group["lr"], group["betas"], group["weight_decay"]) == (0.25, (0.5, 0.75), 0)
@@ -20,3 +24,10 @@ def test_version_1_loads_whole():
     torch.testing.assert_close(weight.detach(), torch.arange(6.0).view(2, 3) - 0.5)
     optimizer.consolidate_state_dict()
     assert (optimizer.state_dict()["state"][0]["exp_avg"] == 0.75).all()
+
+
+def test_the_stored_shape_is_read():
+    weight = torch.nn.Parameter(torch.zeros(3, 2))
+    optimizer = mpx.torch.ShardedAdamW([("weight", weight)], mpx.init_single(), state="fp32")
+    with pytest.raises(mpx.Error, match=r"'weight' has the shape \[3, 2\], but \[2, 3\]"):
+        optimizer.load_checkpoint(FIXTURES / "checkpoint-v1-shapes")
