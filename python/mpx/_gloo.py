@@ -41,10 +41,9 @@ def _interruptibly(what: str, call: Callable[[], T]) -> T:
 
 def store_of_launcher(seconds: float) -> tuple[dist.Store, int, int]:
     """With the rank and the size. The program can still make its default group."""
-    return _interruptibly(
-        "no store at MASTER_ADDR and MASTER_PORT",
-        lambda: next(dist.rendezvous("env://", timeout=_limit(seconds))),
-    )
+    found: Iterator[tuple[dist.Store, int, int]]
+    found = dist.rendezvous("env://", timeout=_limit(seconds))
+    return _interruptibly("no store at MASTER_ADDR and MASTER_PORT", lambda: next(found))
 
 
 class _RollCall:
