@@ -28,7 +28,8 @@ cmake --install build/test --prefix "$work/today" >/dev/null
 cd "$work"
 PKG_CONFIG_PATH=$(dirname "$(find "$work/today" -name mpx.pc)"):${PKG_CONFIG_PATH:-}
 export PKG_CONFIG_PATH OMPI_MCA_btl_tcp_if_include=lo
-read -ra flags <<<"$(pkg-config --cflags --libs mpx)"
+read -ra includes <<<"$(pkg-config --cflags mpx)"
+read -ra libraries <<<"$(pkg-config --libs mpx)"
 library=$(find "$work/today" -name libmpx.so.0)
 
 check_symbols() {
@@ -40,17 +41,17 @@ check_symbols() {
 }
 
 check_c() {
-  cc -std=c99 -Irelease/capi/include release/examples/c/fit.c "${flags[@]}" -o fit
+  cc -std=c99 -Irelease/capi/include release/examples/c/fit.c "${includes[@]}" "${libraries[@]}" -o fit
   mpirun -n 2 ./fit fitted | grep -F 'after 200 steps, the weights are 1.50'
   mpirun -n 3 ./fit fitted | grep -F 'after 400 steps, the weights are 2.00'
 }
 
 check_cpp() {
   printf '%s\0' release/examples/train/*.cpp release/tests/package/user.cpp |
-    xargs -0 -n 1 -P "$(nproc)" c++ -std=c++20 -O1 -c "${flags[@]}"
-  c++ user.o "${flags[@]}" -o user
+    xargs -0 -n 1 -P "$(nproc)" c++ -std=c++20 -O1 -c "${includes[@]}"
+  c++ user.o "${libraries[@]}" -o user
   rm user.o
-  c++ ./*.o "${flags[@]}" -o train
+  c++ ./*.o "${libraries[@]}" -o train
   mpirun -n 2 ./user
   mpirun -n 2 ./train --steps 5 release/README.md release/docs | grep -F 'held-out loss'
 }
