@@ -86,9 +86,11 @@ set_source_files_properties(optim/fixture_test.cpp PROPERTIES
   COMPILE_DEFINITIONS MPX_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 mpx_add_suite(faults faults/deadline_test.cpp faults/limits_test.cpp faults/scenarios.cpp
-  faults/shared_folder_test.cpp faults/sockets.cpp faults/sweep.cpp faults/sweep_test.cpp
-  $<$<BOOL:${MPX_SANITIZE}>:comm/shared_memory_test.cpp>)
+  faults/shared_folder_test.cpp faults/sockets.cpp faults/sweep.cpp faults/sweep_test.cpp)
 target_link_libraries(faults_test PRIVATE allocations disk_hook)
+if(MPX_SANITIZE)
+  target_sources(faults_test PRIVATE comm/shared_memory_test.cpp)
+endif()
 
 if(MPX_HAS_CUDA)
   mpx_add_shared_tests(device device/kernels_test.cpp device/main.cpp device/peer_copy.cpp

@@ -5,8 +5,9 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <mutex>
-#include <vector>
 
 namespace {
 
@@ -17,7 +18,7 @@ struct Mapping {
 };
 
 std::mutex mutex;
-std::vector<Mapping> mappings;
+std::array<Mapping, 1024> mappings;  // mmap must not throw, so this does not grow.
 
 }  // namespace
 
@@ -38,7 +39,9 @@ void* __wrap_mmap(void* at, size_t bytes, int access, int flags, int descriptor,
     return known->data;
   }
   void* const data = __real_mmap(at, bytes, access, flags, descriptor, offset);
-  if (data != MAP_FAILED) mappings.push_back({file.st_ino, data, 1});
+  const auto unused = std::ranges::find(mappings, 0, &Mapping::users);
+  if (unused == mappings.end()) std::abort();
+  if (data != MAP_FAILED) *unused = {file.st_ino, data, 1};
   return data;
 }
 
@@ -47,9 +50,12 @@ int __wrap_munmap(void* data, size_t bytes) {
   if (const auto known = std::ranges::find(mappings, data, &Mapping::data);
       known != mappings.end()) {
     if (--known->users > 0) return 0;
-    mappings.erase(known);
+    *known = {};
   }
   return __real_munmap(data, bytes);
 }
+
+// By default a process with threads sleeps for a second as it exits, and a sweep has hundreds.
+[[gnu::visibility("default")]] const char* __tsan_default_options() { return "atexit_sleep_ms=0"; }
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
