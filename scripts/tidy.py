@@ -49,8 +49,8 @@ def commands_of(build: Path) -> dict[Path, tuple[list[str], str | None]]:
 def precompile(header: str, folder: Path) -> list[str]:
     """Returns the flags that use it."""
     output = folder / f"{Path(header).parent.name}.pch"
-    flags = ["-std=c++20", "-fPIC", "-fpch-instantiate-templates", "-x", "c++-header"]
-    subprocess.run([CLANG, *flags, header, "-o", output], check=True)
+    flags = ["-std=c++20", "-fPIC", "-DGTEST_HAS_PTHREAD=1", "-w", "-fpch-instantiate-templates"]
+    subprocess.run([CLANG, *flags, "-x", "c++-header", header, "-o", output], check=True)
     return ["-include-pch", str(output), "-Xclang", "-fno-validate-pch"]
 
 
