@@ -65,7 +65,7 @@ Error Engine::fail() {
   // A rank that stopped waiting would not pass a withdrawal on.
   all_hear ? monitor_.leave() : monitor_.give_up(error.code());
   host_link_.abort();
-  failed_with_ = error.code();
+  failed_with_ = static_cast<int>(error.code());
   return error;
 }
 

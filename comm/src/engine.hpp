@@ -46,8 +46,10 @@ class Engine {
 
   // Fails the communicator in place of its next call, for lack of memory in `what`.
   void abandon(std::string_view what) noexcept;
-  [[nodiscard]] bool has_failed() const { return failed_with_ != ErrorCode{}; }
-  [[nodiscard]] bool ran_out_of_memory() const { return failed_with_ == ErrorCode::system; }
+  [[nodiscard]] bool has_failed() const { return failed_with_ != 0; }
+  [[nodiscard]] bool ran_out_of_memory() const {
+    return failed_with_ == static_cast<int>(ErrorCode::system);
+  }
 
   [[nodiscard]] bool is_at_home() const { return home_.is_this(); }
 
@@ -99,7 +101,7 @@ class Engine {
   std::uint64_t calls_;
   std::uint32_t explained_ = 0;  // A bit for each memory, collective and route.
   std::optional<Error> failure_;
-  std::atomic<ErrorCode> failed_with_ = {};  // Its code, for any thread.
+  std::atomic<int> failed_with_ = 0;  // Its code, for any thread.
   Next next_ = Next::roll_call;
   bool explained_inline_ = false;
   std::atomic<bool> busy_ = false;

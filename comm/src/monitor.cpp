@@ -28,7 +28,7 @@ std::string Monitor::connect(Control& control) {
   });
   if (!why_not.empty()) return why_not;
   entries_ = entries;
-  own_ = &entries[index];
+  own_ = &entries[index].finished;
   failure_ = &entries[members_.size()].finished;
   return {};
 }

@@ -35,7 +35,7 @@ class Monitor {
   }
   void finish_call() {
     next_look_ = {};
-    own_->finished.store(++finished_, std::memory_order_release);
+    own_->store(++finished_, std::memory_order_release);
   }
 
   // For each pause of a wait. Throws if it is interrupted, and returns true if some rank has given
@@ -47,7 +47,7 @@ class Monitor {
   // Tells the other ranks of this host to stop waiting. Any thread may call it.
   void give_up(ErrorCode code) { blame(roster_.rank, static_cast<std::uint64_t>(code)); }
   // For a failure that all ranks hear of anyway. They will not miss this one.
-  void leave() { own_->finished = ~std::uint64_t{0}; }
+  void leave() { *own_ = ~std::uint64_t{0}; }
 
  private:
   // The page has one for each rank, and a last whose first word is the failure word.
@@ -64,9 +64,9 @@ class Monitor {
   SharedFile file_;
   std::vector<int> members_;
   Entry* entries_ = nullptr;
-  Entry unshared_ = {};
+  Counter unshared_finished_ = 0;
   Counter unshared_failure_ = 0;
-  Entry* own_ = &unshared_;
+  Counter* own_ = &unshared_finished_;
   Counter* failure_ = &unshared_failure_;
   std::uint64_t finished_ = 0;
   Clock::time_point next_look_;

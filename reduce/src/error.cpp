@@ -24,6 +24,7 @@ std::string_view to_string(ErrorCode code) {
 }
 
 Error detail::out_of_memory() noexcept {
+  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): see kPrepared.
   static const auto* const kError = new Error(ErrorCode::system, "out of memory");
   return *kError;
 }

@@ -185,7 +185,8 @@ TEST(Threads, ThatRaceToMakeAsynchronousCallsAreServedOrRefused) {
           EXPECT_THAT(error.what(), HasSubstr("another thread is in a call"));
         }
       };
-      std::array{std::jthread(call), std::jthread(call), std::jthread(call)};
+      std::array threads{std::thread(call), std::thread(call), std::thread(call)};
+      for (std::thread& thread : threads) thread.join();
       EXPECT_GT(served, 0);
       EXPECT_EQ(comm.counters().calls, served);
     });

@@ -30,6 +30,11 @@ bool is_about_memory(Fault fault) { return fault >= Fault::lacks_memory_once; }
 
 // One run, as all of its ranks see it.
 struct Run {
+  Run(Fault kind, int rank, const Layout& ranks, fs::path folder, int point)
+      : fault(kind), victim(rank), layout(ranks), directory(std::move(folder)), left(point) {}
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+
   // Counts a point of the victim's, and says whether the fault comes there.
   bool strikes() {
     if (!armed) return false;
@@ -46,6 +51,7 @@ struct Run {
   std::atomic<bool> armed = false;
   std::atomic<bool> struck = false;
   std::atomic<int> errors = 0;
+  const std::function<bool()> allocation_fails = [this] { return strikes(); };
 };
 
 // Keeps the allocations of the tests' own transport from failing.
@@ -73,7 +79,7 @@ class FaultyTransport final : public Transport {
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream stream) override {
     // A communicator's own thread comes here first, and from then on can lack memory too.
-    if (is_victim_ && is_about_memory(run_.fault)) allocation_hook() = &strikes_;
+    if (is_victim_ && is_about_memory(run_.fault)) allocation_hook() = &run_.allocation_fails;
     const Unhooked unhooked;
     maybe_fail();
     std::vector<Send> sent(sends.begin(), sends.end());
@@ -116,7 +122,6 @@ class FaultyTransport final : public Transport {
   Run& run_;
   bool is_victim_;
   std::string flipped_;
-  std::function<bool()> strikes_ = [this] { return run_.strikes(); };
 };
 
 class SweptRank final : public Rank {
@@ -172,13 +177,12 @@ class SweptRank final : public Rank {
   void arm(bool armed) {
     if (!is_victim_) return;
     run_.armed = armed;
-    allocation_hook() = armed && is_about_memory(run_.fault) ? &strikes_ : nullptr;
+    allocation_hook() = armed && is_about_memory(run_.fault) ? &run_.allocation_fails : nullptr;
   }
 
   Run& run_;
   bool is_victim_;
   bool failed_ = false;
-  std::function<bool()> strikes_ = [this] { return run_.strikes(); };
   detail::Parts all_;
   detail::Parts pair_;
   std::vector<Communicator> kept_;
@@ -264,7 +268,7 @@ Tally sweep(const Scenario& scenario, Fault fault, const Layout& layout, int vic
     // What a failed save leaves would give the next one more to do, and so more points.
     if (scenario.has_checkpoint && (saved != 1 || folder.files().size() != 2))
       save_step(folder.path(), 1);
-    Run run{fault, victim, layout, folder.path(), tally.points};
+    Run run(fault, victim, layout, folder.path(), tally.points);
     fault == Fault::dies ? run_processes(scenario, run) : run_threads(scenario, run);
     if (scenario.has_checkpoint) {
       EXPECT_NO_THROW(saved = load_step(folder.path()));

@@ -23,7 +23,7 @@ constexpr std::size_t kPiece = std::size_t{1} << 18;
 
 template <class T>
 Buffer bytes_of(std::span<T> values) {
-  return {values.data(), values.size_bytes(), DType::uint8};
+  return {static_cast<void*>(values.data()), values.size_bytes(), DType::uint8};
 }
 
 std::string shape_of(const TensorEntry& tensor) {

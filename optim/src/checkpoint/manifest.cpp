@@ -83,7 +83,7 @@ void write_objects(JsonWriter& json, std::string_view key, const List& list, con
 }
 
 void write_options(JsonWriter& json, const AdamWOptions& options) {
-  const auto write = [&](const char* name, auto value) { json.member(name, value); };
+  const auto write = [&](const char* name, const auto& value) { json.member(name, value); };
   const auto write_if_set = [&](const char* name, auto value) {
     if (value) write(name, *value);
   };
