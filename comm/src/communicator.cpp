@@ -249,4 +249,10 @@ void Communicator::refuse(std::string_view reason) const {
   detail::refuse(std::string(reason));  // The engine has thrown already.
 }
 
+void Communicator::refuse_for_memory(std::string_view reason) const {
+  detail::submit(*this,
+                 {.refusal = reason.empty() ? "out of memory" : reason, .lacks_memory = true});
+  detail::refuse(std::string(reason));
+}
+
 }  // namespace mpx

@@ -168,11 +168,13 @@ Result Engine::run(const Request& request) {
 std::optional<Error> Engine::attempt(const Request& request, Result& result) {
   if (device_link_) device_link_->check_working();
   monitor_.check();
-  const std::string fault = check(request);
+  const std::optional<Error> fault = check(request);
   if (device_link_ && !settings_.check_arguments) {
     // The other ranks may have queued this call, even if this one's buffers say that they are on
     // the host. They would take the next one's messages for its own.
-    if (!fault.empty()) refuse(fault + "; with check_arguments off, that fails the communicator");
+    if (fault)
+      refuse(std::string(fault->what()) +
+             "; with check_arguments off, that fails the communicator");
     if (call_.memory == Memory::device) {
       result = queue_on_device(request);
       return std::nullopt;
@@ -180,7 +182,7 @@ std::optional<Error> Engine::attempt(const Request& request, Result& result) {
   }
   Header header{.refused = 1};
   bool riding = false;
-  if (fault.empty()) {
+  if (!fault) {
     signature_.assign(call_);
     header = {.hash = signature_.hash()};
     *host_->status = {};
@@ -209,8 +211,11 @@ bool Engine::is_for_device() const {
 }
 
 // Takes the request as the current call. Returns what is invalid in it, if anything.
-std::string Engine::check(const Request& request) {
-  if (!request.refusal.empty()) return std::string(request.refusal);
+std::optional<Error> Engine::check(const Request& request) {
+  if (!request.refusal.empty()) {
+    return Error(request.lacks_memory ? ErrorCode::system : ErrorCode::invalid_argument,
+                 std::string(request.refusal));
+  }
   try {
     if (const auto lost = worker_.take_lost_error())
       refuse("nobody waited for an asynchronous call that failed: " + *lost);
@@ -226,9 +231,9 @@ std::string Engine::check(const Request& request) {
   } catch (const Error& error) {
     // The feedback may have found no memory.
     if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::system) throw;
-    return error.what();
+    return error;
   }
-  return {};
+  return std::nullopt;
 }
 
 // Doubling would encode a value at every level.

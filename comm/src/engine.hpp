@@ -65,7 +65,7 @@ class Engine {
 
   void connect_host();
   [[nodiscard]] bool is_for_device() const;
-  std::string check(const Request& request);
+  std::optional<Error> check(const Request& request);
   [[nodiscard]] bool needs_direct() const;
   [[nodiscard]] Route choose(const DataPath& path) const;
   Result finish_on_host(Route route, const Request& request);

@@ -63,7 +63,7 @@ double parse_seconds(std::string_view text) {
     rest.remove_prefix(end - rest.data());
     const std::string_view word = rest.substr(0, rest.find_first_of("0123456789"));
     const std::size_t unit = find_name(kUnits, trimmed(word));
-    if (error != std::errc() || unit == kUnits.size())
+    if (error != std::errc() || unit == kUnits.size() || word.find('-') != std::string_view::npos)
       refuse_as(text, "a time such as 600, 30s, 10m or 2h");
     seconds += number * kSeconds[unit];
     rest.remove_prefix(word.size());

@@ -73,6 +73,7 @@ void Engine::connect_host() {
   } else {
     opening_ = std::make_unique<ShmOpening>(*arena_, host_->payload, tuning_.first_sequence);
   }
+  if (roster_.size == 1) return;
   std::string choice = std::to_string(roster_.size) + " ranks ";
   if (layout.nested())
     choice +=

@@ -52,9 +52,14 @@ Signature::Hash Signature::hash() const {
   return {hash.low64, hash.high64};
 }
 
-Error Signature::explain(Control& control, const std::string& fault) const {
-  const std::string faults = faults_by_rank(control.gather_text(fault));
-  if (!faults.empty()) return {ErrorCode::invalid_argument, faults};
+Error Signature::explain(Control& control, const std::optional<Error>& fault) const {
+  const std::string faults = faults_by_rank(control.gather_text(fault ? fault->what() : ""));
+  if (!faults.empty()) {
+    const std::vector<ErrorCode> codes =
+        control.gather(fault ? fault->code() : ErrorCode::invalid_argument);
+    const bool lacks_memory = std::ranges::count(codes, ErrorCode::system) != 0;
+    return {lacks_memory ? ErrorCode::system : ErrorCode::invalid_argument, faults};
+  }
 
   struct Difference {
     std::uint64_t position;  // Of this rank's first field that is not rank 0's.

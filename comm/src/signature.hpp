@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,7 +23,7 @@ class Signature {
 
   // Collective, once the ranks know that something is wrong. `fault` is what is invalid on this
   // rank, if anything. Every rank gets the same error.
-  Error explain(Control& control, const std::string& fault) const;
+  Error explain(Control& control, const std::optional<Error>& fault) const;
 
  private:
   enum class Kind : std::uint32_t {

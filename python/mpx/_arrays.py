@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from . import _core
+from ._errors import pass_on_if_from_handler
 
 # A PyTorch tensor, a numpy array, anything else with DLPack and a `dtype`, or a Buffer.
 Array = Any
@@ -116,6 +117,7 @@ def views(arrays: list[Array], role: str, *, writable: bool) -> list[_core.View]
         try:
             found.append(view(array, writable=writable))
         except Exception as error:
+            pass_on_if_from_handler(error)
             raise ValueError(f"{role}{f' {index}' if len(arrays) > 1 else ''}: {error}") from error
     return found
 

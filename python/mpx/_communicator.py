@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from . import _arrays, _core, _in_flight
 from ._arrays import Array
-from ._errors import Error
+from ._errors import Error, is_lack_of_memory, pass_on_if_from_handler
 
 
 class Result:
@@ -198,6 +198,12 @@ class Communicator:
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Communicator cannot be copied or saved; call mpx.init() in each process")
 
+    def _refuse_for(self, what: str, error: Exception) -> NoReturn:
+        pass_on_if_from_handler(error)
+        if is_lack_of_memory(error):
+            self._core.refuse_for_memory(f"{what}: {str(error) or 'out of memory'}")
+        self.refuse(f"{what}: {error}")
+
     def _settle(self) -> None:
         # The library reports the error of a Result that was dropped, once nothing else holds it.
         if _in_flight.any_held():
@@ -223,7 +229,7 @@ class Communicator:
                 options["feedback"], feedback._stream = feedback._core, stream
             arguments = _arguments(inputs, outputs, stream, bool(async_op), options)
         except Exception as error:
-            self.refuse(f"{collective.__name__}: {error}")
+            self._refuse_for(collective.__name__, error)
         if not async_op:
             self._settle()
         result = collective(arguments)
@@ -252,6 +258,7 @@ def convert(tensor: Array, out: Array) -> Result:
         (source,) = _arrays.views([tensor], "input", writable=False)
         (sink,) = _arrays.views([out], "out", writable=True)
     except ValueError as error:
+        pass_on_if_from_handler(error)
         raise Error(f"convert: {error}") from error
     result = _core.convert(source, sink, _arrays.stream_of([out]))
     _arrays.mark_written([out])

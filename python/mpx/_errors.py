@@ -1,4 +1,8 @@
-"""The exception that mpx raises."""
+"""The exception that mpx raises, and what it makes of others."""
+
+import inspect
+import itertools
+import traceback
 
 
 class Error(RuntimeError):
@@ -14,3 +18,26 @@ class Error(RuntimeError):
     def __init__(self, message: str, code: str = "invalid_argument") -> None:
         super().__init__(message)
         self.code = code
+
+
+def pass_on_if_from_handler(error: Exception) -> None:
+    """A signal's handler may raise at any line, and its exception is no mistake in a call.
+
+    A handler is known by its argument, which is the frame that it has interrupted.
+    """
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    for caller, callee in itertools.pairwise(frames):
+        names, rest, _, values = inspect.getargvalues(callee)
+        arguments = [*map(values.get, names), *(values.get(rest, ()) if rest else ())]
+        if any(argument is caller for argument in arguments):
+            raise error
+
+
+def is_lack_of_memory(error: BaseException | None) -> bool:
+    """PyTorch's allocator for the host raises a plain RuntimeError."""
+    return error is not None and (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or "can't allocate memory" in str(error)
+        or is_lack_of_memory(error.__cause__)
+    )

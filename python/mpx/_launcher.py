@@ -12,7 +12,8 @@ ADVICE = "call torch.distributed.init_process_group() first, or mpx.init_single(
 _RENDEZVOUS = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _MPI_MARKS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMIX_RANK")
 # The innermost launcher first: mpirun may run in a step of Slurm's.
-_TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_TASK_NUMBERS = ("PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
 # Together they tell one rank of one job from any other.
 _PLACES = {
     "store": (*_RENDEZVOUS, "TORCHELASTIC_RUN_ID"),
@@ -31,7 +32,7 @@ def _several_tasks() -> str | None:
         return None  # It started torchrun, and not this process.
     if counted := next(filter(_value, _TASK_COUNTS), None):
         return counted if _value(counted) != "1" else None
-    return "PMIX_RANK" if _value("PMIX_RANK") not in ("", "0") else None
+    return next((name for name in _TASK_NUMBERS if _value(name) not in ("", "0")), None)
 
 
 def find() -> Literal["store", "mpi", "none"]:
@@ -63,9 +64,13 @@ def take_place(way: Literal["store", "mpi"]) -> None:
     os.environ[f"_MPX_{way.upper()}_OWNER"] = f"{os.getpid()} {_place(way)}"
 
 
-def check_not_a_child(way: Literal["store", "mpi"]) -> None:
+def _is_child(way: Literal["store", "mpi"]) -> bool:
     owner, _, owned = os.environ.get(f"_MPX_{way.upper()}_OWNER", "").partition(" ")
-    if owner not in ("", str(os.getpid())) and owned == _place(way) and owned.strip(","):
+    return owner not in ("", str(os.getpid())) and owned == _place(way) and bool(owned.strip(","))
+
+
+def check_not_a_child(way: Literal["store", "mpi"]) -> None:
+    if _is_child(way):
         raise _child_error()
 
 
@@ -87,4 +92,13 @@ def _note_fork() -> None:
     _inherited_group = getattr(getattr(dist, "group", None), "WORLD", None)
 
 
+def _take_places_of_launcher() -> None:
+    """A rank may start a child before it calls mpx.init() itself."""
+    if any(map(_value, _MPI_MARKS)) and _several_tasks() and not _is_child("mpi"):
+        take_place("mpi")
+    if _value("TORCHELASTIC_RUN_ID") and _value("WORLD_SIZE") != "1" and not _is_child("store"):
+        take_place("store")
+
+
+_take_places_of_launcher()
 os.register_at_fork(after_in_child=_note_fork)

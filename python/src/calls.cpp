@@ -1,5 +1,7 @@
 #include "calls.hpp"
 
+#include <unistd.h>
+
 #include "binding.hpp"
 #include "mpx/error.hpp"
 #include "mpx/interrupt.hpp"
@@ -38,6 +40,16 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
+// Once the interpreter is finalizing, it unwinds any other thread that asks for the GIL. Through a
+// destructor, ours or PyTorch's, that aborts the process. Such a thread sleeps until the end
+// instead, as Python 3.14 has it do.
+void park_late_threads() {
+  static const std::terminate_handler kBefore = std::set_terminate([] {
+    while (Py_IsInitialized() == 0 && !calls->on_main_thread()) pause();
+    kBefore();
+  });
+}
+
 }  // namespace
 
 void bind_calls(nb::module_& module) {
@@ -52,6 +64,7 @@ void bind_calls(nb::module_& module) {
   module.def("begin_exit", [](bool failed) {
     calls->failed = calls->failed || failed;
     calls->exiting = true;
+    park_late_threads();
   });
   module.def("stop_background", [](bool stop) { calls->stopping = stop; });
   module.def("any_running", [] { return calls->running > 0; });

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <exception>
@@ -30,17 +29,6 @@ struct Calls {
 };
 inline Calls* calls = nullptr;
 
-// Once the interpreter is finalizing, it unwinds any other thread that asks for the GIL. In a
-// destructor that would abort the process, so such a thread sleeps until the end instead.
-template <class Take>
-auto take_gil(const Take& take) noexcept {
-  try {
-    return take();
-  } catch (...) {
-    while (true) pause();
-  }
-}
-
 template <bool kCollective>
 class Call {
  public:
@@ -55,7 +43,7 @@ class Call {
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() {
-    take_gil([&] { PyEval_RestoreThread(thread_); });
+    PyEval_RestoreThread(thread_);
     --calls->running;
     if (kCollective && calls->failed && std::uncaught_exceptions() == 0) calls->failed = false;
   }

@@ -120,7 +120,8 @@ void bind_communicator(nb::module_& module) {
             comm.barrier({stream_at(stream)});
           },
           Collective())
-      .def("refuse", &Communicator::refuse, WithoutGil());
+      .def("refuse", &Communicator::refuse, WithoutGil())
+      .def("refuse_for_memory", &Communicator::refuse_for_memory, WithoutGil());
   module.def(
       "connect",
       [](const nb::object& group, const CommOptions& options) {

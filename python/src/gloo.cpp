@@ -25,7 +25,9 @@ class WithGil {
   ~WithGil() { PyGILState_Release(state_); }
 
  private:
-  PyGILState_STATE state_ = take_gil([] { return PyGILState_Ensure(); });
+  PyGILState_STATE state_ = []() noexcept {
+    return PyGILState_Ensure();
+  }();  // See park_late_threads().
 };
 
 Error lost(int peer, const nb::python_error& error) {

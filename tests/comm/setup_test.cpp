@@ -165,6 +165,7 @@ TEST(Settings, ABadVariableIsNamed) {
   const std::vector<std::array<const char*, 3>> cases = {
       {"MPX_TIMEOUT", "10 years", "MPX_TIMEOUT: '10 years' is not a time such as"},
       {"MPX_TIMEOUT", "1h30", "'1h30' is not a time"},
+      {"MPX_TIMEOUT", "1h-30m", "'1h-30m' is not a time"},
       {"MPX_TIMEOUT", "1,5", "'1,5' is not a time"},
       {"MPX_TIMEOUT", "-1", "MPX_TIMEOUT: the timeout must be more than 0 seconds"},
       {"MPX_ALGORITHM", "ring", "MPX_ALGORITHM: unknown algorithm 'ring'"},

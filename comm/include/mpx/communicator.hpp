@@ -115,6 +115,8 @@ class MPX_EXPORT Communicator {
   /// for this reason. It is for a check of the caller's own that fails on some ranks, which would
   /// otherwise leave the others waiting.
   [[noreturn]] void refuse(std::string_view reason) const;
+  /// The same, for memory that the caller could not get. The code on all ranks is `system`.
+  [[noreturn]] void refuse_for_memory(std::string_view reason) const;
 
  private:
   friend struct detail::EngineAccess;

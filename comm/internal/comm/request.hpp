@@ -43,6 +43,7 @@ struct Request {
   std::span<const std::size_t> first_residuals = {};
   // If it is not empty, the call is invalid for this reason.
   std::string_view refusal = {};
+  bool lacks_memory = false;
 };
 
 // Whether both are handles to one.

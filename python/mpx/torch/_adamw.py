@@ -229,9 +229,14 @@ class ShardedAdamW(Optimizer):
             if slot.parameter.requires_grad and not states.get(id(slot.parameter)):
                 states[id(slot.parameter)] = initial_state(slot)
         packed = _state_dict.pack(self.param_groups, states)
-        for after in self._optimizer_state_dict_post_hooks.values():
-            returned = after(self, packed)
-            packed = packed if returned is None else returned
+        if self._optimizer_state_dict_post_hooks:
+            before_hooks = _state_dict.versions(states)
+            with self._showing(states):
+                for after in self._optimizer_state_dict_post_hooks.values():
+                    returned = after(self, packed)
+                    packed = packed if returned is None else returned
+            if _state_dict.versions(states) != before_hooks:
+                self._take(_state_dict.pack(self.param_groups, states))
         return packed
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -243,19 +248,26 @@ class ShardedAdamW(Optimizer):
         self._load_groups(state_dict["param_groups"])
         self._incoming = self._consolidated = states
         if self._optimizer_load_state_dict_post_hooks:
-            self._incoming = self._consolidated = self._after_load_hooks(states)
+            with self._showing(states):
+                for after in self._optimizer_load_state_dict_post_hooks.values():
+                    after(self)
+            self._take(_state_dict.pack(self.param_groups, states))
 
-    def _after_load_hooks(self, states: dict[int, State]) -> dict[int, State]:
-        """They find what was loaded at `state`, and may edit it."""
+    def _take(self, packed: dict[str, Any]) -> None:
+        self._incoming = self._consolidated = _state_dict.unpack(packed, self.param_groups)
+
+    @contextmanager
+    def _showing(self, states: dict[int, State]) -> Iterator[None]:
+        """Hooks find these at `state`, and their edits are written back."""
         parameters = [p for group in self.param_groups for p in group["params"]]
+        before = self.state
         self.state = defaultdict(dict, {p: states[id(p)] for p in parameters if id(p) in states})
         try:
-            for after in self._optimizer_load_state_dict_post_hooks.values():
-                after(self)
-            edited = {id(parameter): state for parameter, state in self.state.items()}
+            yield
+            states.clear()
+            states.update((id(parameter), state) for parameter, state in self.state.items())
         finally:
-            self.state = self._no_state  # type: ignore[assignment]
-        return _state_dict.unpack(_state_dict.pack(self.param_groups, edited), self.param_groups)
+            self.state = before
 
     def save_checkpoint(
         self,
@@ -300,6 +312,10 @@ class ShardedAdamW(Optimizer):
 
     def _forget_consolidated(self) -> None:
         self._consolidated, self._consolidated_elsewhere = None, False
+
+    def _kinds_of(self, parameter: Tensor) -> State:
+        slot = next(slot for slot in self._slots() if slot.parameter is parameter)
+        return initial_state(slot)
 
     def _reset_state(self) -> None:
         self._incoming = self._consolidated = {}
@@ -363,6 +379,7 @@ class ShardedAdamW(Optimizer):
                 _tensors.in_order(s.parameter.detach(), s.order).view(-1).view(torch.uint8)
                 for s in frozen
             ]
+        _fsdp.check_replicas(self.comm, [slot.parameter for slot in frozen])
         for on_gpu in (False, True):
             self.comm.broadcast([tensor for tensor in flat if tensor.is_cuda == on_gpu])
         self._weight_edits.note_alike(slot.parameter for slot in frozen)
@@ -443,8 +460,10 @@ class ShardedAdamW(Optimizer):
         old.core.discard()
         states = self._gather() if incoming is None else incoming
         shards = Shards(self.comm, slots, options, self._error_feedback)
-        for key, index in shards.index.items():
-            shards.store(index, states.get(key, {}))
+        with _tensors.on_all_ranks(self.comm, what):
+            for key, index in shards.index.items():
+                shards.store(index, states.get(key, {}))
+        self.comm.barrier()  # All ranks adopt the new shards, or none does.
         self._incoming = None
         self._adopt(shards)
         return True

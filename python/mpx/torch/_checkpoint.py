@@ -70,9 +70,9 @@ def save(
         encoded = _encode({"version": _VERSION, **record}) if comm.rank == 0 else bytearray(1)
     length = torch.tensor([len(encoded)], dtype=torch.int64, device="cpu")
     comm.broadcast(length.view(torch.uint8))
-    data = torch.frombuffer(
-        encoded if comm.rank == 0 else bytearray(int(length)), dtype=torch.uint8
-    )
+    with _tensors.on_all_ranks(comm, "save_checkpoint"):
+        encoded = encoded if comm.rank == 0 else bytearray(int(length))
+        data = torch.frombuffer(encoded, dtype=torch.uint8)
     comm.broadcast(data)
     buffers = [_core.shared_buffer(_RECORD, _arrays.view(data, writable=True))]
     if shards.feedback is not None:
@@ -99,16 +99,18 @@ class Saved:
 
     def load(self, shards: Shards, scaler: _core.LossScaler | None) -> dict[str, Any]:
         """Collective. Returns the record."""
-        encoded = bytearray(self._counts[_RECORD])
-        data = torch.frombuffer(encoded, dtype=torch.uint8)
+        with _tensors.on_all_ranks(self._comm, "load_checkpoint"):
+            encoded = bytearray(self._counts[_RECORD])
+            data = torch.frombuffer(encoded, dtype=torch.uint8)
         buffers = [_core.shared_buffer(_RECORD, _arrays.view(data, writable=True))]
         name = _feedback_name(self._comm, shards)
         if shards.feedback is not None and name in self._counts:
             buffers.append(_core.feedback_buffer(name, shards.feedback))
         _core.load_checkpoint(self._directory, shards.core, scaler, buffers)
-        record: dict[str, Any] = torch.load(
-            io.BytesIO(encoded), map_location="cpu", weights_only=True
-        )
+        with _tensors.on_all_ranks(self._comm, "load_checkpoint"):
+            stream = io.BytesIO(encoded)
+            record: dict[str, Any] = torch.load(stream, map_location="cpu", weights_only=True)
+        self._comm.barrier()  # Where a rank that could not decode it tells the others.
         return record
 
 

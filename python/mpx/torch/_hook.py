@@ -1,12 +1,13 @@
 """A communication hook for DistributedDataParallel."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
 from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
 
 from .._communicator import Communicator, ErrorFeedback, Result
+from .._errors import Error
 
 
 class _Scaler(Protocol):
@@ -37,7 +38,7 @@ class HookState:
         self._results: list[Result] = []
         # By bucket. DDP lays its buckets out again after the first step, so each has its layout.
         self._feedback: dict[int, tuple[list[int], ErrorFeedback]] = {}
-        self._waiter = ThreadPoolExecutor(1, thread_name_prefix="mpx-hook")
+        self._open: deque[tuple[Result, torch.futures.Future[Any], torch.Tensor]] = deque()
 
     def found_inf(self) -> bool:
         """Whether the last backward pass had inf, NaN or an overflow. All ranks agree."""
@@ -49,10 +50,22 @@ class HookState:
 
     def _begin_pass(self) -> None:
         results, self._results = self._results, []
+        self._open.clear()
         # That step was skipped, so none of its buckets may leave a residual.
         if self._feedback and any(result.found_inf() for result in results):
             for _, feedback in self._feedback.values():
                 feedback.undo()
+
+    def _finish_pass(self) -> None:
+        """Waits ahead of DDP, whose own wait runs no signal handler."""
+        while self._open:
+            result, done, gradients = self._open.popleft()
+            try:
+                result.wait()
+            except Error as error:
+                done.set_exception(error)
+            else:
+                done.set_result(gradients)
 
     def _feedback_of(self, bucket: dist.GradBucket) -> ErrorFeedback:
         layout = [id(parameter) for parameter in bucket.parameters()]
@@ -88,16 +101,12 @@ def allreduce_hook(state: HookState, bucket: dist.GradBucket) -> torch.futures.F
         return queued
 
     done: torch.futures.Future[Any] = torch.futures.Future()
-
-    def wait() -> None:
-        try:
-            result.wait()
-        except Exception as error:
-            done.set_exception(error)
-        else:
-            done.set_result(gradients)
-
     # DDP would take an exception for the result, unless it comes from a callback.
     outcome: torch.futures.Future[torch.Tensor] = done.then(lambda finished: finished.value())
-    state._waiter.submit(wait)
+    state._open.append((result, done, gradients))
+    if bucket.is_last():
+        state._finish_pass()
+    elif torch._C._current_graph_task_id() != -1:
+        # DDP may leave out a last bucket whose parameters were not used.
+        torch.autograd.Variable._execution_engine.queue_callback(state._finish_pass)
     return outcome

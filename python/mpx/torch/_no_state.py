@@ -3,6 +3,7 @@
 from typing import Any, NoReturn
 
 from .._errors import Error
+from ._state_dict import for_distributed_checkpoint
 
 
 def refuse() -> NoReturn:
@@ -26,7 +27,11 @@ class NoState(dict[Any, Any]):
         # Or torch.distributed.checkpoint would take a step to fill it.
         return True
 
+    def __getitem__(self, parameter: Any) -> Any:
+        # It reads only the names, to unflatten a state dict.
+        return self._optimizer._kinds_of(parameter) if for_distributed_checkpoint() else refuse()
+
     def _refuse(self, *_: Any) -> NoReturn:
         refuse()
 
-    __getitem__ = __setitem__ = __delitem__ = pop = _refuse
+    __setitem__ = __delitem__ = pop = _refuse

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .. import _arrays, _core
 from .._communicator import Communicator
+from .._errors import pass_on_if_from_handler
 from . import _fsdp, _tensors
 
 MASTER = "master"
@@ -134,6 +135,7 @@ class Shards:
                 gradient = _tensors.in_order(gradient.reshape(slot.parameter.shape), slot.order)
             return _arrays.view(gradient.contiguous(), writable=False)
         except Exception as error:
+            pass_on_if_from_handler(error)
             raise ValueError(f"parameter '{slot.name}': {error}") from error
 
     def gather(self, index: int, keep: bool = True) -> State:
@@ -146,7 +148,8 @@ class Shards:
         for kind, name in enumerate(KINDS[: 4 if slot.amsgrad else 3]):
             if name == MASTER and weights.dtype == torch.float32:
                 continue
-            values = torch.empty(weights.shape, dtype=torch.float32, device=weights.device)
+            with _tensors.on_all_ranks(self.comm, "ShardedAdamW"):
+                values = torch.empty(weights.shape, dtype=torch.float32, device=weights.device)
             self.core.gather_state(index, kind, _arrays.view(values, writable=True))
             if slot.order is not None:
                 values = values.permute([slot.order.index(axis) for axis in range(values.dim())])

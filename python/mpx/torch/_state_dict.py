@@ -82,3 +82,16 @@ def _checked(saved: Mapping[str, Any], parameter: Tensor, number: int) -> State:
         if name in KINDS[2:] and bool((values < 0).any()):
             raise Error(f"{subject} has a negative {name}", "format")
     return state
+
+
+def versions(states: Mapping[int, State]) -> list[tuple[int, str, int, int]]:
+    """They change with any edit."""
+    return [
+        (key, name, id(value), value._version if _has_version(value) else 0)
+        for key, state in states.items()
+        for name, value in state.items()
+    ]
+
+
+def _has_version(value: object) -> bool:
+    return isinstance(value, Tensor) and not value.is_inference()

@@ -18,7 +18,7 @@ def on_all_ranks(comm: Communicator, what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        comm.refuse(f"{what}: {error}")
+        comm._refuse_for(what, error)
 
 
 def gradient_of(parameter: Tensor) -> Tensor | None:

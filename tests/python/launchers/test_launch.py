@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from jobs import MPIRUN, TORCHRUN, needs_mpi
+from jobs import MPIRUN, TORCHRUN, free_port, needs_mpi
 
 
 def test_torchrun_needs_no_process_group_and_no_mpi(run):
@@ -193,3 +193,22 @@ os.write(1, b"%d\\n" % mpx.init(MPI.COMM_WORLD).size)
 """
     job = run(MPIRUN, code)
     assert (job.returncode, job.stdout.split()) == (0, ["2", "2"]), job.stderr
+
+
+def test_an_exit_after_an_interrupted_init_is_clean(run):
+    code = """
+import signal, mpx._gloo
+class Slow:
+    def __del__(self, sleep=time.sleep):
+        sleep(2)  # PyTorch's wait for the store ends while the interpreter is finalizing.
+sys.modules["slow"] = Slow()
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 0.3)
+try:
+    mpx.init(timeout=1)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    place = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    job = run([sys.executable], code, **place)
+    assert (job.returncode, job.stdout) == (0, "interrupted\n"), job.stderr

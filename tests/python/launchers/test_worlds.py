@@ -82,6 +82,11 @@ WORLDS = [
         lambda _: [(PYTHON, slurm(task) | pod()) for task in range(2)],
         [alone("SLURM_STEP_NUM_TASKS")] * 2,
     ),
+    row(
+        "a later task of Slurm's",
+        lambda _: [(PYTHON, {"SLURM_PROCID": "2"})],
+        [alone("SLURM_PROCID")],
+    ),
     row("a batch script of Slurm's", lambda _: [(PYTHON, {"SLURM_NTASKS": "2"})], ONE),
     row("a pod of one", lambda port: [(PYTHON, pod(port=port))], ONE),
     row("a pod with no master", lambda _: [(PYTHON, {"WORLD_SIZE": "2"})], [alone("WORLD_SIZE")]),
@@ -137,6 +142,8 @@ import subprocess
 if sys.argv[1:]:
     report("child")
     sys.exit()
+if "1" in map(os.environ.get, ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"]):
+    subprocess.run([sys.executable, sys.argv[0], "child"], check=True)
 if report("rank").rank == 1:
     subprocess.run([sys.executable, sys.argv[0], "child"], check=True)
     if os.fork() == 0:
@@ -148,4 +155,4 @@ report("rank")
     job = run(launcher, REPORT + code)
     assert job.returncode == 0, job.stderr
     assert said([job], "rank") == sorted(TWO * 2)
-    assert [("is a child of a rank" in line) for line in said([job], "child")] == [True] * 2
+    assert [("is a child of a rank" in line) for line in said([job], "child")] == [True] * 3

@@ -1,15 +1,17 @@
-"""What ends a wait early: a signal's handler, and a rank that is killed.
+"""What ends a wait early: a signal's handler, and a rank that fails or is killed.
 
 The ranks are forked, since each would take seconds to import PyTorch.
 """
 
 import multiprocessing
 import os
+import resource
 import signal
 import statistics
 import time
 from datetime import timedelta
 from multiprocessing.connection import wait
+from pathlib import Path
 
 import pytest
 import torch
@@ -81,9 +83,23 @@ def prepare_step(hosts):
     return lambda: (weight.sum().backward(), optimizer.step())
 
 
+def prepare_ddp(hosts):
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+    state = mpx.torch.HookState(mpx.init(ranks_per_host=hosts))
+    model.register_comm_hook(state, mpx.torch.allreduce_hook)
+    return lambda: model(torch.ones(4)).sum().backward()
+
+
 WAITS = pytest.mark.parametrize(
     "prepare",
-    [prepare_init, prepare_allreduce, prepare_result, prepare_call_behind_another, prepare_step],
+    [
+        prepare_init,
+        prepare_allreduce,
+        prepare_result,
+        prepare_call_behind_another,
+        prepare_step,
+        prepare_ddp,
+    ],
 )
 LAYOUTS = pytest.mark.parametrize("hosts", [0, 1], ids=["one host", "two hosts"])
 
@@ -137,6 +153,52 @@ def test_a_handler_that_raises_ends_the_wait_with_its_own_exception(ranks, prepa
 
     kept = []
     assert type(ranks(early, absent)[0]) is Stop
+
+
+def test_a_handler_that_raises_while_arguments_are_read_keeps_its_own_exception():
+    class Interrupted:
+        @property
+        def dtype(self):
+            signal.raise_signal(signal.SIGALRM)
+
+        def __dlpack__(self):
+            pass
+
+    def handler(*_):
+        raise Stop
+
+    before = signal.signal(signal.SIGALRM, handler)
+    try:
+        with pytest.raises(Stop):
+            mpx.init_single().allreduce(Interrupted())
+    finally:
+        signal.signal(signal.SIGALRM, before)
+
+
+@pytest.mark.parametrize("call", ["save", "load", "consolidate"])
+def test_a_lack_of_memory_on_one_rank_is_an_error_on_all(ranks, tmp_path, call):
+    def train():
+        large = torch.zeros(20 << 20)
+        weight = torch.nn.Parameter(large if call == "consolidate" else torch.ones(4))
+        optimizer = mpx.torch.ShardedAdamW([weight], mpx.init())
+        weight.sum().backward()
+        optimizer.step()
+        if call == "load":
+            optimizer.save_checkpoint(tmp_path / "saved", extra=large)
+        if optimizer.comm.rank == 1:
+            mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (mapped + (30 << 20), resource.RLIM_INFINITY))
+        with pytest.raises(mpx.Error) as caught:
+            if call == "save":
+                optimizer.save_checkpoint(tmp_path / "saved", extra=large)
+            elif call == "load":
+                optimizer.load_checkpoint(tmp_path / "saved")
+            else:
+                optimizer.consolidate_state_dict()
+        optimizer.comm.barrier()
+        return caught.value.code
+
+    assert ranks(train, train) == ["system"] * 2
 
 
 @pytest.mark.parametrize(
