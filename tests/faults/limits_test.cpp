@@ -66,7 +66,7 @@ class AddressSpace : public testing::Test {
 
 TEST_F(AddressSpace, ThatIsShortFailsASaveOrALoadOnAllRanksOrOnNone) {
   std::set<bool> outcomes;
-  for (const int spare_mib : {4, 30, 1000}) {
+  for (const int spare_mib : {1, 30, 1000}) {
     for (const bool saving : {true, false}) {
       std::atomic<int> errors = 0;
       std::optional<Limit> limit;

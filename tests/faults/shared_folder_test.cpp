@@ -156,6 +156,17 @@ TEST_F(Clients, ThatHaveLookedForTheDirectoryBeforeItWasMadeSaveAndLoad) {
   });
 }
 
+TEST_F(Clients, OneThatHasFoundALinkDanglingFindsItsTarget) {
+  const auto link_of = [&](int client) {
+    return clients[client].directory().replace_filename("link");
+  };
+  fs::create_directories(link_of(0).parent_path());
+  fs::create_directory_symlink(clients[0].directory().filename(), link_of(0));
+  EXPECT_FALSE(fs::exists(link_of(1)));
+  save_step(clients[0].directory(), 3);
+  EXPECT_EQ(load_step(link_of(1)), 3);
+}
+
 TEST_F(Clients, OneThatHasFoundNoManifestFindsTheFirst) {
   fs::create_directories(clients[0].directory());
   EXPECT_FALSE(fs::exists(clients[1].directory() / "manifest.json"));

@@ -43,13 +43,20 @@ bool is_not_found(const Path& path) {
   return lstat(path.c_str(), &status) != 0 && errno == ENOENT;
 }
 
+// Unlike that, it follows a link.
+bool leads_nowhere(const Path& path) { return access(path.c_str(), F_OK) != 0 && errno == ENOENT; }
+
 Path parent_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
 }  // namespace
 
 void look_again(const Path& path) {
   const Path parent = parent_of(path);
-  if (parent != path && is_not_found(parent)) look_again(parent);
+  if (parent != path && leads_nowhere(parent)) look_again(parent);
+  std::error_code no_link;
+  if (const Path target = std::filesystem::read_symlink(path, no_link);
+      !no_link && leads_nowhere(path))
+    look_again(parent / target);
   // NFS checks its cached names when their directory is opened.
   if (const int directory = ::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
       directory >= 0)
