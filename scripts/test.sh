@@ -25,10 +25,12 @@ build() {
   cmake --build --preset "$1" --parallel "$(nproc)"
 }
 
-# The sweeps mostly wait for each other's threads.
+# Many tests spend their time waiting, for a deadline or for each other's threads.
+run() { ctest --parallel $(($(nproc) + 1)) --preset "$@"; }
+
 sanitize() {
   build "$1"
-  ctest --preset "$1" --parallel $((2 * $(nproc)))
+  run "$1"
 }
 
 mpx_stage set-up set_up
@@ -40,4 +42,4 @@ if [[ $preset == test ]] && (($# == 0)); then
   mpx_stage "the wheel" scripts/pip-check.sh quick
   mpx_print_stages
 fi
-ctest --preset "$preset" --parallel "$(nproc)" "$@"
+run "$preset" "$@"

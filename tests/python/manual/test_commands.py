@@ -44,10 +44,10 @@ REWRITES = [
     (r"(simulated-bench .*)-e 32K", r"\1-e 16 -n 1 -w 0"),
     (r"simulated-bench check", r"\g<0> --collective broadcast --algorithm auto"),
     (
-        r"^torchrun",
+        r"\btorchrun",
         f"{sys.executable} -m torch.distributed.run {LOOPBACK}",
     ),
-    (r"bench/python/peers\.py", rf"{ROOT}/\g<0> --sizes 1 --parameters 4096 --rounds 1"),
+    (r"bench/python/peers\.py.*", rf"{ROOT}/\g<0> --sizes 1 --parameters 4096 --rounds 1"),
 ]
 
 
