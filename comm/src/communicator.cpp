@@ -251,7 +251,7 @@ void Communicator::refuse(std::string_view reason) const {
 
 void Communicator::refuse_for_memory(std::string_view reason) const {
   detail::submit(*this,
-                 {.refusal = reason.empty() ? "out of memory" : reason, .lacks_memory = true});
+                 {.lacks_memory = true, .refusal = reason.empty() ? "out of memory" : reason});
   detail::refuse(std::string(reason));
 }
 

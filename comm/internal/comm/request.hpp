@@ -35,6 +35,8 @@ struct Request {
   bool streaming = false;
   // The caller has checked that device buffers are on the communicator's device.
   bool placed = false;
+  // The refusal is for a lack of memory.
+  bool lacks_memory = false;
   Stream stream = {};
   Status* status = nullptr;
   FeedbackState* feedback = nullptr;
@@ -43,7 +45,6 @@ struct Request {
   std::span<const std::size_t> first_residuals = {};
   // If it is not empty, the call is invalid for this reason.
   std::string_view refusal = {};
-  bool lacks_memory = false;
 };
 
 // Whether both are handles to one.
