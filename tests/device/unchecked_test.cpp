@@ -41,12 +41,14 @@ TEST_P(Unchecked, OneRankQueuesItsCallsBeforeAnotherBegins) {
 
 TEST_P(Unchecked, AnInvalidArgumentFailsTheCommunicatorAndFreesThePeersStream) {
   world.timeout = 3;
+  std::latch queued(1);
   std::latch done(2);
   world.run([&](const Communicator& comm) {
     const SideStream stream;
     Elements input = repeated(3000, 1);
     Elements output = repeated(3000, 7);
     if (comm.rank() == 1) {
+      queued.wait();  // Or the other would hear of it on the host, and queue nothing.
       EXPECT_THAT(error_of(ErrorCode::invalid_argument,
                            [&] {
                              comm.allreduce({input.buffer().data, 3000});
@@ -55,6 +57,7 @@ TEST_P(Unchecked, AnInvalidArgumentFailsTheCommunicatorAndFreesThePeersStream) {
                         HasSubstr("with check_arguments off, that fails the communicator")));
     } else {
       const Result result = comm.allreduce(input.buffer(), output.buffer(), {.stream = stream});
+      queued.count_down();
       stream.wait();
       EXPECT_THAT(error_of(ErrorCode::timeout, [&] { result.wait(); }),
                   AllOf(HasSubstr("on the device, in allreduce #1: rank 0 timed out after 3 s"),
