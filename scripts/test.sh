@@ -36,7 +36,6 @@ sanitize() {
 mpx_stage set-up set_up
 mpx_stage build build "$preset"
 if [[ $preset == test ]] && (($# == 0)); then
-  mpx_stage "the last release's programs" scripts/compat.sh
   mpx_stage "faults under ASan" sanitize asan-faults
   mpx_stage "faults under TSan" sanitize tsan-faults
   mpx_stage "the wheel" scripts/pip-check.sh quick

@@ -5,7 +5,8 @@ set(python_environment ${environment} PYTHONPATH=${PROJECT_BINARY_DIR}/python
   MPX_TIMEOUT=120 MPX_TEST_BIN=${PROJECT_BINARY_DIR}/bin MPX_TEST_MPIEXEC=${MPIEXEC_EXECUTABLE})
 function(mpx_add_pytest name folder ranks_per_host)
   add_test(NAME Python.${name} COMMAND ${ARGN} -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
-  set_tests_properties(Python.${name} PROPERTIES LABELS python TIMEOUT 900
+  # The cost starts these long ones first, so that none ends the run alone.
+  set_tests_properties(Python.${name} PROPERTIES LABELS python TIMEOUT 900 COST 100
     ENVIRONMENT "${python_environment};MPX_RANKS_PER_HOST=${ranks_per_host}")
   if(folder STREQUAL ranks)
     set_tests_properties(Python.${name} PROPERTIES PROCESSORS 2 ENVIRONMENT_MODIFICATION PYTEST_ADDOPTS=set:-x)
@@ -22,4 +23,11 @@ if(TARGET mpx-bench)
 endif()
 if(MPX_HAS_MPI)
   mpx_add_pytest(MpirunOn2Ranks ranks 0 ${MPIEXEC_EXECUTABLE} -n 2 ${Python_EXECUTABLE})
+endif()
+
+# The script works on the preset's build.
+if(MPX_HAS_MPI AND PROJECT_BINARY_DIR STREQUAL ${PROJECT_SOURCE_DIR}/build/test)
+  add_test(NAME Compat.TheLastReleasesProgramsWork COMMAND ${PROJECT_SOURCE_DIR}/scripts/compat.sh)
+  set_tests_properties(Compat.TheLastReleasesProgramsWork PROPERTIES LABELS compat TIMEOUT 900 COST 100
+    ENVIRONMENT "${environment}")
 endif()
