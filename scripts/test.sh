@@ -2,7 +2,7 @@
 # Installs what is missing, builds, and runs the tests.
 #
 #   scripts/test.sh                      all of them, with the time of each stage
-#   scripts/test.sh CTEST_ARGUMENT...    only some, such as -L comm
+#   scripts/test.sh CTEST_ARGUMENT...    only some, such as -L 'comm$'
 #   scripts/test.sh asan|tsan [CTEST_ARGUMENT...]    the C++ tests under a sanitizer
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
