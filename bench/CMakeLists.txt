@@ -25,7 +25,7 @@ function(mpx_add_bench_program name)
   target_link_libraries(${name} PRIVATE ${ARGN} mpx_bench_base mpx::mpx mpx_cuda_runtime)
 endfunction()
 
-mpx_add_bench_objects(mpx_bench_base src/array.cpp src/values.cpp)
+mpx_add_bench_objects(mpx_bench_base src/data/array.cpp src/data/values.cpp)
 mpx_add_cuda_sources(mpx_bench_base ABSENT src/cuda/absent.cpp src/cuda/gpu.cpp)
 
 if(MPX_HAS_CUDA)
@@ -41,12 +41,16 @@ endif()
 find_package(CLI11 2.1 CONFIG REQUIRED)
 
 mpx_add_bench_objects(mpx_bench
-  src/baselines.cpp src/blame.cpp src/check.cpp src/cli/check.cpp src/cli/cli.cpp src/cli/flags.cpp
-  src/cli/replay.cpp src/cli/step.cpp src/cli/sweep.cpp src/comparison.cpp src/device_baselines.cpp
-  src/examinee.cpp src/job.cpp src/locate.cpp src/main.cpp src/memory.cpp src/models.cpp
-  src/probe.cpp src/progress.cpp src/replay/gradient_file.cpp src/replay/replay.cpp
-  src/replay/replayer.cpp src/report.cpp src/step.cpp src/sweep.cpp src/timing.cpp src/trainee.cpp
-  src/unsharded.cpp src/verdict.cpp)
+  src/main.cpp
+  src/baselines/baselines.cpp src/baselines/device.cpp
+  src/check/blame.cpp src/check/check.cpp src/check/implementation.cpp src/check/locate.cpp
+  src/check/probe.cpp
+  src/cli/check.cpp src/cli/cli.cpp src/cli/flags.cpp src/cli/replay.cpp src/cli/step.cpp src/cli/sweep.cpp
+  src/job/job.cpp src/job/memory.cpp src/job/progress.cpp src/job/report.cpp src/job/timing.cpp
+  src/job/verdict.cpp
+  src/replay/gradient_file.cpp src/replay/replay.cpp src/replay/replayer.cpp
+  src/step/model.cpp src/step/shapes.cpp src/step/step.cpp src/step/unsharded.cpp
+  src/sweep/comparison.cpp src/sweep/sweep.cpp)
 target_compile_definitions(mpx_bench PRIVATE ${MPX_MPI_DEFINITIONS})
 target_link_libraries(mpx_bench PRIVATE
   MPI::MPI_C CLI11::CLI11 nlohmann_json::nlohmann_json mpx_highway mpx_tensor_files mpx_xxhash

@@ -1,22 +1,27 @@
 mpx_add_layer(comm
-  src/agreement.cpp src/arena.cpp src/butterfly.cpp src/call.cpp src/communicator.cpp
-  src/control.cpp src/data_path.cpp src/descriptor.cpp src/device_link.cpp src/direct.cpp
-  src/doubling.cpp src/engine.cpp src/error_feedback.cpp src/layout.cpp src/link.cpp src/monitor.cpp
-  src/neighbours.cpp src/options.cpp src/parcel.cpp src/payload.cpp src/roster.cpp
-  src/settings.cpp src/setup.cpp src/shared_file.cpp src/shm_mailbox.cpp src/shm_opening.cpp
-  src/signature.cpp src/transport.cpp src/transport_mailbox.cpp src/transport_opening.cpp
-  src/watchdog.cpp src/wire.cpp src/withdrawal.cpp src/worker.cpp)
+  src/communicator.cpp src/error_feedback.cpp src/options.cpp
+  src/algorithms/direct.cpp src/algorithms/local_exchange.cpp src/algorithms/recursive_doubling.cpp
+  src/channel/shm_channel.cpp src/channel/transport_channel.cpp
+  src/device/context.cpp src/device/watchdog.cpp
+  src/engine/call.cpp src/engine/data_path.cpp src/engine/engine.cpp src/engine/settings.cpp
+  src/engine/setup.cpp src/engine/worker.cpp
+  src/handshake/agreement.cpp src/handshake/control.cpp src/handshake/shm_handshake.cpp
+  src/handshake/signature.cpp src/handshake/transport_handshake.cpp src/handshake/withdrawal.cpp
+  src/message/message.cpp src/message/payload.cpp src/message/wire.cpp
+  src/shm/arena.cpp src/shm/descriptor.cpp src/shm/monitor.cpp src/shm/shared_file.cpp
+  src/topology/butterfly.cpp src/topology/group.cpp src/topology/topology.cpp
+  src/transport/link.cpp src/transport/transport.cpp)
 target_link_libraries(mpx_comm PUBLIC mpx_reduce Threads::Threads PRIVATE mpx_xxhash)
 
-mpx_add_cuda_sources(mpx_comm ABSENT src/cuda/absent.cpp
-  src/cuda/nccl.cpp src/cuda/nccl_transport.cpp)
-set_source_files_properties(src/cuda/nccl.cpp PROPERTIES
+mpx_add_cuda_sources(mpx_comm ABSENT src/transport/cuda/absent.cpp
+  src/transport/cuda/nccl_library.cpp src/transport/cuda/nccl_transport.cpp)
+set_source_files_properties(src/transport/cuda/nccl_library.cpp PROPERTIES
   COMPILE_DEFINITIONS MPX_NCCL_AT_BUILD="${NCCL_LIBRARY}")
 target_link_libraries(mpx_comm PUBLIC ${CMAKE_DL_LIBS})
 
 # A wheel must load where there is no MPI, so it has the transport in a module of its own.
 if(MPX_HAS_MPI AND NOT SKBUILD)
-  target_sources(mpx_comm PRIVATE src/mpi_transport.cpp)
+  target_sources(mpx_comm PRIVATE src/transport/mpi.cpp)
   foreach(target mpx_comm mpx)
     target_link_libraries(${target} PUBLIC MPI::MPI_C)
     target_compile_definitions(${target} PUBLIC ${MPX_MPI_DEFINITIONS})
@@ -29,7 +34,7 @@ if(MPX_HAS_MPI)
   add_library(mpx_mpi_transport STATIC EXCLUDE_FROM_ALL
     $<TARGET_OBJECTS:mpx_reduce> $<TARGET_OBJECTS:mpx_comm>)
   set_target_properties(mpx_mpi_transport PROPERTIES LINKER_LANGUAGE CXX)
-  target_sources(mpx_mpi_transport INTERFACE src/mpi_transport.cpp)
+  target_sources(mpx_mpi_transport INTERFACE src/transport/mpi.cpp)
   target_include_directories(mpx_mpi_transport INTERFACE $<TARGET_PROPERTY:mpx_comm,INCLUDE_DIRECTORIES>)
   target_compile_definitions(mpx_mpi_transport INTERFACE ${MPX_MPI_DEFINITIONS})
   target_link_libraries(mpx_mpi_transport INTERFACE MPI::MPI_C)

@@ -1,15 +1,17 @@
 mpx_add_layer(optim
-  src/adamw.cpp src/cohort.cpp src/optimizer.cpp src/options.cpp src/residuals.cpp src/shard.cpp
-  src/sharding.cpp src/state_access.cpp src/step.cpp src/step_clock.cpp src/step_reduction.cpp
-  src/update.cpp
-  src/checkpoint/directory.cpp src/checkpoint/file.cpp src/checkpoint/load.cpp
-  src/checkpoint/manifest.cpp src/checkpoint/restorer.cpp src/checkpoint/safetensors.cpp
-  src/checkpoint/save.cpp src/checkpoint/shard_file.cpp)
-mpx_simd_sources(src/update.cpp)
+  src/adamw.cpp
+  src/checkpoint/directory.cpp src/checkpoint/file.cpp src/checkpoint/load.cpp src/checkpoint/manifest.cpp
+  src/checkpoint/restorer.cpp src/checkpoint/safetensors.cpp src/checkpoint/save.cpp
+  src/checkpoint/shard_file.cpp
+  src/kernels/update.cpp
+  src/state/access.cpp src/state/optimizer.cpp src/state/options.cpp src/state/partition.cpp
+  src/state/residuals.cpp src/state/shard.cpp
+  src/step/clock.cpp src/step/group.cpp src/step/reduction.cpp src/step/step.cpp)
+mpx_simd_sources(src/kernels/update.cpp)
 target_link_libraries(mpx_optim PUBLIC mpx_scaler PRIVATE mpx_xxhash)
 
-mpx_add_cuda_sources(mpx_optim ABSENT src/cuda/absent.cpp src/cuda/updater.cpp)
-mpx_add_kernels(mpx_optim src/cuda/update.cu)
+mpx_add_cuda_sources(mpx_optim ABSENT src/kernels/cuda/absent.cpp src/kernels/cuda/updater.cpp)
+mpx_add_kernels(mpx_optim src/kernels/cuda/update.cu)
 target_link_libraries(mpx PRIVATE $<BUILD_INTERFACE:mpx_optim_kernels>)
 
 # For the bench: the reader of safetensors files, which the library does not export.

@@ -134,7 +134,7 @@ target_link_libraries(fuzzer PRIVATE fuzz_readers ${library} -fsanitize=fuzzer)
 
 mpx_add_suite(example examples/model_test.cpp ${PROJECT_SOURCE_DIR}/examples/train/model.cpp)
 target_include_directories(example_test PRIVATE ${PROJECT_SOURCE_DIR}/examples/train)
-mpx_add_suite(oracle bench/blame_test.cpp bench/oracle_test.cpp ${PROJECT_SOURCE_DIR}/bench/src/blame.cpp)
+mpx_add_suite(oracle bench/blame_test.cpp bench/oracle_test.cpp ${PROJECT_SOURCE_DIR}/bench/src/check/blame.cpp)
 target_include_directories(oracle_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/src)
 
 # CUDA's conversions are plain C++ on the host, and serve as an outside reference.
@@ -223,7 +223,7 @@ endfunction()
 mpx_add_command_suite(command_test LABEL command
   SOURCES bench/cluster_test.cpp bench/command_test.cpp bench/replay_test.cpp bench/step_test.cpp
     examples/train_test.cpp mpi/hosts_test.cpp mpi/saver_test.cpp mpi/scenarios_test.cpp
-    ${PROJECT_SOURCE_DIR}/bench/src/models.cpp
+    ${PROJECT_SOURCE_DIR}/bench/src/step/shapes.cpp
   NEEDS mpx-bench faulty-bench mpi_scenarios saver train)
 target_include_directories(command_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/src)
 if(MPX_HAS_CUDA)

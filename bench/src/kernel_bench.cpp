@@ -5,10 +5,10 @@
 #include <deque>
 #include <stdexcept>
 
-#include "array.hpp"
-#include "median.hpp"
+#include "data/array.hpp"
+#include "data/values.hpp"
+#include "job/median.hpp"
 #include "mpx/mpx.hpp"
-#include "values.hpp"
 
 namespace mpx::bench {
 namespace {

@@ -5,14 +5,14 @@
 #include <functional>
 #include <string>
 
-#include "check.hpp"
+#include "check/check.hpp"
+#include "check/locate.hpp"
 #include "cli/cli.hpp"
-#include "job.hpp"
-#include "locate.hpp"
+#include "job/job.hpp"
 #include "mpx/error.hpp"
 #include "replay/replay.hpp"
-#include "step.hpp"
-#include "sweep.hpp"
+#include "step/step.hpp"
+#include "sweep/sweep.hpp"
 
 namespace mpx::bench {
 namespace {

@@ -5,10 +5,10 @@
 #include "comm/collectively.hpp"
 #include "comm/deferred.hpp"
 #include "comm/feedback_state.hpp"
-#include "engine.hpp"
+#include "engine/engine.hpp"
 #include "reduce/arguments.hpp"
-#include "reduce/device_status.hpp"
-#include "reduce/errors.hpp"
+#include "reduce/runtime/device_status.hpp"
+#include "reduce/runtime/errors.hpp"
 
 namespace mpx {
 namespace {

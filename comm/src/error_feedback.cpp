@@ -7,7 +7,7 @@
 
 #include "comm/feedback_state.hpp"
 #include "reduce/arguments.hpp"
-#include "reduce/place.hpp"
+#include "reduce/runtime/place.hpp"
 
 namespace mpx {
 namespace detail {

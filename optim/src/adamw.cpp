@@ -4,8 +4,8 @@
 
 #include "comm/deferred.hpp"
 #include "reduce/arguments.hpp"
-#include "state_access.hpp"
-#include "step.hpp"
+#include "state/access.hpp"
+#include "step/step.hpp"
 
 namespace mpx {
 

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "reduce/arguments.hpp"
-#include "reduce/place.hpp"
+#include "reduce/runtime/place.hpp"
 
 namespace mpx {
 namespace {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "reduce/arguments.hpp"
-#include "reduce/place.hpp"
+#include "reduce/runtime/place.hpp"
 
 namespace mpx {
 

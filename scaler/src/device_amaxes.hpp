@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "reduce/place.hpp"
+#include "reduce/runtime/place.hpp"
 #include "scaler/fp8_state.hpp"
 
 namespace mpx::detail {

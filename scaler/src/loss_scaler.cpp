@@ -8,7 +8,7 @@
 #include "comm/feedback_state.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
-#include "reduce/place.hpp"
+#include "reduce/runtime/place.hpp"
 #include "scaler/scaler_core.hpp"
 
 namespace mpx {

@@ -5,7 +5,7 @@
 
 #include "reduce/arguments.hpp"
 #include "reduce/names.hpp"
-#include "reduce/place.hpp"
+#include "reduce/runtime/place.hpp"
 
 namespace mpx {
 namespace {

@@ -1,4 +1,4 @@
-#include "blame.hpp"
+#include "check/blame.hpp"
 
 #include <gmock/gmock.h>
 

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "models.hpp"
+#include "step/shapes.hpp"
 #include "support/folder.hpp"
 #include "support/launch.hpp"
 

@@ -8,10 +8,10 @@
 #include <filesystem>
 #include <fstream>
 
-#include "nccl_transport.hpp"
 #include "support/expectations.hpp"
 #include "support/folder.hpp"
 #include "support/world.hpp"
+#include "transport/nccl.hpp"
 
 namespace mpx::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 #include <thread>
 
-#include "data_path.hpp"
+#include "engine/data_path.hpp"
 #include "support/expectations.hpp"
 #include "support/wires.hpp"
 

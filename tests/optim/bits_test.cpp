@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "sharding.hpp"
+#include "state/partition.hpp"
 #include "support/expectations.hpp"
 #include "support/float_control.hpp"
 #include "support/net.hpp"

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <random>
 
-#include "reduce/extents.hpp"
 #include "reduce/kernels.hpp"
+#include "reduce/runtime/extents.hpp"
 #include "support/elements.hpp"
 #include "support/simd_test.hpp"
 

@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "cli/flags.hpp"
-#include "job.hpp"
+#include "job/job.hpp"
 #include "oracle/tolerance.hpp"
 
 namespace mpx::bench {

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "cli/flags.hpp"
-#include "job.hpp"
+#include "job/job.hpp"
 
 namespace mpx::bench {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <variant>
 
-#include "settings.hpp"
+#include "job/settings.hpp"
 
 namespace mpx::bench {
 

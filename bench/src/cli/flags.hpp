@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "cli/cli.hpp"
+#include "data/values.hpp"
 #include "mpx/mpx.hpp"
-#include "values.hpp"
 
 namespace mpx::bench {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "cli/flags.hpp"
-#include "job.hpp"
+#include "job/job.hpp"
 
 namespace mpx::bench {
 namespace {

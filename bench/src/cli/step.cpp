@@ -1,5 +1,5 @@
 #include "cli/flags.hpp"
-#include "job.hpp"
+#include "job/job.hpp"
 
 namespace mpx::bench {
 namespace {

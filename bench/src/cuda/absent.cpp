@@ -1,9 +1,9 @@
 // In place of this folder, in a build without CUDA, where no communicator has a device.
 #include <stdexcept>
 
-#include "gpu.hpp"
-#include "nccl_peer.hpp"
-#include "unsharded_pass.hpp"
+#include "baselines/nccl_peer.hpp"
+#include "data/gpu.hpp"
+#include "step/unsharded_pass.hpp"
 
 namespace mpx::bench {
 namespace {

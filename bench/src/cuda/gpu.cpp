@@ -1,4 +1,4 @@
-#include "gpu.hpp"
+#include "data/gpu.hpp"
 
 #include <array>
 

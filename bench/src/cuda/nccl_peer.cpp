@@ -1,4 +1,4 @@
-#include "nccl_peer.hpp"
+#include "baselines/nccl_peer.hpp"
 
 #include <dlfcn.h>
 #include <nccl.h>
@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <optional>
 
-#include "job.hpp"
+#include "job/job.hpp"
 #include "oracle/cuda/check.hpp"
 
 namespace mpx::bench {

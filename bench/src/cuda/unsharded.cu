@@ -6,7 +6,7 @@
 #include <array>
 
 #include "oracle/cuda/check.hpp"
-#include "unsharded_pass.hpp"
+#include "step/unsharded_pass.hpp"
 
 namespace mpx::bench {
 namespace {

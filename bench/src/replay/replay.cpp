@@ -2,10 +2,10 @@
 
 #include <future>
 
+#include "job/report.hpp"
 #include "oracle/thread_network.hpp"
 #include "replay/gradient_file.hpp"
 #include "replay/replayer.hpp"
-#include "report.hpp"
 
 namespace mpx::bench {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "job.hpp"
-#include "settings.hpp"
+#include "job/job.hpp"
+#include "job/settings.hpp"
 
 namespace mpx::bench {
 

@@ -8,7 +8,7 @@
 #include <optional>
 #include <utility>
 
-#include "job.hpp"
+#include "job/job.hpp"
 #include "mpx/mpx.hpp"
 #include "oracle/numbers.hpp"
 #include "replay/gradient_file.hpp"

@@ -3,10 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "job.hpp"
+#include "job/job.hpp"
+#include "job/settings.hpp"
 #include "mpx/communicator.hpp"
 #include "replay/tally.hpp"
-#include "settings.hpp"
 
 namespace mpx::bench {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "mpx/communicator.hpp"
-#include "reduce/pending.hpp"
+#include "reduce/runtime/pending.hpp"
 
 namespace mpx::detail {
 

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "checkpoint/manifest.hpp"
-#include "random_bits.hpp"
 #include "reduce/arguments.hpp"
+#include "state/random_bits.hpp"
 
 namespace mpx::detail {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "checkpoint/directory.hpp"
 #include "checkpoint/restorer.hpp"
-#include "cohort.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
+#include "step/group.hpp"
 
 namespace mpx {
 namespace detail {

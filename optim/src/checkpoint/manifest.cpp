@@ -9,8 +9,8 @@
 #include <set>
 
 #include "checkpoint/directory.hpp"
-#include "options.hpp"
 #include "reduce/arguments.hpp"
+#include "state/options.hpp"
 
 namespace mpx::detail {
 namespace {

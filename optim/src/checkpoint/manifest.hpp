@@ -11,7 +11,7 @@
 
 #include "mpx/checkpoint.hpp"
 #include "scaler/scaler_core.hpp"
-#include "sharding.hpp"
+#include "state/partition.hpp"
 
 namespace mpx::detail {
 

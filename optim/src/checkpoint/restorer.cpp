@@ -5,7 +5,7 @@
 
 #include "reduce/arguments.hpp"
 #include "reduce/names.hpp"
-#include "state_access.hpp"
+#include "state/access.hpp"
 
 namespace mpx::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "checkpoint/shard_file.hpp"
-#include "optimizer.hpp"
+#include "state/optimizer.hpp"
 
 namespace mpx::detail {
 

@@ -2,10 +2,10 @@
 
 #include "checkpoint/directory.hpp"
 #include "checkpoint/shard_file.hpp"
-#include "cohort.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
-#include "state_access.hpp"
+#include "state/access.hpp"
+#include "step/group.hpp"
 
 namespace mpx {
 namespace detail {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "reduce/arguments.hpp"
-#include "reduce/quantizer.hpp"
+#include "reduce/host/quantizer.hpp"
 
 namespace mpx::detail {
 namespace {

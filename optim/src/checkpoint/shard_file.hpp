@@ -12,7 +12,7 @@
 #include "mpx/blocks.hpp"
 #include "optim/file.hpp"
 #include "optim/safetensors.hpp"
-#include "reduce/place.hpp"
+#include "reduce/runtime/place.hpp"
 
 namespace mpx::detail {
 

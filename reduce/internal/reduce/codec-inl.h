@@ -12,7 +12,7 @@
 #include <cstdint>
 
 #include "reduce/formats.hpp"
-#include "reduce/lanes-inl.h"
+#include "reduce/host/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {

@@ -9,7 +9,7 @@
 
 #include "mpx/buffer.hpp"
 #include "mpx/op.hpp"
-#include "reduce/quantizer.hpp"
+#include "reduce/host/quantizer.hpp"
 
 namespace mpx::detail {
 

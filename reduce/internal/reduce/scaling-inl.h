@@ -11,7 +11,7 @@
 #include <cstdint>
 
 #include "reduce/codec-inl.h"
-#include "reduce/quantizer.hpp"
+#include "reduce/host/quantizer.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {

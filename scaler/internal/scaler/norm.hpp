@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "reduce/place.hpp"
+#include "reduce/runtime/place.hpp"
 
 namespace mpx::detail {
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "job/job.hpp"
+#include "job/settings.hpp"
+
+namespace mpx::bench {
+
+// Collective. Names the hosts and ranks that corrupt data or are slow, and returns whether there
+// are none.
+bool run_locate(Job& job, const CheckSettings& settings);
+
+}  // namespace mpx::bench

@@ -1,0 +1,110 @@
+#include "check/probe.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "check/implementation.hpp"
+#include "job/timing.hpp"
+#include "job/verdict.hpp"
+#include "mpx/error.hpp"
+
+namespace mpx::bench {
+namespace {
+
+constexpr int kSamples = 8;
+
+Communicator connect(Job& own, const Communicator& world, const CheckSettings& settings,
+                     const Group& group) {
+  CommOptions options = settings.comm;
+  options.algorithm = settings.algorithms.front();
+  options.device = world.device();
+  // Hosts that one machine poses as stay apart, however few of their ranks are here.
+  const auto on_first_host = [&](int rank) { return world.host(rank) == world.host(group[0]); };
+  if (world.host(group[0]).find('#') != std::string::npos)
+    options.ranks_per_host = static_cast<int>(std::ranges::count_if(group, on_first_host));
+  if (options.algorithm == Algorithm::shm && !std::ranges::all_of(group, on_first_host))
+    options.algorithm = Algorithm::automatic;
+  return own.connect(options);
+}
+
+std::string title_of(const Group& group, const Communicator& world) {
+  std::string members;
+  for (const int rank : group)
+    members +=
+        (members.empty() ? "rank " : ", rank ") + std::to_string(rank) + " on " + world.host(rank);
+  return "in the test of " + members + ", which it numbers from 0: ";
+}
+
+double quickest(const Job& own, const Examinee& examinee) {
+  oracle::Trial trial({.ranks = own.size(),
+                       .buffers = {{.count = probe_bytes(own) / sizeof(float), .period = 127}},
+                       .memory = own.memory()},
+                      own.rank());
+  double best = INFINITY;
+  // A long call is its own average.
+  for (int sample = 0; sample < kSamples && (sample < 2 || best * sample < 0.5); ++sample) {
+    own.barrier();
+    const double seconds = time_on_host([&] { examinee.run(trial); });
+    best = std::min(best, own.reduced(seconds, MPI_MAX));
+  }
+  return best;
+}
+
+ProbeResult examine(Job& own, const Communicator& comm, const CheckSettings& settings) {
+  const Examinee examinee(own, settings.impl, comm);
+  oracle::Findings findings;
+  for (std::uint64_t seed = settings.seed; seed - settings.seed < settings.iterations; ++seed) {
+    for (const oracle::Case& subject : settings.cases) {
+      if (!examinee.lacks(subject).empty()) continue;
+      for (const oracle::Problem& problem : examinee.problems(subject, seed)) {
+        oracle::Trial trial(problem, own.rank());
+        findings.merge(examinee.examine(trial, seed));
+      }
+    }
+  }
+  findings = combine(own, findings);
+  return {findings.mismatches, quickest(own, examinee), findings.first};
+}
+
+}  // namespace
+
+std::size_t probe_bytes(const Job& job) {
+  return std::size_t{job.gpu() != nullptr ? 64U : 4U} << 20;
+}
+
+std::vector<ProbeResult> probe(const Job& job, const Communicator& world,
+                               const CheckSettings& settings, const std::vector<Group>& groups) {
+  const auto has_this_rank = [&](const Group& group) {
+    return std::ranges::count(group, job.rank()) != 0;
+  };
+  const auto mine = std::ranges::find_if(groups, has_this_rank);
+  const auto index = static_cast<std::size_t>(mine - groups.begin());
+  std::vector<std::uint64_t> mismatches(groups.size());
+  std::vector<double> seconds(groups.size());
+  std::string first;
+  if (mine != groups.end()) {
+    Job own(job, world, *mine);
+    ProbeResult result;
+    try {
+      result = examine(own, connect(own, world, settings, *mine), settings);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::timeout && error.code() != ErrorCode::transport) throw;
+      job.fail(title_of(*mine, world) + error.what(), /*whole_job=*/false);
+    }
+    mismatches[index] = result.mismatches;
+    seconds[index] = result.seconds;
+    first = result.first;
+  }
+  job.rest();
+  job.reduce(mismatches, MPI_MAX);
+  job.reduce(seconds, MPI_MAX);
+  std::vector<ProbeResult> results;
+  results.reserve(groups.size());
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    results.push_back({mismatches[i], seconds[i],
+                       mismatches[i] > 0 ? job.first_text(i == index ? first : "") : ""});
+  }
+  return results;
+}
+
+}  // namespace mpx::bench

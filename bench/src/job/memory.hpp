@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "job/job.hpp"
+
+namespace mpx::bench {
+
+// Adds up how far this process's resident memory rises between each start() and stop(), as the
+// kernel counts it. That takes in MPI's own growth, code, and peers' shared pages once read.
+class MemoryMeter {
+ public:
+  void start();
+  void stop();
+
+  // Nothing where the kernel does not tell.
+  [[nodiscard]] std::optional<std::size_t> peak_bytes() const;
+
+ private:
+  bool works_ = true;
+  long long at_start_ = 0;
+  long long held_ = 0;
+  long long peak_ = 0;
+};
+
+// Collective. Throws a UsageError if a host lacks `bytes` for each of its ranks. The kernel would
+// grant them, and end a process once they were used. With a GPU, that needs the bytes, and the host
+// needs `beside_gpu`.
+void require_memory(const Job& job, const Communicator& comm, const std::string& what, double bytes,
+                    double beside_gpu = 0);
+
+}  // namespace mpx::bench

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "job/job.hpp"
+#include "job/settings.hpp"
+
+namespace mpx::bench {
+
+// Collective. Prints the table of nccl-tests. Returns whether every checked result was right.
+bool run_sweep(Job& job, const SweepSettings& settings);
+
+}  // namespace mpx::bench

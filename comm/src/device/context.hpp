@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+
+#include "device/watchdog.hpp"
+#include "engine/call.hpp"
+#include "transport/link.hpp"
+
+namespace mpx::detail {
+
+// A communicator's hold on its GPU. Each call's work lies between begin() and end(), which order it
+// after the calls before, on whichever streams those were, since all share the scratch.
+class DeviceLink {
+ public:
+  // Takes the device that `wanted` means for this rank, and makes it the thread's current one.
+  DeviceLink(const Device& wanted, const Roster& roster, Counters& counters, int window);
+  DeviceLink(const DeviceLink&) = delete;
+  DeviceLink& operator=(const DeviceLink&) = delete;
+  // Waits for the calls that are queued.
+  ~DeviceLink();
+
+  [[nodiscard]] Device device() const { return Device::cuda(kernels_->device()); }
+  [[nodiscard]] Link& link() { return link_; }
+  [[nodiscard]] const Link& link() const { return link_; }
+  [[nodiscard]] Watchdog& watchdog() const { return *watchdog_; }
+
+  // Throws an Error if the work of an earlier call has failed.
+  void check_working() const;
+  // Throws an Error if the call's buffers, stream or status are not on this device.
+  void check_arguments(const Call& call, const Request& request) const;
+
+  // `status` is the one that all calls use.
+  void begin(StatusData* status, Stream stream);
+  Result end(const StatusData* status, const Status* total, Stream stream);
+
+  void fail(const Error& error);
+
+ private:
+  std::unique_ptr<DeviceKernels> kernels_;
+  std::shared_ptr<Watchdog> watchdog_;
+  Link link_;
+  std::unique_ptr<Sequence> calls_;
+};
+
+}  // namespace mpx::detail

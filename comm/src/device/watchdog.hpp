@@ -1,0 +1,87 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "comm/request.hpp"
+#include "mpx/transport.hpp"
+#include "reduce/runtime/device_status.hpp"
+#include "topology/group.hpp"
+
+namespace mpx::detail {
+
+// A device's transport, with the deadline that its waits cannot keep: they only order a stream, and
+// the caller may by then be blocked inside CUDA.
+//
+// The stream itself reports through a Pulse as it passes each post and each wait. So time spent
+// behind the caller's own work does not count, a graph's replays are covered, and the thread that
+// watches calls nothing that a capture forbids. On a failure it tells the device first, so that
+// queued kernels write nothing, and then aborts the transport, which frees the stream.
+class Watchdog final : public Transport {
+ public:
+  Watchdog(DeviceKernels& kernels, const Roster& roster);
+  ~Watchdog() override;
+
+  // Starts watching. The watching thread calls progress(), which throws what has gone wrong, and
+  // abort(). The transport must allow both beside any other call.
+  void watch(std::shared_ptr<Transport> transport);
+
+  [[nodiscard]] const std::shared_ptr<Alarm>& alarm() const { return alarm_; }
+  // Whether the alarm is raised, or the device knows that it should be.
+  bool has_failed();
+
+  // For errors. Until the first call, it is the set-up.
+  void name_call(Collective collective, std::uint64_t number);
+  // Gives the guard a new stamp, and marks it if there has been a failure.
+  void restamp(Stream stream);
+  // Tells the host what the guard says by then.
+  void report(Stream stream);
+
+  [[nodiscard]] int rank() const override { return roster_.rank; }
+  [[nodiscard]] int size() const override { return roster_.size; }
+  Batch post(std::span<const Send> sends, std::span<const Receive> receives,
+             Stream stream) override;
+  std::vector<int> wait(Batch batch, Stream stream, Deadline deadline) override;
+  bool abort() noexcept override;
+
+ private:
+  // What a stream waits for. It travels as a beat's tag, which is 0 if there is nothing.
+  struct Tag {
+    std::uint64_t peers : 16;  // One more than its index in `peer_lists_`.
+    std::uint64_t collective : 3;
+    std::uint64_t is_call : 1;
+    std::uint64_t number : 44;
+  };
+  struct Open {
+    Batch batch;
+    std::uint16_t peers;
+  };
+
+  std::uint16_t index_of_peers(std::span<const Send> sends, std::span<const Receive> receives);
+  void beat(Beat beat, Stream stream);
+  void run();
+  void look(std::uint64_t& seen, Deadline& since);
+
+  DeviceKernels& kernels_;
+  const Roster& roster_;
+  std::shared_ptr<Alarm> alarm_ = std::make_shared<Alarm>();
+  std::shared_ptr<Pulse> pulse_;
+  std::shared_ptr<Transport> transport_;
+
+  Tag call_ = {};
+  std::uint32_t beats_ = 0;
+  std::vector<Open> open_;  // Oldest first, which is the order in which they are waited for.
+  std::vector<int> peers_;
+
+  std::mutex mutex_;  // For what follows.
+  std::condition_variable wake_;
+  bool stopping_ = false;
+  std::map<std::vector<int>, std::uint16_t> peer_indices_;
+  std::vector<std::vector<int>> peer_lists_;  // The first has all peers.
+  std::thread thread_;
+};
+
+}  // namespace mpx::detail

@@ -1,0 +1,201 @@
+#include "engine/call.hpp"
+
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "mpx/error.hpp"
+#include "reduce/arguments.hpp"
+#include "topology/group.hpp"
+
+namespace mpx::detail {
+namespace {
+
+using std::to_string;
+
+ConstBuffer input_of(const Segment& s) {
+  return {s.input, s.given.size(), s.in, Memory::host, s.multiplier};
+}
+ConstBuffer output_of(const Segment& s) { return {s.output, s.kept.size(), s.out}; }
+
+}  // namespace
+
+std::string_view to_string(Collective collective) {
+  static constexpr std::array<std::string_view, 5> kNames = {
+      "barrier", "allreduce", "reduce_scatter", "allgather", "broadcast"};
+  return kNames.at(static_cast<std::size_t>(collective));
+}
+
+void Call::assign(const Request& request) {
+  collective = request.collective;
+  op = request.op;
+  accum = request.accum;
+  scale = request.scale;
+  wire = request.wire;
+  has_feedback = request.feedback != nullptr;
+  root = request.root;
+  check_inf = request.check_inf;
+  sum_squares = request.sum_squares;
+  streaming = request.streaming;
+  stream = request.stream;
+  segments.clear();
+  bounds.clear();
+  blocks = 0;
+  output_bytes = 0;
+
+  const std::size_t buffers = request.outputs.size();
+  memory = memory_of(request.inputs, request.outputs);
+  factor = reduction_factor(op, scale, size);
+  check_dtype(accum);
+  if (op == Op::max || op == Op::min) accum = DType::fp32;  // Ignored, so ranks may differ in it.
+  if (wire != Wire::exact) to_string(wire);                 // It refuses a number that has no name.
+  plan.format = format_of(wire);
+  check_rank("root ", root, size);
+  check_same_length(request.inputs, request.outputs);
+  const std::span<const std::size_t> counts = request.counts;
+  if (!counts.empty() && collective == Collective::allreduce) {
+    refuse("counts are for reduce_scatter; leave them empty");
+  }
+  if (!counts.empty() && counts.size() != buffers * size) {
+    refuse("counts has " + to_string(counts.size()) + " entries, but needs " +
+           to_string(buffers * size) + ": one for each rank and buffer");
+  }
+
+  for (std::size_t i = 0; i < buffers; ++i) {
+    const auto add = [&] {
+      add_segment(request.inputs[i], request.outputs[i],
+                  counts.empty() ? counts : counts.subspan(i * size, size),
+                  request.owners.empty() ? Segment::kShared : request.owners[i]);
+      if (!request.first_residuals.empty()) segments[i].first_residual = request.first_residuals[i];
+    };
+    buffers == 1 ? add() : about_buffer(i, add);
+  }
+  if (buffers > 1) check_segments_apart();
+  plan.assign(*this, request);
+}
+
+void Call::add_segment(ConstBuffer input, const Buffer& output, std::span<const std::size_t> counts,
+                       int owner) {
+  const std::size_t input_count = input.count;
+  if (collective == Collective::broadcast && rank != root) input.count = 0;  // It is never read.
+  check_buffer(input, "input");
+  check_buffer(output, "output");
+  check_conversion(input, output);
+  if ((input.count != 0 && input.memory != memory) ||
+      (output.count != 0 && output.memory != memory))
+    refuse("it is not in the same kind of memory as the other buffers");
+
+  Segment segment{.count = collective == Collective::reduce_scatter ? input_count : output.count,
+                  .input = static_cast<const std::byte*>(input.data),
+                  .output = static_cast<std::byte*>(output.data),
+                  .given = {0, input.count},
+                  .kept = {0, output.count},
+                  .multiplier = input.multiplier,
+                  .in = input.dtype,
+                  .out = output.dtype,
+                  .partial = reduces() ? partial_type(input.dtype, op, accum, scale) : output.dtype,
+                  .narrower = width(input.dtype) < width(output.dtype) ? input.dtype : output.dtype,
+                  .coded = plan.format.dtype,
+                  .first_block = blocks,
+                  .owner = owner};
+  if (collective == Collective::reduce_scatter) {
+    cut_slices(segment, output.count, counts);
+    segment.kept = owned(segment, Cut::slices, rank);
+  } else if (collective == Collective::allgather) {
+    cut_slices(segment, input_count, counts);
+    segment.given = owned(segment, Cut::slices, rank);
+  } else if (input_count != output.count) {
+    refuse("input has " + to_string(input_count) + " elements, but output has " +
+           to_string(output.count));
+  }
+  check_in_place(segment);
+  if (input.count != 0) check_multiplier(input, output);
+  blocks += (segment.count + kBlockElements - 1) / kBlockElements;
+  output_bytes += output.count * width(output.dtype);
+  segments.push_back(segment);
+}
+
+void Call::cut_slices(Segment& segment, std::size_t own_count,
+                      std::span<const std::size_t> counts) {
+  const bool scatters = collective == Collective::reduce_scatter;
+  const auto whole = [&] {
+    return (scatters ? "input has " : "output has ") + to_string(segment.count) + " elements";
+  };
+  const auto part = [&] {
+    return (scatters ? "output has " : "input has ") + to_string(own_count);
+  };
+
+  if (segment.owner != Segment::kShared) {
+    if (own_count != (segment.owner == rank ? segment.count : 0))
+      refuse(whole() + ", but " + part());
+    return;
+  }
+  if (counts.empty()) {
+    std::size_t total = 0;
+    if (__builtin_mul_overflow(own_count, size, &total) || total != segment.count) {
+      refuse(whole() + " and " + part() + ", which is not a share of " + to_string(size) +
+             " equal ones; for unequal shares, list the counts in the options");
+    }
+    return;
+  }
+  if (counts[rank] != own_count) {
+    refuse(part() + " elements, but counts gives this rank " + to_string(counts[rank]));
+  }
+  const std::size_t start = bounds.size();
+  bounds.push_back(0);
+  for (const std::size_t count : counts) {
+    if (count > segment.count - bounds.back()) refuse(whole() + ", but counts adds up to more");
+    bounds.push_back(bounds.back() + count);
+  }
+  if (bounds.back() != segment.count) {
+    refuse(whole() + ", but counts adds up to " + to_string(bounds.back()));
+  }
+  // Equal counts agree with a rank that lists none.
+  if (std::count(counts.begin(), counts.end(), own_count) == size) {
+    bounds.resize(start);
+  } else {
+    segment.bounds = start;
+  }
+}
+
+void Call::check_in_place(const Segment& segment) const {
+  if (!overlap(input_of(segment), output_of(segment))) return;
+  if (width(segment.in) != width(segment.out)) {
+    refuse("input and output overlap, which types of different widths must not");
+  }
+  const std::size_t shared = std::max(segment.given.begin, segment.kept.begin);
+  if (segment.input_at(shared) == segment.output_at(shared)) return;
+  refuse(std::string("input and output partly overlap; in place, ") +
+         (collective == Collective::reduce_scatter ? "the output is this rank's slice of the input"
+          : collective == Collective::allgather    ? "the input is this rank's slice of the output"
+                                                   : "they are the same elements"));
+}
+
+void Call::check_segments_apart() {
+  extents_.clear();
+  for (std::size_t i = 0; i < segments.size(); ++i) {
+    extents_.add_pair(input_of(segments[i]), output_of(segments[i]), i);
+  }
+  extents_.check_apart();
+}
+
+Range Call::owned(const Segment& segment, Cut cut, int owner) const {
+  if (cut == Cut::whole) return {0, segment.count};
+  if (cut == Cut::even) {
+    const auto edge = [&](std::size_t r) {
+      const std::size_t block = r * (blocks / size) + std::min(r, blocks % size);
+      return std::min(segment.count, (std::max(block, segment.first_block) - segment.first_block) *
+                                         kBlockElements);
+    };
+    return {edge(owner), edge(owner + 1)};
+  }
+  if (collective == Collective::broadcast) return {0, owner == root ? segment.count : 0};
+  if (segment.owner != Segment::kShared) return {0, owner == segment.owner ? segment.count : 0};
+  if (segment.bounds != Segment::kEqual) {
+    return {bounds[segment.bounds + owner], bounds[segment.bounds + owner + 1]};
+  }
+  const std::size_t share = segment.count / size;
+  return {share * owner, share * (owner + 1)};
+}
+
+}  // namespace mpx::detail

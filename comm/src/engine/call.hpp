@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "comm/request.hpp"
+#include "message/wire.hpp"
+#include "reduce/formats.hpp"
+#include "reduce/runtime/extents.hpp"
+
+namespace mpx::detail {
+
+struct Range {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+
+  [[nodiscard]] std::size_t size() const { return end - begin; }
+};
+
+// One input and its output. Both are parts of a vector of `count` elements, and all positions are
+// positions in that vector.
+struct Segment {
+  std::size_t count = 0;
+  const std::byte* input = nullptr;
+  std::byte* output = nullptr;
+  Range given;  // What the input holds.
+  Range kept;   // What the output holds.
+  Multiplier multiplier;
+  DType in = DType::fp32;
+  DType out = DType::fp32;
+  DType partial = DType::fp32;   // The type of partial results, in a reduction.
+  DType narrower = DType::fp32;  // Of `in` and `out`: what an allgather or broadcast sends.
+  DType coded = DType::fp32;     // Of the elements on a lossy wire.
+  std::size_t first_block = 0;   // How many blocks the segments before it have.
+  std::size_t bounds = kEqual;   // Where its slices' bounds are in Call::bounds.
+
+  int owner = kShared;             // The rank whose slice is all of it, if the caller named one.
+  std::size_t first_residual = 0;  // With an owner, as in Request::first_residuals.
+
+  static constexpr std::size_t kEqual = ~std::size_t{0};
+  static constexpr int kShared = -1;
+
+  [[nodiscard]] const std::byte* input_at(std::size_t position) const {
+    return input + (position - given.begin) * width(in);
+  }
+  [[nodiscard]] std::byte* output_at(std::size_t position) const {
+    return output + (position - kept.begin) * width(out);
+  }
+};
+
+// The library cuts a segment only at multiples of this, which keeps vectors and cache lines whole.
+inline constexpr std::size_t kBlockElements = 128;
+
+// Which rank owns which elements.
+enum class Cut : std::uint8_t {
+  whole,   // Each rank owns everything.
+  even,    // The blocks of all segments, one after another, are shared out equally.
+  slices,  // As the collective defines: each rank its slice, or the root everything.
+};
+
+// A checked collective, with its options copied. One object serves call after
+// call, so its vectors stop allocating.
+class Call {
+ public:
+  Call(int own_rank, int ranks) : rank(own_rank), size(ranks) {}
+
+  // Throws an Error if this rank's arguments are invalid.
+  void assign(const Request& request);
+
+  [[nodiscard]] bool reduces() const {
+    return collective == Collective::allreduce || collective == Collective::reduce_scatter;
+  }
+  // A single rank sends nothing, and so loses nothing.
+  [[nodiscard]] bool lossy() const { return wire != Wire::exact && size > 1; }
+  // Who owns what, where slices go to their owners first.
+  [[nodiscard]] Cut reduction_cut() const {
+    return collective == Collective::reduce_scatter ? Cut::slices : Cut::even;
+  }
+  [[nodiscard]] Range owned(const Segment& segment, Cut cut, int owner) const;
+
+  int rank;
+  int size;
+  Collective collective = Collective::barrier;
+  Memory memory = Memory::host;
+  Op op = Op::sum;
+  DType accum = DType::fp32;
+  double scale = 1;
+  float factor = 1;
+  Wire wire = Wire::exact;
+  WirePlan plan;
+  bool has_feedback = false;
+  int root = 0;
+  bool check_inf = false;
+  bool sum_squares = false;
+  bool streaming = false;
+  Stream stream;
+  std::vector<Segment> segments;
+  std::vector<std::size_t> bounds;  // size + 1 for each segment whose slices are not equal.
+  std::size_t blocks = 0;
+  std::size_t output_bytes = 0;
+
+ private:
+  void add_segment(ConstBuffer input, const Buffer& output, std::span<const std::size_t> counts,
+                   int owner);
+  void cut_slices(Segment& segment, std::size_t own_count, std::span<const std::size_t> counts);
+  void check_in_place(const Segment& segment) const;
+  void check_segments_apart();
+
+  Extents extents_;
+};
+
+}  // namespace mpx::detail

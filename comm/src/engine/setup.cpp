@@ -1,0 +1,121 @@
+// How an Engine connects.
+#include <algorithm>
+
+#include "engine/engine.hpp"
+#include "handshake/shm_handshake.hpp"
+#include "handshake/transport_handshake.hpp"
+#include "reduce/arguments.hpp"
+#include "transport/nccl.hpp"
+
+namespace mpx::detail {
+std::optional<Error> Engine::connect(const Parts& parts) {
+  std::vector<std::string> protocols;
+  for (const std::uint64_t protocol : control_.gather(tuning_.protocol))
+    protocols.push_back(std::to_string(protocol));
+  if (!all_equal(protocols)) {
+    return Error(ErrorCode::mismatch,
+                 "the ranks run different versions of mpx; their protocol differs: " +
+                     values_by_rank(protocols));
+  }
+  const std::vector<std::string> machines = control_.gather_text(parts.host->host());
+  roster_.set_hosts(machines, settings_.ranks_per_host);
+  const std::string faults = faults_by_rank(control_.gather_text(settings_.fault));
+  if (!faults.empty()) return Error(ErrorCode::invalid_argument, faults);
+  const std::array<std::pair<const char*, std::string>, 4> shared = {
+      {{"algorithm (MPX_ALGORITHM)", std::string(to_string(settings_.algorithm))},
+       {"device", to_string(Device{settings_.device.type})},
+       {"check_arguments (MPX_CHECK_ARGUMENTS)", settings_.check_arguments ? "on" : "off"},
+       {"ranks_per_host (MPX_RANKS_PER_HOST)", std::to_string(settings_.ranks_per_host)}}};
+  for (const auto& [name, value] : shared) {
+    const std::vector<std::string> values = control_.gather_text(value);
+    if (!all_equal(values))
+      return Error(ErrorCode::mismatch, name + (" differs: " + values_by_rank(values)));
+  }
+  if (settings_.algorithm == Algorithm::shm && !all_equal(roster_.hosts)) {
+    return Error(ErrorCode::invalid_argument,
+                 "algorithm shm needs all ranks on one host, but " + values_by_rank(roster_.hosts));
+  }
+  connect_host();
+  return settings_.device.memory() == Memory::device ? connect_device(parts) : std::nullopt;
+}
+
+void Engine::connect_host() {
+  const bool forced =
+      settings_.algorithm == Algorithm::doubling || settings_.algorithm == Algorithm::direct;
+  const bool one_host = all_equal(roster_.hosts);
+  const HostLayout& layout =
+      layout_.emplace(forced || one_host ? HostLayout::flat(roster_.size, roster_.rank)
+                                         : HostLayout(roster_.host_indices, roster_.rank));
+  std::string why_not =
+      forced ? "algorithm " + std::string(to_string(settings_.algorithm)) + " is forced"
+             : "each is on a host of its own";
+  const bool has_neighbours = std::ranges::max(roster_.host_indices) + 1 < roster_.size;
+  const std::string unmonitored = has_neighbours ? monitor_.connect(control_) : "";
+  if (!unmonitored.empty()) {
+    if (!forced) why_not = unmonitored;
+  } else if (layout.nested()) {
+    const std::size_t parcel_bytes =
+        link_parcel_bytes(layout, Memory::host, /*shared=*/true, tuning_);
+    const std::size_t parcels =
+        layout.neighbours().size() > 1 ? layout.most_duties(layout.host()) : 0;
+    arena_ =
+        std::make_unique<Arena>(host_link_, monitor_, layout.neighbours(), parcels * parcel_bytes);
+  } else if (one_host && !forced) {
+    arena_ = std::make_unique<Arena>(host_link_, monitor_, tuning_);
+  }
+  if (arena_) why_not = arena_->connect(control_);
+  if (!why_not.empty()) arena_.reset();
+
+  host_.emplace(call_, layout, Memory::host, host_link_, arena_.get(), tuning_);
+  if (host_->doubling) {
+    opening_ = std::make_unique<TransportOpening>(host_link_, *host_->doubling,
+                                                  tuning_.transport_rider_bytes);
+  } else {
+    opening_ = std::make_unique<ShmOpening>(*arena_, host_->payload, tuning_.first_sequence);
+  }
+  if (roster_.size == 1) return;
+  std::string choice = std::to_string(roster_.size) + " ranks ";
+  if (layout.nested())
+    choice +=
+        "on " + std::to_string(layout.hosts()) + " hosts work in two levels, and within a host ";
+  settings_.explain(choice + (arena_ ? "use shared memory, " +
+                                           std::to_string(arena_->region_bytes()) + " bytes each"
+                                     : "use the transport, not shared memory: " + why_not));
+}
+
+std::optional<Error> Engine::connect_device(const Parts& parts) {
+  // All that can fail on one rank alone comes first, while the others can still be told.
+  std::vector<char> id;
+  std::string fault;
+  int code = 0;
+  try {
+    device_link_.emplace(settings_.device, roster_, counters_, tuning_.device_window);
+    device_.emplace(call_, *layout_, Memory::device, device_link_->link(), nullptr, tuning_);
+    if (!parts.device) {
+      const std::string version = load_nccl(settings_.nccl);
+      if (roster_.rank == 0) id = make_nccl_id();
+      settings_.explain("device buffers go over NCCL " + version + "; rank 0 is on " +
+                        to_string(device()));
+    }
+  } catch (const Error& error) {
+    fault = error.what();
+    code = static_cast<int>(error.code());
+  }
+  for (const int any : control_.gather(code)) {
+    if (any != 0)
+      return Error(static_cast<ErrorCode>(any), faults_by_rank(control_.gather_text(fault)));
+  }
+  device_link_->watchdog().watch(
+      parts.device
+          ? parts.device
+          : connect_nccl(control_.broadcast(std::span<const char>(id)), roster_, device().index));
+
+  // NCCL connects to a peer, and allocates for it, at the first message.
+  device_link_->begin(device_->status, {});
+  device_->direct.share_status();
+  if (layout_->nested()) device_->doubling->share_status();
+  device_link_->end(device_->status, nullptr, {}).wait();
+  return std::nullopt;
+}
+
+}  // namespace mpx::detail

@@ -1,0 +1,64 @@
+#include "message/message.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace mpx::detail {
+
+std::size_t parcel_capacity(std::size_t budget, std::size_t count, std::size_t most) {
+  return std::max(kSmallestParcel, kFirstPiece + std::bit_floor(std::min(most, budget / count)));
+}
+
+std::size_t parcel_bytes(const Chunk& chunk, Form form) {
+  if (chunk.empty()) return 0;
+  std::size_t last_start = kFirstPiece;
+  for (std::size_t i = 0; i + 1 < chunk.size(); ++i) last_start += stride(chunk[i], form);
+  return last_start + piece_bytes(*chunk.back().segment, chunk.back().count, form);
+}
+
+void reserve_chunks(std::span<Chunk> chunks, const Call& call, std::size_t room) {
+  for (Chunk& chunk : chunks) chunk.reserve(std::min(call.segments.size(), room / kLine));
+}
+
+void Cursor::start(const Call& call, Cut cut, int owner, const Forms& forms) {
+  call_ = &call;
+  cut_ = cut;
+  owner_ = owner;
+  forms_ = forms;
+  passed_ = 0;
+  entered_ = 0;
+  rest_ = {};
+  skip_empty();
+}
+
+void Cursor::skip_empty() {
+  while (done() && entered_ < call_->segments.size()) {
+    const Segment& segment = call_->segments[entered_++];
+    rest_ = call_->owned(segment, cut_, owner_);
+    if (segment.owner != Segment::kShared) passed_ = segment.first_residual;
+  }
+}
+
+void Cursor::next(std::size_t room, Chunk& chunk) {
+  chunk.clear();
+  for (std::size_t used = kFirstPiece; !done() && used < room;) {
+    const Segment& segment = call_->segments[entered_ - 1];
+    const auto block_bytes = [&](Form form) { return piece_bytes(segment, kBlockElements, form); };
+    Form widest = forms_[0];
+    for (const Form form : {forms_[1], forms_[2]}) {
+      if (form != widest && block_bytes(form) > block_bytes(widest)) widest = form;
+    }
+    std::size_t count = rest_.size();
+    if (piece_bytes(segment, count, widest) > room - used) {
+      count = (room - used) / block_bytes(widest) * kBlockElements;
+      if (count == 0) return;
+    }
+    chunk.push_back({&segment, rest_.begin, count, passed_});
+    used += stride(chunk.back(), widest);
+    passed_ += count;
+    rest_.begin += count;
+    skip_empty();
+  }
+}
+
+}  // namespace mpx::detail

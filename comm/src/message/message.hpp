@@ -1,0 +1,98 @@
+// How a call is cut into chunks, and how a chunk is laid out to travel.
+//
+// A parcel is a StatusData, then each piece of the chunk. A piece's elements start on a cache line,
+// and its multiplier lies just before them. On a wire of blocks, their scales follow. Sizes follow
+// from the call alone, so both ends of a message know them.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "engine/call.hpp"
+#include "reduce/kernels.hpp"
+
+namespace mpx::detail {
+
+struct Piece {
+  const Segment* segment;
+  std::size_t first;
+  std::size_t count;
+  std::size_t passed;  // How many of its owner's elements come before it.
+};
+using Chunk = std::vector<Piece>;
+
+// Which of a segment's types a parcel holds.
+using Form = DType Segment::*;
+// All that a chunk travels in. They need not differ.
+using Forms = std::array<Form, 3>;
+
+inline constexpr std::size_t kLine = 64;
+inline constexpr std::size_t kFirstPiece = kLine;  // Where the first piece's elements start.
+inline constexpr std::size_t kPrefix = 16;         // Room for a multiplier.
+// Any parcel of this size has room for a block.
+inline constexpr std::size_t kSmallestParcel = kFirstPiece + kBlockElements * sizeof(float);
+static_assert(sizeof(StatusData) + kPrefix <= kFirstPiece);
+
+constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
+inline bool has_scales(const Segment& segment, Form form) {
+  return form == &Segment::coded && width(segment.coded) == 1;
+}
+
+// Where the scales start, after `count` codes.
+constexpr std::size_t scales_offset(std::size_t count) { return round_up(count, sizeof(float)); }
+
+// MX scales take as much room as an amax does.
+inline std::size_t piece_bytes(const Segment& segment, std::size_t count, Form form) {
+  static_assert(kWireBlock == kBlockElements && kWireBlock / kMxBlock == sizeof(float));
+  if (!has_scales(segment, form)) return count * width(segment.*form);
+  return scales_offset(count) + round_up(count, kWireBlock) / kMxBlock;
+}
+
+// From the start of a piece's elements to the start of the next piece's.
+inline std::size_t stride(const Piece& piece, Form form) {
+  return round_up(piece_bytes(*piece.segment, piece.count, form) + kPrefix, kLine);
+}
+
+// The largest size of parcel, with up to `most` bytes of elements, of which `count` fit in
+// `budget`.
+std::size_t parcel_capacity(std::size_t budget, std::size_t count, std::size_t most);
+
+// 0 for an empty chunk, which is not sent.
+std::size_t parcel_bytes(const Chunk& chunk, Form form);
+
+// From the start of a parcel to that of the next in the same slot.
+inline std::size_t parcel_span(const Chunk& chunk, Form form) {
+  return round_up(parcel_bytes(chunk, form), kLine);
+}
+
+// Makes room in each chunk for any that a parcel of `room` bytes can hold of the call.
+void reserve_chunks(std::span<Chunk> chunks, const Call& call, std::size_t room);
+
+// Walks the elements that one rank owns, a chunk at a time.
+class Cursor {
+ public:
+  void start(const Call& call, Cut cut, int owner, const Forms& forms);
+
+  [[nodiscard]] bool done() const { return rest_.size() == 0; }
+
+  // Replaces `chunk` with as much as a parcel of `room` bytes holds.
+  void next(std::size_t room, Chunk& chunk);
+
+ private:
+  void skip_empty();
+
+  const Call* call_ = nullptr;
+  Cut cut_ = Cut::whole;
+  int owner_ = 0;
+  Forms forms_ = {};
+  std::size_t passed_ = 0;
+  std::size_t entered_ = 0;  // How many segments. `rest_` is what is left of the last of them.
+  Range rest_;
+};
+
+}  // namespace mpx::detail

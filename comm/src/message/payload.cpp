@@ -1,0 +1,319 @@
+#include "message/payload.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+namespace mpx::detail {
+namespace {
+
+Source input_source(const Piece& piece) {
+  const Segment& segment = *piece.segment;
+  return {segment.input_at(piece.first), segment.in, segment.multiplier};
+}
+
+// A piece that was packed with its multiplier.
+Source packed_source(const std::byte* elements, DType dtype) {
+  return {elements, dtype, reinterpret_cast<const float*>(elements - kPrefix)};
+}
+
+}  // namespace
+
+void Payload::send_status(std::byte* parcel) {
+  kernels_.copy(parcel, status_, sizeof(StatusData), call_.stream);
+}
+
+void Payload::merge_status(const std::byte* parcel) {
+  kernels_.merge(status_, reinterpret_cast<const StatusData*>(parcel), call_.stream);
+}
+
+void Payload::share_status(Mailbox& mailbox, int index, std::span<std::size_t> sizes) {
+  mailbox.begin(/*overwrite=*/false, call_.stream);
+  send_status(mailbox.take(Phase::gather, 0, index));
+  std::fill(sizes.begin(), sizes.end(), sizeof(StatusData));
+  mailbox.publish(Phase::gather, 0, sizes, sizes);
+  for (int peer = 0; peer < std::ssize(sizes); ++peer) {
+    if (peer != index) merge_status(mailbox.view(Phase::gather, 0, peer));
+  }
+  mailbox.release(Phase::gather, 0);
+}
+
+void Payload::copy(std::byte* to, const std::byte* from, std::size_t bytes) {
+  if (bytes != 0) kernels_.copy(to, from, bytes, call_.stream);
+}
+
+void Payload::pack(const Chunk& chunk, std::byte* parcel) {
+  std::size_t at = kFirstPiece;
+  for (const Piece& piece : chunk) {
+    const Segment& segment = *piece.segment;
+    kernels_.store(reinterpret_cast<float*>(parcel + at - kPrefix), segment.multiplier,
+                   call_.stream);
+    copy(parcel + at, segment.input_at(piece.first), piece.count * width(segment.in));
+    at += stride(piece, &Segment::in);
+  }
+}
+
+Source Payload::source_in(const std::byte* elements, const Piece& piece, Form form) const {
+  const DType dtype = piece.segment->*form;
+  if (form == &Segment::in) return packed_source(elements, dtype);
+  if (!has_scales(*piece.segment, form)) return {elements, dtype};
+  return {.data = elements,
+          .dtype = dtype,
+          .scale = call_.plan.format.scale,
+          .scales = elements + scales_offset(piece.count)};
+}
+
+Quantized Payload::coded_at(std::byte* elements, const Piece& piece) const {
+  const bool scaled = elements != nullptr && has_scales(*piece.segment, &Segment::coded);
+  return {call_.plan.format, elements, scaled ? elements + scales_offset(piece.count) : nullptr};
+}
+
+// Calls visit(piece) with its terms in `sources_`.
+template <class Visit>
+void Payload::for_each_sum(const Chunk& chunk, std::span<const Contribution> terms,
+                           const Visit& visit) {
+  sources_.resize(terms.size());
+  std::size_t in_at = kFirstPiece;
+  std::size_t partial_at = kFirstPiece;
+  std::size_t codes_at = kFirstPiece;
+  for (const Piece& piece : chunk) {
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      const auto& [parcel, form, level] = terms[i];
+      const std::size_t at = form == &Segment::in        ? in_at
+                             : form == &Segment::partial ? partial_at
+                                                         : codes_at;
+      sources_[i] = parcel == nullptr ? input_source(piece) : source_in(parcel + at, piece, form);
+      sources_[i].level = level;
+    }
+    visit(piece);
+    in_at += stride(piece, &Segment::in);
+    partial_at += stride(piece, &Segment::partial);
+    codes_at += stride(piece, &Segment::coded);
+  }
+}
+
+void Payload::sum_exactly(const Chunk& chunk, std::span<const Contribution> terms,
+                          std::byte* parcel) {
+  std::size_t at = kFirstPiece;
+  for_each_sum(chunk, terms, [&](const Piece& piece) {
+    round_partial(piece, sources_, parcel + at);
+    at += stride(piece, &Segment::partial);
+  });
+}
+
+void Payload::sum_for(int owner, const Chunk& chunk, std::span<const Contribution> inputs,
+                      std::byte* parcel) {
+  if (call_.lossy()) {
+    std::size_t at = kFirstPiece;
+    for_each_sum(chunk, inputs, [&](const Piece& piece) {
+      kernels_.compress({.sum = {.sources = sources_,
+                                 .accum = piece.segment->partial,
+                                 .count = piece.count,
+                                 .status = status_},
+                         .to = coded_at(parcel + at, piece),
+                         .residuals = call_.plan.stewards_residuals(owner, piece.passed)},
+                        call_.stream);
+      at += stride(piece, &Segment::coded);
+    });
+  } else {
+    sum_exactly(chunk, inputs, parcel);
+  }
+  send_status(parcel);
+}
+
+// A device takes only so many sources that do not lie evenly apart. The sums of aligned groups of
+// as many ranks are subtrees too, and do.
+std::span<const Contribution> Payload::sum_groups(const Chunk& chunk,
+                                                  std::span<const Contribution> terms) {
+  groups_.clear();
+  std::byte* parcel = spare_.data();
+  while (!terms.empty()) {
+    std::size_t taken = 0;
+    std::size_t ranks = 0;
+    while (taken < terms.size() && ranks < kMostScatteredSources)
+      ranks += std::size_t{1} << terms[taken++].level;
+    sum_exactly(chunk, terms.first(taken), parcel);
+    groups_.push_back(
+        {parcel, &Segment::partial, std::countr_zero(std::max(ranks, kMostScatteredSources))});
+    parcel += parcel_span(chunk, &Segment::partial);
+    terms = terms.subspan(taken);
+  }
+  return groups_;
+}
+
+void Payload::reduce(const Chunk& chunk, std::span<const Contribution> terms, std::byte* result) {
+  for (const Contribution& term : terms) {
+    if (term.form != &Segment::in) merge_status(term.parcel);
+  }
+  if (terms.size() > kMostScatteredSources && !spare_.empty()) terms = sum_groups(chunk, terms);
+  std::size_t at = kFirstPiece;
+  for_each_sum(chunk, terms, [&](const Piece& piece) {
+    std::byte* const copy = result != nullptr ? result + at : nullptr;
+    if (call_.lossy()) {
+      finish_lossy(piece, copy);
+    } else if (call_.reduces()) {
+      finish(piece, copy);
+    } else {
+      convert(piece, sources_[0], {piece.segment->output_at(piece.first), copy});
+    }
+    at += stride(piece, call_.lossy() ? &Segment::coded : &Segment::out);
+  });
+  if (result != nullptr && !chunk.empty()) send_status(result);
+}
+
+void Payload::share(const Chunk& chunk, std::byte* parcel, bool to_output) {
+  if (call_.lossy()) return reduce(chunk, std::array{Contribution()}, parcel);
+  std::size_t at = kFirstPiece;
+  for (const Piece& piece : chunk) {
+    const Segment& segment = *piece.segment;
+    std::byte* const output = to_output ? segment.output_at(piece.first) : nullptr;
+    std::byte* rounded = parcel != nullptr ? parcel + at : nullptr;
+    if (parcel != nullptr && segment.narrower != segment.out) {
+      // Each rank widens for itself.
+      kernels_.store(reinterpret_cast<float*>(rounded - kPrefix), segment.multiplier, call_.stream);
+      copy(rounded, segment.input_at(piece.first), piece.count * width(segment.in));
+      rounded = nullptr;
+    }
+    if (output != nullptr || rounded != nullptr) {
+      convert(piece, input_source(piece), {output, rounded});
+    }
+    at += stride(piece, &Segment::narrower);
+  }
+  if (parcel != nullptr && !chunk.empty()) send_status(parcel);
+}
+
+void Payload::unpack(const Chunk& chunk, const std::byte* parcel, Form form) {
+  std::size_t at = kFirstPiece;
+  for (const Piece& piece : chunk) {
+    const Segment& segment = *piece.segment;
+    const DType dtype = segment.*form;
+    const Sinks output = {segment.output_at(piece.first)};
+    // In place, this output was read a moment ago.
+    const bool cached = call_.reduces() && segment.input == segment.output;
+    const bool streaming = !cached && call_.output_bytes >= streaming_bytes_;
+    if (form == &Segment::coded) {
+      kernels_.reduce({.sources = std::array{source_in(parcel + at, piece, form)},
+                       .factor = call_.plan.late,
+                       .out = segment.out,
+                       .sinks = output,
+                       .count = piece.count,
+                       .streaming = streaming,
+                       .status = status_},
+                      call_.stream);
+    } else {
+      // The owner has looked for inf and NaN already.
+      kernels_.convert({.source = dtype == segment.out ? Source{parcel + at, dtype}
+                                                       : packed_source(parcel + at, dtype),
+                        .out = segment.out,
+                        .sinks = output,
+                        .count = piece.count,
+                        .streaming = streaming,
+                        .status = status_},
+                       call_.stream);
+    }
+    at += stride(piece, form);
+  }
+  if (!chunk.empty()) merge_status(parcel);
+}
+
+void Payload::begin_partial(const Chunk& chunk, std::byte* parcel) {
+  std::size_t at = kFirstPiece;
+  for (const Piece& piece : chunk) {
+    round_partial(piece, std::array{input_source(piece)}, parcel + at);
+    at += stride(piece, &Segment::partial);
+  }
+  send_status(parcel);
+}
+
+void Payload::add_partials(const Chunk& chunk, const std::byte* left, const std::byte* right,
+                           std::byte* sum) {
+  if (chunk.empty()) return;  // Nothing was traded.
+  merge_status(left);
+  merge_status(right);
+  std::size_t at = kFirstPiece;
+  for (const Piece& piece : chunk) {
+    const DType dtype = piece.segment->partial;
+    round_partial(piece, std::array{Source{left + at, dtype}, Source{right + at, dtype}}, sum + at);
+    at += stride(piece, &Segment::partial);
+  }
+  send_status(sum);
+}
+
+void Payload::finish_partial(const Chunk& chunk, const std::byte* parcel) {
+  std::size_t at = kFirstPiece;
+  for (const Piece& piece : chunk) {
+    sources_.assign(1, {parcel + at, piece.segment->partial});
+    finish(piece, nullptr);
+    at += stride(piece, &Segment::partial);
+  }
+}
+
+// The owner too takes its output from the codes, so that all ranks have the same.
+void Payload::finish_lossy(const Piece& piece, std::byte* result) {
+  const Segment& segment = *piece.segment;
+  const Residuals residuals = call_.plan.owners_residuals(piece.passed);
+  if (result == nullptr && residuals.now == nullptr) return finish(piece, nullptr);
+  kernels_.compress({.sum = {.sources = sources_,
+                             .accum = call_.reduces() ? segment.partial : DType::fp32,
+                             .factor = call_.plan.early,
+                             .out = segment.out,
+                             .sinks = {segment.output_at(piece.first)},
+                             .count = piece.count,
+                             .status = status_},
+                     .to = coded_at(result, piece),
+                     .late = call_.plan.late,
+                     .residuals = residuals},
+                    call_.stream);
+}
+
+// Reduces `sources_` to final results. Those that this rank does not keep count for the flag.
+void Payload::finish(const Piece& piece, std::byte* result) {
+  const Segment& segment = *piece.segment;
+  const std::size_t end = piece.first + piece.count;
+  const std::array<std::size_t, 4> edges = {piece.first,
+                                            std::clamp(segment.kept.begin, piece.first, end),
+                                            std::clamp(segment.kept.end, piece.first, end), end};
+  for (std::size_t part = 0; part < 3; ++part) {
+    const std::size_t count = edges[part + 1] - edges[part];
+    if (count == 0) continue;
+    kernels_.reduce({.sources = sources_,
+                     .op = call_.op,
+                     .accum = segment.partial,
+                     .factor = call_.factor,
+                     .out = segment.out,
+                     .sinks = part == 1 ? Sinks{segment.output_at(edges[1]), result} : Sinks{},
+                     .count = count,
+                     .sum_squares = part == 1 && call_.sum_squares,
+                     .streaming = call_.streaming,
+                     .status = status_},
+                    call_.stream);
+    if (edges[part + 1] == end) return;
+    for (Source& source : sources_) {
+      source.data = static_cast<const std::byte*>(source.data) + count * width(source.dtype);
+    }
+  }
+}
+
+void Payload::round_partial(const Piece& piece, std::span<const Source> sources, std::byte* to) {
+  const DType partial = piece.segment->partial;
+  kernels_.reduce({.sources = sources,
+                   .op = call_.op,
+                   .accum = partial,
+                   .out = partial,
+                   .sinks = {to},
+                   .count = piece.count,
+                   .status = status_},
+                  call_.stream);
+}
+
+void Payload::convert(const Piece& piece, const Source& source, Sinks sinks) {
+  kernels_.convert({.source = source,
+                    .out = piece.segment->out,
+                    .sinks = sinks,
+                    .count = piece.count,
+                    .check_inf = call_.check_inf,
+                    .status = status_},
+                   call_.stream);
+}
+
+}  // namespace mpx::detail

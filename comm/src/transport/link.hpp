@@ -1,0 +1,85 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <vector>
+
+#include "mpx/counters.hpp"
+#include "mpx/transport.hpp"
+#include "reduce/kernels.hpp"
+#include "topology/group.hpp"
+
+namespace mpx::detail {
+
+class Monitor;
+
+// A transport, with a deadline on every wait, and the only memory that it is ever shown. Posting
+// and waiting allocate nothing.
+class Link {
+ public:
+  // A batch is for at most `window` places, and a few such batches are open at a time. A device's
+  // link has no monitor, since its waits do not block.
+  Link(std::shared_ptr<Transport> transport, Kernels& kernels, const Roster& roster,
+       Counters& counters, int window, Monitor* monitor = nullptr);
+
+  [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] Transport& transport() const { return *transport_; }
+  [[nodiscard]] Kernels& kernels() const { return kernels_; }
+  [[nodiscard]] Counters& counters() const { return counters_; }
+  [[nodiscard]] int window() const { return window_; }
+
+  // The memory lives as long as the transport may touch it.
+  std::byte* allocate(std::size_t bytes);
+  [[nodiscard]] std::size_t allocated_bytes() const { return allocated_; }
+
+  // These add to the next batch. Messages of no bytes are left out, as they are at the other end.
+  void send(int peer, const void* data, std::size_t bytes);
+  void receive(int peer, void* data, std::size_t bytes);
+
+  // Batches count from 1. One with no message is not posted, and has the ticket 0.
+  using Ticket = std::uint64_t;
+  // While too many requests are open, it first waits for the oldest.
+  Ticket post(Stream stream);
+  // For that batch and all before it. Throws at the deadline.
+  void wait(Ticket ticket, Stream stream);
+  void post_and_wait(Stream stream);
+
+  // Whether all that was posted has been waited for, and the transport has not thrown.
+  [[nodiscard]] bool is_idle() const {
+    return open_.empty() && sends_.empty() && receives_.empty();
+  }
+
+  void abort() noexcept;
+
+ private:
+  // A send and a receive in each of four batches.
+  static constexpr std::size_t kRequestsPerPlace = 8;
+
+  struct Open {
+    Transport::Batch batch;
+    std::size_t requests;
+  };
+
+  void wait_for_oldest(Stream stream);
+
+  std::shared_ptr<Transport> transport_;
+  Kernels& kernels_;
+  const Roster& roster_;
+  Counters& counters_;
+  int window_;
+  Monitor* monitor_;
+  std::vector<Open> open_;  // Oldest first.
+  std::size_t open_requests_ = 0;
+  Ticket closed_ = 0;
+  std::list<std::shared_ptr<std::byte>> memory_;
+  std::size_t allocated_ = 0;
+  std::vector<Transport::Send> sends_;
+  std::vector<Transport::Receive> receives_;
+};
+
+inline void count(Traffic& traffic, std::uint64_t messages, std::uint64_t bytes_of_each) {
+  traffic.messages += messages;
+  traffic.bytes += messages * bytes_of_each;
+}
+
+}  // namespace mpx::detail

@@ -1,0 +1,46 @@
+// AdamW's arithmetic on one element in each lane, without branches.
+
+#if defined(MPX_OPTIM_ADAMW_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MPX_OPTIM_ADAMW_INL_H
+#undef MPX_OPTIM_ADAMW_INL_H
+#else
+#define MPX_OPTIM_ADAMW_INL_H
+#endif
+
+#include "kernels/coefficients.hpp"
+#include "reduce/scaling-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mpx::detail::HWY_NAMESPACE {
+
+// A stored moment is decayed as it is decoded, by a beta that is folded into its block's factors.
+MPX_LANE Floats next_first(const Coefficients& c, Floats decayed, Floats gradient) {
+  return Add(decayed, Mul(gradient, floats(c.into_first)));
+}
+
+MPX_LANE Floats next_second(const Coefficients& c, Floats decayed, Floats gradient) {
+  const Floats root = Mul(gradient, floats(c.into_second));
+  return Add(decayed, Mul(root, root));
+}
+
+// Neither is negative.
+MPX_LANE Floats larger(Floats a, Floats b) { return as_floats(Max(as_bits(a), as_bits(b))); }
+
+// `first` and the second moment under `root` are not rounded yet.
+MPX_LANE Floats next_weight(const Coefficients& c, Floats weight, Floats first, Floats root) {
+  const Floats ratio = Div(first, Add(root, floats(c.eps)));
+  return Sub(Mul(weight, floats(c.decay)), Mul(ratio, floats(c.step_size)));
+}
+
+// The master of a weight of type T, which the trainer may have changed.
+template <DType T>
+MPX_LANE Floats current_master(Floats master, Bits weight_code) {
+  Mask ignored = no_lanes();
+  const Mask unchanged = Eq(encode<T>(master, ignored), weight_code);
+  return as_floats(IfThenElse(unchanged, as_bits(master), as_bits(decode<T>(weight_code))));
+}
+
+}  // namespace mpx::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <utility>
+
+#include "kernels/cuda/jobs.hpp"
+#include "kernels/update.hpp"
+#include "reduce/cuda/runtime.hpp"
+#include "state/formats.hpp"
+
+namespace mpx::detail {
+namespace gpu {
+namespace {
+
+Update job_of(const Holding& part, const Coefficients& coefficients) {
+  Update job{.master = reinterpret_cast<std::byte*>(part.master),
+             .gradient = reinterpret_cast<const std::byte*>(part.gradient),
+             .weights = static_cast<std::byte*>(part.weights.data),
+             .count = part.count,
+             .coefficients = coefficients,
+             .weight_type = part.weights.dtype};
+  for (std::size_t i = 0; i < part.moment_count; ++i) {
+    job.codes[i] = part.moments[i].codes;
+    job.scales[i] = part.moments[i].scales;
+  }
+  return job;
+}
+
+// Neighbouring parts in one format share a launch.
+class CudaUpdater final : public Updater {
+ public:
+  explicit CudaUpdater(int device) : device_(device) {
+    const OnDevice on(device_);
+    for (const auto& moments : kMoments) {
+      for (const bool amsgrad : {false, true}) update_kernel(moments[kFirst].dtype, amsgrad).load();
+    }
+  }
+
+  void update(const Holding& part, const Coefficients& coefficients, Stream stream) override {
+    const BlockFormat& first = part.moments[kFirst].format;
+    if (first.scale != updates_.first.scale || first.block_size != updates_.first.block_size)
+      flush();
+    add(update_kernel(first.dtype, part.moment_count > kMaximum), job_of(part, coefficients),
+        threads_for_blocks_of(first.block_size), stream);
+    updates_.first = first;
+    updates_.second = part.moments[kSecond].format;
+  }
+
+  void refresh_master(const Holding& part, Stream stream) override {
+    if (part.weights.dtype != DType::fp32)
+      add(refresh_kernel(), job_of(part, {}), kThreads, stream);
+  }
+
+  void flush() override {
+    if (updates_.table.count == 0) return;
+    const Updates waiting = updates_;
+    updates_.table.count = 0;
+    const OnDevice on(device_);
+    kernel_.launch(&waiting, waiting.table.tiles(), stream_, threads_);
+  }
+
+ private:
+  void add(const Kernel& kernel, const Update& job, unsigned threads, Stream stream) {
+    if (kernel.function != kernel_.function || updates_.table.full()) flush();
+    kernel_ = kernel;
+    threads_ = threads;
+    stream_ = stream;
+    updates_.table.add(job, tiles_of(job.count, std::size_t{threads} * kRun));
+  }
+
+  int device_;
+  Kernel kernel_;
+  unsigned threads_ = kThreads;
+  Stream stream_;
+  Updates updates_ = {};
+};
+
+}  // namespace
+}  // namespace gpu
+
+std::unique_ptr<Updater> make_device_updater(int device) {
+  return std::make_unique<gpu::CudaUpdater>(device);
+}
+
+}  // namespace mpx::detail

@@ -1,0 +1,110 @@
+// The optimizer's kernels on host memory, compiled for every Highway target.
+#include "kernels/update.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "state/formats.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/update.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/update-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mpx::detail::HWY_NAMESPACE {
+
+using UpdateTile = void (*)(const Holding&, const Coefficients&);
+
+// Without amsgrad and with it.
+constexpr auto kLoops = table_of_moments<std::array<UpdateTile, 2>>([](auto m, auto v, auto kept) {
+  return std::array{update_tile<m, v, false>, update_tile<m, kept, true>};
+});
+
+// Runs `loop` on fewer elements than a tile's unit, through copies that are padded with zeros.
+HWY_NOINLINE void update_tail(UpdateTile loop, const Holding& tail, std::size_t unit,
+                              const Coefficients& coefficients) {
+  const std::size_t weight_bytes = width(tail.weights.dtype);
+  Padded gradient(tail.gradient, tail.count * sizeof(float), unit * sizeof(float));
+  Padded master(tail.master, tail.count * sizeof(float), unit * sizeof(float));
+  Padded weights(tail.weights.data, tail.count * weight_bytes, unit * weight_bytes);
+  std::array<PaddedBlocks, 3> moments;
+  Holding tile = {unit,
+                  {weights.data(), unit, tail.weights.dtype},
+                  as<float>(master.data()),
+                  as<float>(gradient.data()),
+                  {},
+                  tail.moment_count};
+  for (std::size_t i = 0; i < tail.moment_count; ++i)
+    tile.moments[i] = moments[i].fetch(tail.moments[i], tail.count, unit);
+  loop(tile, coefficients);
+  weights.put_back();
+  master.put_back();  // Last, since fp32 weights are their own master.
+  for (std::size_t i = 0; i < tail.moment_count; ++i) moments[i].put_back();
+}
+
+void update_part(const Holding& part, const Coefficients& coefficients) {
+  const UpdateTile loop =
+      kLoops[index_of(part.moments[kFirst].format.dtype)][part.moment_count > kMaximum ? 1 : 0];
+  const std::size_t unit = tile_unit(part.moments[kFirst].format.block_size);
+  const std::size_t size = tile_size(part.moments[kFirst].format.block_size);
+  const std::size_t whole = part.count / unit * unit;
+  for (std::size_t first = 0; first < whole; first += size) {
+    loop(part.slice(first, std::min(size, whole - first)), coefficients.from(first));
+  }
+  if (whole == part.count) return;
+  update_tail(loop, part.slice(whole, part.count - whole), unit, coefficients.from(whole));
+}
+
+template <DType W>
+void refresh_quads(float* master, const std::byte* weights, std::size_t count) {
+  for (std::size_t i = 0; i < count; i += kQuad) {
+    refresh_quad<W>(master + i, weights + i * width(W));
+  }
+}
+
+void refresh_part(const Holding& part) {
+  const auto refresh =
+      part.weights.dtype == DType::bf16 ? refresh_quads<DType::bf16> : refresh_quads<DType::fp16>;
+  const std::size_t whole = part.count / kQuad * kQuad;
+  refresh(part.master, static_cast<const std::byte*>(part.weights.data), whole);
+  const std::size_t rest = part.count - whole;
+  const std::size_t size = width(part.weights.dtype);
+  Padded master(part.master + whole, rest * sizeof(float), kQuad * sizeof(float));
+  Padded weights(static_cast<const std::byte*>(part.weights.data) + whole * size, rest * size,
+                 kQuad * size);
+  refresh(as<float>(master.data()), weights.data(), kQuad);
+  master.put_back();
+}
+
+}  // namespace mpx::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace mpx::detail {
+
+HWY_EXPORT(update_part);
+HWY_EXPORT(refresh_part);
+
+namespace {
+
+class HostUpdater final : public Updater {
+ public:
+  void update(const Holding& part, const Coefficients& coefficients, Stream /*stream*/) override {
+    HWY_DYNAMIC_DISPATCH(update_part)(part, coefficients);
+  }
+
+  void refresh_master(const Holding& part, Stream /*stream*/) override {
+    if (part.weights.dtype != DType::fp32) HWY_DYNAMIC_DISPATCH(refresh_part)(part);
+  }
+
+  void flush() override {}
+};
+
+}  // namespace
+
+std::unique_ptr<Updater> make_host_updater() { return std::make_unique<HostUpdater>(); }
+
+}  // namespace mpx::detail
+#endif

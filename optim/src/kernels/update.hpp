@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/coefficients.hpp"
+#include "mpx/device.hpp"
+#include "state/shard.hpp"
+
+namespace mpx::detail {
+
+// The optimizer's own kernels, for one kind of memory. As with Kernels, work may be held back until
+// flush(), and what is between two flushes is on one stream and of different parts. The caller
+// holds a StandardFloatMode.
+class Updater {
+ public:
+  virtual ~Updater() = default;
+
+  // One AdamW step on a part, in one pass over its memory. It refreshes the master first, and
+  // rounds the weights from it last.
+  virtual void update(const Holding& part, const Coefficients& coefficients, Stream stream) = 0;
+
+  // Where a narrow weight is not its master's rounded value, the master becomes the weight.
+  virtual void refresh_master(const Holding& part, Stream stream) = 0;
+
+  virtual void flush() = 0;
+};
+
+std::unique_ptr<Updater> make_host_updater();
+std::unique_ptr<Updater> make_device_updater(int device);
+
+}  // namespace mpx::detail

@@ -1,0 +1,30 @@
+// An optimizer's state as fp32 values, a whole parameter at a time. What reads or writes values
+// waits for the device.
+#pragma once
+
+#include <vector>
+
+#include "state/optimizer.hpp"
+
+namespace mpx::detail {
+
+// Collective.
+void gather_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
+                  const Buffer& output);
+
+// Throws unless the parameter's type can hold these masters, of its elements from `first` on.
+void check_masters(std::span<const float> values, std::size_t first, const Parameter& parameter,
+                   ErrorCode code);
+
+void set_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
+               const ConstBuffer& values);
+void set_step_count(Optimizer& optimizer, std::size_t parameter, std::int64_t steps);
+// For the ranks to agree that they have set the same.
+void describe_edits(Terms& terms, const Optimizer& optimizer);
+
+// Rounds values on the host to nearest, into a moment in the memory of `kernels`. The caller holds
+// a StandardFloatMode.
+void store_moment(const float* values, std::size_t count, std::size_t moment, const Quantized& to,
+                  Kernels& kernels);
+
+}  // namespace mpx::detail

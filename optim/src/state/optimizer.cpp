@@ -1,0 +1,126 @@
+#include "state/optimizer.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "reduce/arguments.hpp"
+#include "reduce/names.hpp"
+#include "state/random_bits.hpp"
+
+namespace mpx::detail {
+namespace {
+
+auto name_in(const std::vector<Parameter>& parameters) {
+  return [&](std::size_t index) { return std::string_view(parameters[index].name); };
+}
+
+}  // namespace
+
+Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> list,
+                     const AdamWOptions& initial)
+    : comm(communicator), parameters(std::move(list)), options(initial), steps(parameters.size()) {
+  const Fault fault = attempt([&] {
+    check_options(options);
+    Place place({});
+    check_parameters(parameters, options, place);
+    device = place.device();
+    if (device != Device::cpu() && device != comm.device()) {
+      refuse("the parameters are on " + to_string(device) + ", but the communicator's device is " +
+             to_string(comm.device()));
+    }
+
+    by_name.resize(parameters.size());
+    std::iota(by_name.begin(), by_name.end(), 0);
+    std::ranges::sort(by_name, {}, name_in(parameters));
+    updater = device == Device::cpu() ? make_host_updater() : make_device_updater(device.index);
+    shard = Shard(parameters, options, comm.rank(), comm.size(), device);
+  });
+  const auto describe_all = [&](Terms& terms) {
+    describe(terms, options);
+    describe(terms, parameters, options);
+    terms.add("the parameters' device", to_string(Device{device.type}));
+  };
+  id = agree(comm, "ShardedAdamW", fault, describe_all,
+             {static_cast<double>(random_bits() >> 11)})[0][0];
+}
+
+void Optimizer::check_index(std::size_t parameter) const {
+  if (parameter < parameters.size()) return;
+  refuse("there is no parameter " + std::to_string(parameter) + " among " +
+         std::to_string(parameters.size()));
+}
+
+void Optimizer::check_whole() const {
+  if (!damage) return;
+  refuse(std::string("the state is not whole, since a load or a step failed half way (") +
+         damage->what() + "); load a checkpoint again");
+}
+
+std::size_t Optimizer::index_of(std::string_view name) const {
+  const auto found = std::ranges::lower_bound(by_name, name, {}, name_in(parameters));
+  if (found != by_name.end() && parameters[*found].name == name) return *found;
+  std::vector<std::string_view> known(parameters.size());
+  std::ranges::transform(by_name, known.begin(), name_in(parameters));
+  refuse("there is no " + title(name) + near_names(name, known));
+}
+
+void Optimizer::set_options(const AdamWOptions& changed) {
+  check_options(changed);
+  if (changed.state != options.state || changed.block_size != options.block_size) {
+    refuse(
+        "state and block_size cannot change; save a checkpoint, and load it into a new optimizer");
+  }
+  for (const Parameter& parameter : parameters) {
+    about([&] { return title(parameter.name); },
+          [&] {
+            if (hyperparameters(changed, parameter.group).amsgrad !=
+                hyperparameters(options, parameter.group).amsgrad) {
+              refuse("amsgrad cannot change, since it decides which state is kept");
+            }
+          });
+  }
+  options = changed;
+}
+
+void Optimizer::convert(const ConstBuffer& from, const Buffer& to) const {
+  LocalCall local(Place({}, device));
+  convert_pair(local, from, to, {});
+  local.finish();
+}
+
+void Optimizer::take_first_ranks_weights() {
+  std::vector<Buffer> weights;
+  weights.reserve(parameters.size());
+  for (const Parameter& parameter : parameters) weights.push_back(parameter.value);
+  kernels().wait_for_all();
+  comm.broadcast(weights, /*root=*/0).wait();
+  for (const Holding& part : shard.holdings()) convert(part.weights, part.masters());
+  kernels().wait({});
+}
+
+Result Optimizer::gather_weights(const std::function<bool(std::size_t)>& wanted, Stream stream) {
+  call.clear();
+  const int rank = comm.rank();
+  for (const Part& part : shard.parts()) {
+    if (!wanted(part.parameter)) continue;
+    call.add_in_place(slice(parameters[part.parameter].value, part.first, part.count), part.owner,
+                      rank);
+  }
+  return call.submit(comm, {.collective = Collective::allgather, .stream = stream});
+}
+
+AdamWMemory Optimizer::memory() const {
+  AdamWMemory memory = shard.memory();
+  memory.bookkeeping += bytes_of(parameters) + bytes_of(by_name) + bytes_of(steps) + call.bytes();
+  const std::size_t inside = std::string().capacity();
+  for (const Parameter& parameter : parameters) {
+    if (parameter.shape) memory.bookkeeping += bytes_of(*parameter.shape);
+    for (const std::string* text : {&parameter.name, &parameter.group}) {
+      if (text->capacity() > inside) memory.bookkeeping += text->capacity() + 1;
+    }
+  }
+  return memory;
+}
+
+}  // namespace mpx::detail

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kernels/update.hpp"
+#include "mpx/adamw.hpp"
+#include "reduce/runtime/errors.hpp"
+#include "reduce/runtime/place.hpp"
+#include "state/part_call.hpp"
+#include "state/shard.hpp"
+
+namespace mpx::detail {
+
+// All that an optimizer keeps between steps.
+struct Optimizer {
+  // Collective. take_first_ranks_weights() must follow.
+  Optimizer(const Communicator& communicator, std::vector<Parameter> list,
+            const AdamWOptions& initial);
+
+  // These throw an Error on this rank.
+  void check_index(std::size_t parameter) const;
+  void check_whole() const;
+  [[nodiscard]] std::size_t index_of(std::string_view name) const;
+
+  // Runs `action`, which leaves the state whole unless it throws.
+  template <class Action>
+  void rewrite(const Action& action) {
+    try {
+      action();
+    } catch (const std::exception&) {
+      damage = current_error();
+      throw;
+    }
+    damage.reset();
+  }
+
+  void set_options(const AdamWOptions& changed);
+
+  [[nodiscard]] Kernels& kernels() const { return kernels_on(device); }
+  // Rounds from one of the optimizer's buffers to another, on the default stream.
+  void convert(const ConstBuffer& from, const Buffer& to) const;
+
+  // These are collective.
+  Result gather_weights(const std::function<bool(std::size_t parameter)>& wanted, Stream stream);
+  // It also waits for the device, before and after.
+  void take_first_ranks_weights();
+
+  [[nodiscard]] AdamWMemory memory() const;
+
+  Communicator comm;
+  double id = 0;  // Tells its ranks from those of another optimizer. It travels in a Share.
+  Device device;  // Of the parameters.
+  std::unique_ptr<Updater> updater;
+  std::vector<Parameter> parameters;
+  std::vector<std::size_t> by_name;  // Their indices, sorted.
+  AdamWOptions options;
+  std::vector<std::int64_t> steps;  // By parameter.
+  Shard shard;
+  PartCall call;
+  // Hashes of the state that the trainer has set since the last step, by parameter and kind.
+  std::map<std::pair<std::size_t, int>, std::uint64_t> edits;
+  Fault damage;  // Why the state is not whole, after a load or a step that failed half way.
+};
+
+struct OptimizerAccess {
+  // It waits for what is being reduced in the background.
+  static Optimizer& optimizer(const ShardedAdamW& adam);
+};
+
+}  // namespace mpx::detail

@@ -1,0 +1,197 @@
+#include "state/options.hpp"
+
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "reduce/arguments.hpp"
+#include "reduce/host/quantizer.hpp"
+#include "reduce/names.hpp"
+#include "reduce/runtime/extents.hpp"
+#include "scaler/json_writer.hpp"
+#include "scaler/norm.hpp"
+#include "state/formats.hpp"
+
+namespace mpx {
+namespace {
+
+constexpr std::array kStateFormats = {StateFormat::fp32, StateFormat::bf16, StateFormat::fp16,
+                                      StateFormat::fp8,  StateFormat::hif8, StateFormat::mxfp8};
+
+constexpr std::array<detail::Names, kStateFormats.size()> kNames = {{{"fp32", "float float32 f32"},
+                                                                     {"bf16", "bfloat16"},
+                                                                     {"fp16", "half float16 f16"},
+                                                                     {"fp8", "float8 f8"},
+                                                                     {"hif8", "hifloat8"},
+                                                                     {"mxfp8"}}};
+
+}  // namespace
+
+std::span<const StateFormat> all_state_formats() { return kStateFormats; }
+
+std::string_view to_string(StateFormat format) {
+  return detail::canonical_name(kNames, "state format", static_cast<std::size_t>(format));
+}
+
+StateFormat parse_state_format(std::string_view name) {
+  return kStateFormats[detail::parse_name(kNames, "state format", name)];
+}
+
+namespace detail {
+namespace {
+
+void check_group(const Hyperparameters& group) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  check_value(group.lr >= 0 && group.lr <= kLargest, "lr", group.lr, "finite and not negative");
+  check_value(group.beta1 >= 0 && group.beta1 < 1, "beta1", group.beta1, "at least 0 and below 1");
+  check_value(group.beta2 >= 0 && group.beta2 < 1, "beta2", group.beta2, "at least 0 and below 1");
+  // Without it, a zero gradient would make its weight NaN.
+  check_value(group.eps >= 1e-30 && group.eps <= kLargest, "eps", group.eps,
+              "finite and at least 1e-30");
+  check_value(group.weight_decay >= 0 && group.weight_decay <= kLargest, "weight_decay",
+              group.weight_decay, "finite and not negative");
+}
+
+void check_parameter(const Parameter& parameter, const AdamWOptions& options, Place& place) {
+  check_floats(parameter.value, "the value", place);
+  if (width(parameter.value.dtype) == 1) {
+    refuse("weights are fp32, bf16 or fp16, not " + std::string(to_string(parameter.value.dtype)));
+  }
+  if (parameter.shape) {
+    double count = 1;
+    for (const std::size_t extent : *parameter.shape) count *= static_cast<double>(extent);
+    if (count != static_cast<double>(parameter.value.count)) {
+      refuse("its shape is " + shape_text(*parameter.shape) + ", but it has " +
+             std::to_string(parameter.value.count) + " elements");
+    }
+  }
+  check_gradient(parameter, place);
+  hyperparameters(options, parameter.group);
+  to_string(parameter.state.value_or(options.state));
+}
+
+void describe_group(Terms& terms, const Hyperparameters& group) {
+  for_each_hyperparameter(
+      [&](const char* name, auto value) { terms.add(name, static_cast<double>(value)); }, group);
+}
+
+}  // namespace
+
+std::string title(std::string_view parameter) {
+  return "parameter '" + std::string(parameter) + "'";
+}
+
+std::string shape_text(std::span<const std::size_t> shape) {
+  std::string text = "[";
+  for (const std::size_t extent : shape)
+    text.append(text.size() > 1 ? ", " : "").append(std::to_string(extent));
+  return text + "]";
+}
+
+Hyperparameters hyperparameters(const AdamWOptions& options, std::string_view group) {
+  ParamGroupOptions own;
+  if (!group.empty()) {
+    const auto found = options.groups.find(group);
+    if (found == options.groups.end())
+      refuse("the options have no group '" + std::string(group) + "'");
+    own = found->second;
+  }
+  Hyperparameters result{};
+  for_each_hyperparameter([](const char* /*name*/, auto& value, const auto& set,
+                             auto usual) { value = set.value_or(usual); },
+                          result, own, options);
+  return result;
+}
+
+void check_options(const AdamWOptions& options) {
+  check_group(hyperparameters(options, {}));
+  for (const auto& group : options.groups) {
+    check_name(group.first, "group");
+    about([&] { return "group '" + group.first + "'"; },
+          [&] { check_group(hyperparameters(options, group.first)); });
+  }
+  if (options.max_grad_norm) check_max_norm(*options.max_grad_norm, "max_grad_norm");
+  check_norm_type(options.norm_type);
+  if (!is_float(options.accum)) refuse("accum must be a float type");
+  to_string(options.wire);
+  to_string(options.state);
+  check_block_size(options.block_size);
+}
+
+void check_gradient(const Parameter& parameter, Place& place) {
+  if (parameter.gradient.data == nullptr) return;
+  check_floats(parameter.gradient, "the gradient", place);
+  if (parameter.gradient.count == parameter.value.count) return;
+  refuse("the gradient has " + std::to_string(parameter.gradient.count) +
+         " elements, but the value has " + std::to_string(parameter.value.count));
+}
+
+void check_parameters(std::span<const Parameter> parameters, const AdamWOptions& options,
+                      Place& place) {
+  std::set<std::string_view> names;
+  Extents extents;
+  for (const Parameter& parameter : parameters) {
+    check_name(parameter.name, "parameter");
+    about([&] { return title(parameter.name); },
+          [&] { check_parameter(parameter, options, place); });
+    extents.add(parameter.value, names.size(), /*written=*/true);
+    if (!names.insert(parameter.name).second)
+      refuse("two parameters are named '" + parameter.name + "'");
+  }
+  if (const auto clash = extents.find_clash()) {
+    refuse("parameters '" + parameters[clash->first].name + "' and '" +
+           parameters[clash->second].name +
+           "' share memory; list tied weights once, with the sum of their gradients");
+  }
+}
+
+void describe(Terms& terms, const AdamWOptions& options) {
+  describe_group(terms, hyperparameters(options, {}));
+  terms.add("the number of groups", static_cast<double>(options.groups.size()));
+  for (const auto& group : options.groups) {
+    terms.add("the name of a group", group.first);
+    terms.about("group", group.first);
+    describe_group(terms, hyperparameters(options, group.first));
+    terms.about({});
+  }
+  terms.add("max_grad_norm", options.max_grad_norm.value_or(INFINITY));
+  terms.add("norm_type", options.norm_type);
+  terms.add("accum", to_string(options.accum));
+  terms.add("wire", to_string(options.wire));
+  terms.add("state", to_string(options.state));
+  terms.add("block_size", static_cast<double>(options.block_size));
+  terms.add("seed", std::to_string(options.seed));
+}
+
+void describe(Terms& terms, std::span<const Parameter> parameters, const AdamWOptions& options) {
+  terms.add("the number of parameters", static_cast<double>(parameters.size()));
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const Parameter& parameter = parameters[i];
+    terms.add("the name of parameter " + std::to_string(i), parameter.name);
+    terms.about("parameter", parameter.name);
+    terms.add("the count", std::to_string(parameter.value.count));
+    terms.add("the shape", parameter.shape ? shape_text(*parameter.shape) : "");
+    terms.add("the dtype", to_string(parameter.value.dtype));
+    terms.add("the group", parameter.group);
+    terms.add("the state format", to_string(parameter.state.value_or(options.state)));
+    terms.add_flag("in_norm", parameter.in_norm);
+    terms.about({});
+  }
+}
+
+MomentFormats::MomentFormats(StateFormat state, std::size_t block_size, bool amsgrad)
+    : count(amsgrad ? 3 : 2) {
+  const auto& [first, second] = kMoments.at(static_cast<std::size_t>(state));
+  const DType type = amsgrad ? amsgrad_type(second.dtype) : second.dtype;
+  const BlockFormat kept = type == second.dtype ? second : BlockFormat{type};
+  formats = {first, kept, kept};
+  for (BlockFormat& format : formats) {
+    // Formats without scales follow the first moment, so that the moments' tiles are alike.
+    format.block_size =
+        first.scale == BlockScale::amax && is_scaled(first.dtype) ? block_size : kMxBlock;
+    format = completed(format);
+  }
+}
+
+}  // namespace detail
+}  // namespace mpx

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "mpx/adamw.hpp"
+#include "reduce/host/quantizer.hpp"
+#include "state/options.hpp"
+#include "state/partition.hpp"
+
+namespace mpx::detail {
+
+// `count` elements of a checked buffer, from `first` on.
+Buffer slice(const Buffer& buffer, std::size_t first, std::size_t count);
+ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t count);
+
+// Where one part's state is.
+struct Holding {
+  std::size_t count = 0;
+  Buffer weights;             // The trainer's.
+  float* master = nullptr;    // The same memory, if the weights are fp32.
+  float* gradient = nullptr;  // The ranks' mean.
+  std::array<Quantized, 3> moments = {};
+  std::size_t moment_count = 0;
+
+  [[nodiscard]] Buffer masters() const { return {master, count, DType::fp32, weights.memory}; }
+  [[nodiscard]] Buffer gradients() const { return {gradient, count, DType::fp32, weights.memory}; }
+  // `length` elements from `first`, which starts a block.
+  [[nodiscard]] Holding slice(std::size_t first, std::size_t length) const;
+};
+
+template <class T>
+std::size_t bytes_of(const std::vector<T>& table) {
+  return table.capacity() * sizeof(T);
+}
+
+// The parts of all ranks, and the memory of this rank's. All of it starts as zeros.
+class Shard {
+ public:
+  Shard() = default;
+  Shard(std::span<const Parameter> parameters, const AdamWOptions& options, int rank, int ranks,
+        const Device& device);
+
+  [[nodiscard]] std::span<const Part> parts() const { return parts_; }
+  [[nodiscard]] std::span<const Part> parts_of(std::size_t parameter) const {
+    return parts().subspan(first_part_[parameter],
+                           first_part_[parameter + 1] - first_part_[parameter]);
+  }
+  // For an element of parts(). Null if another rank keeps it.
+  [[nodiscard]] const Holding* holding(const Part& part) const {
+    return part.owner == rank_ ? &holdings_[holding_of_[&part - parts_.data()]] : nullptr;
+  }
+  [[nodiscard]] std::span<const Holding> holdings() const { return holdings_; }
+
+  [[nodiscard]] AdamWMemory memory() const;
+
+ private:
+  // One allocation. It is laid out twice: to learn its size, and then to hand out its pieces.
+  struct Region {
+    std::byte* take(std::size_t bytes, std::size_t alignment);
+    void allocate(const Device& device);
+
+    std::shared_ptr<std::byte> memory;
+    std::size_t used = 0;
+  };
+
+  void lay_out(std::span<const Parameter> parameters, const AdamWOptions& options);
+
+  int rank_ = 0;
+  std::vector<Part> parts_;
+  std::vector<std::size_t> first_part_;  // By parameter, and one more.
+  std::vector<std::size_t> holding_of_;  // By part.
+  std::vector<Holding> holdings_;
+  Region gradients_;
+  Region masters_;
+  std::array<Region, 3> codes_;
+  std::array<Region, 3> scales_;
+};
+
+}  // namespace mpx::detail

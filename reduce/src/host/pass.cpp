@@ -1,0 +1,72 @@
+// Compiles the loops for every Highway target, and picks one at run time.
+#include "host/pass.hpp"
+
+#include "mpx/local.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "host/pass.cpp"
+#include <hwy/foreach_target.h>
+
+#include "host/codes-inl.h"
+#include "host/pass-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mpx::detail::HWY_NAMESPACE {
+
+bool any_step(const Step& step, std::size_t count) {
+  if (!is_integer(step.out)) return float_step(step, count);
+  if (step.out == DType::int32) {
+    integer_step<std::int32_t>(step, count);
+  } else {
+    integer_step<std::uint8_t>(step, count);
+  }
+  return false;
+}
+
+bool round_all(float* values, std::size_t count, DType dtype) {
+  const std::size_t padded = hwy::RoundUpTo(count, kQuad);
+  std::fill(values + count, values + padded, 0.0F);
+  return kLoops[index_of(dtype)].round(values, padded);
+}
+
+bool scan(const std::byte* data, DType dtype, std::size_t count) {
+  return !is_integer(dtype) && kScans[index_of(dtype)](data, count);
+}
+
+const char* target_name() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace mpx::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace mpx::detail {
+
+HWY_EXPORT(any_step);
+HWY_EXPORT(round_all);
+HWY_EXPORT(scan);
+HWY_EXPORT(stream_bytes);
+HWY_EXPORT(target_name);
+
+bool run_step(const Step& step, std::size_t count) {
+  return HWY_DYNAMIC_DISPATCH(any_step)(step, count);
+}
+
+bool round_values(float* values, std::size_t count, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(round_all)(values, count, dtype);
+}
+
+void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
+  HWY_DYNAMIC_DISPATCH(stream_bytes)(to, from, bytes);
+}
+
+bool has_non_finite(const std::byte* data, DType dtype, std::size_t count) {
+  return HWY_DYNAMIC_DISPATCH(scan)(data, dtype, count);
+}
+
+}  // namespace mpx::detail
+
+std::string_view mpx::simd_target() {
+  using namespace detail;  // The macro names each target's namespace without qualification.
+  return HWY_DYNAMIC_DISPATCH(target_name)();
+}
+#endif
