@@ -77,8 +77,8 @@ bool detail::same_communicator(const Communicator& a, const Communicator& b) {
 }
 
 bool detail::keeps_residuals(const Communicator& comm, int owner) {
-  const HostLayout& layout = EngineAccess::engine(comm).layout();
-  return comm.size() > 1 && layout.steward(layout.host(), owner) == comm.rank();
+  const Topology& topology = EngineAccess::engine(comm).topology();
+  return comm.size() > 1 && topology.proxy(topology.host(), owner) == comm.rank();
 }
 
 Result detail::submit(const Communicator& comm, const Request& request) {
@@ -159,20 +159,20 @@ Communicator::Communicator(std::shared_ptr<Transport> transport, const CommOptio
 
 Communicator::Communicator(std::shared_ptr<detail::Engine> engine) : engine_(std::move(engine)) {}
 
-int Communicator::rank() const { return engine_->roster().rank; }
+int Communicator::rank() const { return engine_->group().rank; }
 
-int Communicator::size() const { return engine_->roster().size; }
+int Communicator::size() const { return engine_->group().size; }
 
 const std::string& Communicator::host(int rank) const {
   detail::check_rank("", rank, size());
-  return engine_->roster().hosts[rank];
+  return engine_->group().hosts[rank];
 }
 
 Device Communicator::device() const { return engine_->device(); }
 
 Algorithm Communicator::algorithm() const { return engine_->algorithm(); }
 
-std::chrono::duration<double> Communicator::timeout() const { return engine_->roster().timeout; }
+std::chrono::duration<double> Communicator::timeout() const { return engine_->group().timeout; }
 
 std::size_t Communicator::scratch_bytes() const { return engine_->scratch_bytes(); }
 
@@ -246,13 +246,13 @@ Result Communicator::barrier(const BarrierOptions& options) const {
 
 void Communicator::refuse(std::string_view reason) const {
   detail::submit(*this, {.refusal = reason.empty() ? "the caller refused" : reason});
-  detail::refuse(std::string(reason));  // The engine has thrown already.
+  detail::reject(std::string(reason));  // The engine has thrown already.
 }
 
 void Communicator::refuse_for_memory(std::string_view reason) const {
   detail::submit(*this,
                  {.lacks_memory = true, .refusal = reason.empty() ? "out of memory" : reason});
-  detail::refuse(std::string(reason));
+  detail::reject(std::string(reason));
 }
 
 }  // namespace mpx

@@ -29,12 +29,14 @@ constexpr std::size_t kHeaderBytes = sizeof(FeedbackHeader);
 
 }  // namespace
 
-void Shape::add(std::uint64_t value) { hash_ = XXH3_64bits_withSeed(&value, sizeof value, hash_); }
+void ResidualLayout::add(std::uint64_t value) {
+  hash_ = XXH3_64bits_withSeed(&value, sizeof value, hash_);
+}
 
 FeedbackState::FeedbackState(std::size_t saved_bytes, const Device& device) {
   if (saved_bytes == 0) return;
   if (saved_bytes < kHeaderBytes || saved_bytes % sizeof(float) != 0 || saved_bytes >> 60 != 0)
-    refuse("no state of error feedback has " + std::to_string(saved_bytes) + " bytes");
+    reject("no state of error feedback has " + std::to_string(saved_bytes) + " bytes");
   allocate((saved_bytes - kHeaderBytes) / sizeof(float), device);
 }
 
@@ -52,9 +54,9 @@ void FeedbackState::read_header() {
   FeedbackHeader header;
   kernels_on(device_).download(&header, memory_.get(), sizeof header);
   if (header != FeedbackHeader()) {
-    if (header.magic != kMagic) refuse("its state holds bytes that no error feedback has saved");
+    if (header.magic != kMagic) reject("its state holds bytes that no error feedback has saved");
     if (header.version != kVersion) {
-      refuse("its state has format version " + std::to_string(header.version) +
+      reject("its state has format version " + std::to_string(header.version) +
              ", and this mpx reads " + std::to_string(kVersion));
     }
     shape_ = header.shape;
@@ -63,13 +65,13 @@ void FeedbackState::read_header() {
   exposed_ = false;
 }
 
-void FeedbackState::fit(std::size_t count, const Shape& shape, const Device& device) {
+void FeedbackState::fit(std::size_t count, const ResidualLayout& shape, const Device& device) {
   const auto take = [&] {
     if (exposed_) read_header();
     if (used_ && device != device_)
-      refuse("it is on " + to_string(device_) + ", but the buffers are on " + to_string(device));
+      reject("it is on " + to_string(device_) + ", but the buffers are on " + to_string(device));
     if (used_ && (count != count_ || shape.hash() != shape_)) {
-      refuse(
+      reject(
           "it has served another call, other ranks or another layout of hosts; give each call its "
           "own, and take a new one after such a change");
     }

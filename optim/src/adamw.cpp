@@ -14,7 +14,7 @@ using detail::OptimizerAccess;
 ShardedAdamW::ShardedAdamW(const Communicator& comm, std::vector<Parameter> parameters,
                            const AdamWOptions& options) try
     : optimizer_(std::make_unique<detail::Optimizer>(comm, std::move(parameters), options)),
-      step_(std::make_unique<detail::Stepper>(*optimizer_)) {
+      step_(std::make_unique<detail::Step>(*optimizer_)) {
   // Last, so that no rank fails alone after it.
   optimizer_->take_first_ranks_weights();
 } catch (const std::exception&) {

@@ -8,25 +8,25 @@
 namespace mpx {
 namespace {
 
-using detail::refuse;
+using detail::reject;
 
 BlockFormat checked(const BlockFormat& format) {
   const std::string name(to_string(format.dtype));
   const bool fp8 = format.dtype == DType::e4m3fn || format.dtype == DType::e5m2;
-  if (format.scale > BlockScale::mx_floor) refuse("the block format has no valid kind of scale");
+  if (format.scale > BlockScale::mx_floor) reject("the block format has no valid kind of scale");
   if (format.scale != BlockScale::amax) {
-    if (!fp8) refuse("MX codes are e4m3fn or e5m2, not " + name);
-    if (format.target != 0) refuse("MX blocks take no target");
+    if (!fp8) reject("MX codes are e4m3fn or e5m2, not " + name);
+    if (format.target != 0) reject("MX blocks take no target");
     return detail::completed(format);
   }
   if (!fp8 && format.dtype != DType::fp16 && format.dtype != DType::hif8 &&
       format.dtype != detail::kInt8) {
-    refuse("block codes are e4m3fn, e5m2, fp16, hif8 or uint8, not " + name);
+    reject("block codes are e4m3fn, e5m2, fp16, hif8 or uint8, not " + name);
   }
   detail::check_block_size(format.block_size);
   const float largest = detail::largest_code(format.dtype);
   if (format.target != 0 && !(format.target >= 1 && format.target <= largest)) {
-    refuse("the target is " + detail::number_text(format.target) + ", but must be from 1 to " +
+    reject("the target is " + detail::number_text(format.target) + ", but must be from 1 to " +
            detail::number_text(largest));
   }
   return detail::completed(format);
@@ -39,14 +39,14 @@ detail::Quantized checked(const ConstBuffer& values, const BlockFormat& format,
                          std::size_t count) {
     detail::check_buffer(buffer, role);
     if (count != 0 && buffer.memory != values.memory)
-      refuse("the buffers are in different kinds of memory");
+      reject("the buffers are in different kinds of memory");
     if (buffer.dtype != dtype || buffer.count != count) {
-      refuse(role + " must be " + std::to_string(count) + " of " + std::string(to_string(dtype)) +
+      reject(role + " must be " + std::to_string(count) + " of " + std::string(to_string(dtype)) +
              ", not " + std::to_string(buffer.count) + " of " +
              std::string(to_string(buffer.dtype)));
     }
     if (buffer.multiplier.pointer() != nullptr || buffer.multiplier.value() != 1) {
-      refuse(role + " take no multiplier");
+      reject(role + " take no multiplier");
     }
     place.add(buffer, role);
     // Only quantize() writes through it, and that is given Buffers.
@@ -58,7 +58,7 @@ detail::Quantized checked(const ConstBuffer& values, const BlockFormat& format,
       check(scales, "the scales", scale_type, block_count(format, values.count))};
   if (detail::overlap(values, codes) || detail::overlap(values, scales) ||
       detail::overlap(codes, scales)) {
-    refuse("the values, the codes and the scales must not overlap");
+    reject("the values, the codes and the scales must not overlap");
   }
   return blocks;
 }

@@ -17,9 +17,9 @@ Result convert(const ConstBuffer& input, const Buffer& output, const LocalOption
 
 Result reduce_local(ConstBufferList inputs, const Buffer& output, Op op, DType accum, double scale,
                     const LocalOptions& options) {
-  if (inputs.size() == 0) detail::refuse("reduce_local needs at least one input");
+  if (inputs.size() == 0) detail::reject("reduce_local needs at least one input");
   if (output.memory == Memory::device && inputs.size() > detail::kMostScatteredSources) {
-    detail::refuse("on a device, reduce_local takes at most " +
+    detail::reject("on a device, reduce_local takes at most " +
                    std::to_string(detail::kMostScatteredSources) + " inputs");
   }
   detail::Place place(options.stream);

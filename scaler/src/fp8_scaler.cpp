@@ -23,7 +23,7 @@ Fp8Tensor& tensor_named(Fp8State& state, std::string_view name, TensorRole role)
     found = state.tensors.emplace(name, Fp8Tensor{role}).first;
   }
   if (found->second.role != role) {
-    detail::refuse("fp8 tensor '" + std::string(name) + "' has the role " +
+    detail::reject("fp8 tensor '" + std::string(name) + "' has the role " +
                    std::string(to_string(found->second.role)) + ", not " + std::string(role_name) +
                    "; give each role a name of its own");
   }
@@ -33,7 +33,7 @@ Fp8Tensor& tensor_named(Fp8State& state, std::string_view name, TensorRole role)
 const Fp8Tensor& known_tensor(const Fp8State& state, std::string_view name) {
   const auto found = state.tensors.find(name);
   if (found == state.tensors.end())
-    detail::refuse("there is no fp8 tensor '" + std::string(name) +
+    detail::reject("there is no fp8 tensor '" + std::string(name) +
                    "'; cast() or observe() it first");
   return found->second;
 }
@@ -43,7 +43,7 @@ detail::DeviceAmaxes* amaxes_on(const Device& device, Fp8State& state) {
   if (device.memory() == Memory::host) return nullptr;
   if (!state.on_device) state.on_device = std::make_shared<detail::DeviceAmaxes>(device);
   if (state.on_device->device() == device) return state.on_device.get();
-  detail::refuse("the input is on " + to_string(device) + ", but this scaler's tensors are on " +
+  detail::reject("the input is on " + to_string(device) + ", but this scaler's tensors are on " +
                  to_string(state.on_device->device()));
 }
 
@@ -120,9 +120,9 @@ Result Fp8Scaler::cast(std::string_view name, TensorRole role, const ConstBuffer
   const Stream stream = options.stream;
   detail::Place place(stream);
   detail::check_pair(input, output, place);
-  place.refuse_capture();
+  place.reject_capture();
   if (output.dtype != dtype(role)) {
-    detail::refuse("the output is " + std::string(to_string(output.dtype)) + ", but recipe " +
+    detail::reject("the output is " + std::string(to_string(output.dtype)) + ", but recipe " +
                    std::string(to_string(state_->options.recipe)) + " makes a " +
                    std::string(to_string(role)) + " tensor " + std::string(to_string(dtype(role))));
   }

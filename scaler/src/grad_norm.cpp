@@ -26,12 +26,12 @@ PartialNorm own_part(ConstBufferList gradients, const NormOptions& options) {
   }
   for (const std::size_t index : options.replicas) {
     if (index >= counted.size()) {
-      detail::refuse("replicas lists buffer " + std::to_string(index) + ", but there are " +
+      detail::reject("replicas lists buffer " + std::to_string(index) + ", but there are " +
                      std::to_string(counted.size()));
     }
     counted[index] = {};
   }
-  place.refuse_capture();
+  place.reject_capture();
   return detail::measure_norm(counted, options.norm_type, place);
 }
 

@@ -11,12 +11,12 @@ namespace mpx::detail {
 using Json = nlohmann::json;
 
 void check_name(std::string_view name, std::string_view kind) {
-  if (name.empty()) refuse("a " + std::string(kind) + " has no name");
+  if (name.empty()) reject("a " + std::string(kind) + " has no name");
   const Json json(name);
   const std::string shown = json.dump(-1, ' ', false, Json::error_handler_t::replace);
   if (name.find('\0') != std::string_view::npos ||
       shown != json.dump(-1, ' ', false, Json::error_handler_t::ignore)) {
-    refuse("the name of " + std::string(kind) + " " + shown + " is not UTF-8 text");
+    reject("the name of " + std::string(kind) + " " + shown + " is not UTF-8 text");
   }
 }
 

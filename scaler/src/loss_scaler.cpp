@@ -16,7 +16,7 @@ namespace {
 
 using detail::agree;
 using detail::attempt;
-using detail::refuse;
+using detail::reject;
 using detail::ScalerCore;
 using detail::ScalerState;
 using detail::StandardFloatMode;
@@ -57,7 +57,7 @@ void check_still_scaled(const ScalerCore& core, ConstBufferList gradients) {
 void check_first_use(const ScalerCore& core, const ErrorFeedback& feedback) {
   for (const auto& [used, stream] : core.step.feedbacks) {
     if (&detail::FeedbackAccess::state(used) == &detail::FeedbackAccess::state(feedback))
-      refuse("the feedback has served a call in this step already; give each call its own");
+      reject("the feedback has served a call in this step already; give each call its own");
   }
 }
 
@@ -77,7 +77,7 @@ void check_unscaled_types(const ScalerState& state, BufferList outputs) {
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const DType dtype = outputs[i].dtype;
     if (dtype == DType::fp32 || dtype == DType::bf16) continue;
-    refuse("buffer " + std::to_string(i) + ": unscaling into " + std::string(to_string(dtype)) +
+    reject("buffer " + std::to_string(i) + ": unscaling into " + std::string(to_string(dtype)) +
            " would flush small gradients to zero; give it an fp32 output, or reduce it with "
            "keep_scaled");
   }
@@ -136,7 +136,7 @@ Findings share_step(ScalerCore& core, std::string_view what, const detail::Fault
 Findings share_finished_step(ScalerCore& core, std::string_view what) {
   const Findings findings = share_step(core, what);
   if (findings.checked) return findings;
-  refuse(std::string(what) +
+  reject(std::string(what) +
          ": no gradient was checked in this step; call allreduce(), unscale() or record() first. "
          "step(), on the scaler or on the optimizer, includes the update");
 }
@@ -188,7 +188,7 @@ void LossScaler::set_mode(ScalerMode mode) try {
   const detail::Fault fault = attempt([&] {
     to_string(mode);
     if (core_->step.checked && mode != options().mode) {
-      refuse("a step is under way, and its gradients carry the old scale; update() first");
+      reject("a step is under way, and its gradients carry the old scale; update() first");
     }
   });
   agree(core_->comm, "LossScaler::set_mode", fault,
@@ -215,8 +215,8 @@ Result LossScaler::allreduce(ConstBufferList gradients, BufferList outputs,
   const bool on_device = detail::memory_of(gradients, outputs) == Memory::device;
   const detail::Fault fault = attempt([&] {
     if (options.op != Op::sum && options.op != Op::mean)
-      refuse("gradients take the sum or the mean");
-    if (on_device) detail::Place(options.stream, comm.device()).refuse_capture();
+      reject("gradients take the sum or the mean");
+    if (on_device) detail::Place(options.stream, comm.device()).reject_capture();
     if (!options.keep_scaled) check_unscaled_types(core_->state, outputs);
     if (!options.keep_scaled && !options.refilled) check_still_scaled(*core_, gradients);
     if (options.feedback != nullptr) check_first_use(*core_, *options.feedback);
@@ -262,7 +262,7 @@ Result LossScaler::unscale(ConstBufferList gradients, BufferList outputs, Stream
   bool own = false;
   const detail::Fault fault = attempt([&] {
     detail::check_pairs(gradients, outputs, place);
-    place.refuse_capture();
+    place.reject_capture();
     check_unscaled_types(core_->state, outputs);
     check_still_scaled(*core_, gradients);
     own = run(/*write=*/false).found_inf();

@@ -40,7 +40,7 @@ void OpenStep::check_still_scaled(const ConstBuffer& gradient) const {
   if (gradient.count == 0 || other == unscaled_.end() ||
       other->second >= begin + gradient.count * width(gradient.dtype))
     return;
-  refuse("the scaler has unscaled this gradient since its last update, and would do so twice");
+  reject("the scaler has unscaled this gradient since its last update, and would do so twice");
 }
 
 }  // namespace mpx::detail

@@ -66,7 +66,7 @@ Result PrecisionPolicy::cast(std::string_view operation, ConstBufferList inputs,
   const DType dtype = dtype_for(operation);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].dtype == dtype) continue;
-    detail::refuse("output " + std::to_string(i) + " is " +
+    detail::reject("output " + std::to_string(i) + " is " +
                    std::string(to_string(outputs[i].dtype)) + ", but policy " + name + " runs " +
                    std::string(operation) + " in " + std::string(to_string(dtype)));
   }

@@ -58,7 +58,7 @@ TEST(ManyTerms, AreSummedInGroupsWithTheSameBits) {
 }
 
 TEST(ManyTerms, OnALossyWireAreSummedInGroupsToo) {
-  // Hosts of 2 ranks and 1 in turn, whose parcels do not lie evenly apart.
+  // Hosts of 2 ranks and 1 in turn, whose messages do not lie evenly apart.
   const Placement placement{"uneven", 252, [](int rank) { return rank / 3 * 2 + rank % 3 / 2; }};
   expect_all_right(placement.world(), {{.ranks = placement.ranks,
                                         .buffers = {{.count = 200, .in = DType::e4m3fn}},

@@ -120,8 +120,8 @@ TEST(Traffic, DirectExchangeSendsTheBytesOfARing) {
               2 * 0.75, 0.01);
 }
 
-TEST(Traffic, MessagesAreTheOpeningsAndOneForEachPeerPhaseAndRound) {
-  // Parcels of 256 KiB: 6 rounds of bf16 for each of 4 owners, and 3 of fp32 for each of 16.
+TEST(Traffic, MessagesAreTheHandshakesAndOneForEachPeerPhaseAndRound) {
+  // Messages of 256 KiB: 6 rounds of bf16 for each of 4 owners, and 3 of fp32 for each of 16.
   EXPECT_EQ(measure({4, kSeveralHosts}, large(Collective::allreduce)).messages, 2 + 2 * 3 * 6);
   EXPECT_EQ(measure(hosts<4>(4), large(Collective::allreduce)).messages, 4 * (2 + 2 * 3 * 3));
 }
@@ -216,14 +216,14 @@ TEST(Scale, OpenRequestsStayBounded) {
 }
 
 // Too many for threads, so this works out the slots as a rank does.
-TEST(Scale, ParcelsShrinkSoThatScratchStaysBounded) {
+TEST(Scale, MessagesShrinkSoThatScratchStaysBounded) {
   for (const auto& [count, kib] : {std::pair{2, 256}, {32, 32}, {64, 16}, {1024, 1}}) {
     std::vector<int> indices(8 * count);
     for (int rank = 0; rank < 8 * count; ++rank) indices[rank] = rank / 8;
-    const std::size_t parcel =
-        link_parcel_bytes(detail::HostLayout(indices, 0), Memory::host, true, {});
-    EXPECT_EQ(parcel, 64 + (kib << 10));
-    EXPECT_LE(parcel * (9 + 3 * 8) * count, 36 << 20);
+    const std::size_t message =
+        link_message_bytes(detail::Topology(indices, 0), Memory::host, true, {});
+    EXPECT_EQ(message, 64 + (kib << 10));
+    EXPECT_LE(message * (9 + 3 * 8) * count, 36 << 20);
   }
 }
 

@@ -104,7 +104,7 @@ TEST(Sharding, CoversEachElementOnceAndEvenlyWithFewPartsCutOnBlockEdges) {
   for (const int ranks : {1, 2, 3, 64, 1000}) {
     for (const Counts& counts :
          {Counts{0, 5, 0}, Counts(2000, 8389), Counts{38'597'376, 768, 1, 7'000'000'001}}) {
-      const std::vector<detail::Part> parts = detail::deal(counts, ranks, 128);
+      const std::vector<detail::Part> parts = detail::partition(counts, ranks, 128);
       Counts covered(counts.size());
       Counts held(ranks);
       for (const detail::Part& part : parts) {

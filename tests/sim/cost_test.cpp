@@ -65,7 +65,7 @@ TEST(Cost, SumsOverlapTheTransfersOfLaterChunks) {
       float token = 0;
       comm.allreduce({&token, 1});
     });
-    // For each round but the last: packing the next, the beat after the wait, and the sum.
+    // For each round but the last: packing the next, the tick after the wait, and the sum.
     EXPECT_GE(cost.overlapped, comm.rank() == 0 ? 3 * (kRounds - 1) : 0);
   });
 }

@@ -44,8 +44,8 @@ detail::Tuning tiny_chunks() {
           .device_doubling_bytes = 2048,
           .window = 2,
           .device_window = 2,
-          .shm_rider_budget = 512,
-          .transport_rider_bytes = 512,
+          .shm_eager_bytes = 512,
+          .transport_eager_bytes = 512,
           .streaming_bytes = 4096};
 }
 

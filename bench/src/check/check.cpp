@@ -49,10 +49,11 @@ class Checker {
         report_(job, "check", settings_.json_path),
         comms_(connect(job, settings_)),
         progress_(job.is_first() && settings_.progress.value_or(on_terminal())) {
-    for (const Communicator& comm : comms_) examinees_.emplace_back(job, settings_.impl, comm);
+    for (const Communicator& comm : comms_)
+      implementations_.emplace_back(job, settings_.impl, comm);
     std::string lack;
     std::erase_if(settings_.cases, [&](const Case& subject) {
-      lack = examinees_[0].lacks(subject);
+      lack = implementations_[0].lacks(subject);
       if (!lack.empty()) settings_.left_out.insert(lack);
       return !lack.empty();
     });
@@ -86,10 +87,10 @@ class Checker {
 
   void run_case(const Case& subject, std::uint64_t seed, std::vector<Tally>& tallies) {
     std::vector<Tally> mine(comms_.size());
-    for (const oracle::Problem& problem : examinees_[0].problems(subject, seed)) {
+    for (const oracle::Problem& problem : implementations_[0].problems(subject, seed)) {
       oracle::Trial trial(problem, job_.rank());
       for (std::size_t i = 0; i < comms_.size(); ++i) {
-        const Findings findings = examinees_[i].examine(trial, seed);
+        const Findings findings = implementations_[i].examine(trial, seed);
         mine[i].findings.merge(findings);
         const auto loose = settings_.impl == Impl::mpx
                                ? by_mscclpp_tolerance(trial, oracle::Trial::Scope::share)
@@ -125,7 +126,7 @@ class Checker {
     std::size_t failed = 0;
     for (std::size_t c = 0; c < tallies_.size(); ++c) {
       for (std::size_t i = 0; i < comms_.size(); ++i) {
-        rows.push_back(print_row(settings_.cases[c], examinees_[i].name(), tallies_[c][i]));
+        rows.push_back(print_row(settings_.cases[c], implementations_[i].name(), tallies_[c][i]));
         if (tallies_[c][i].findings.mismatches > 0) ++failed;
       }
     }
@@ -179,7 +180,7 @@ class Checker {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   Report report_;
   std::vector<Communicator> comms_;
-  std::vector<Examinee> examinees_;
+  std::vector<Implementation> implementations_;
   Progress progress_;
   std::vector<std::vector<Tally>> tallies_;  // By case and communicator.
 };

@@ -10,21 +10,22 @@ using oracle::Findings;
 using oracle::Problem;
 using oracle::Trial;
 
-Examinee::Examinee(Job& job, Impl impl, const Communicator& comm)
+Implementation::Implementation(Job& job, Impl impl, const Communicator& comm)
     : job_(job), impl_(impl), comm_(comm) {
   if (impl == Impl::nccl) job.nccl();
 }
 
-std::string Examinee::name() const {
+std::string Implementation::name() const {
   return impl_ == Impl::mpx ? algorithm_of(comm_) : impl_ == Impl::mpi ? "mpi" : "nccl";
 }
 
-std::string Examinee::lacks(const oracle::Case& subject) const {
+std::string Implementation::lacks(const oracle::Case& subject) const {
   if (impl_ != Impl::nccl || job_.nccl().reduces_in(subject.dtype)) return {};
   return "NCCL does not sum " + std::string(to_string(subject.dtype)) + " here";
 }
 
-std::vector<Problem> Examinee::problems(const oracle::Case& subject, std::uint64_t seed) const {
+std::vector<Problem> Implementation::problems(const oracle::Case& subject,
+                                              std::uint64_t seed) const {
   // Enough for several rounds of every algorithm. The arithmetic of a rarer accumulator has no
   // need of them all, since the default one covers the routes.
   const std::size_t several_rounds = std::size_t{job_.gpu() != nullptr ? 36U : 2U} << 20;
@@ -36,7 +37,7 @@ std::vector<Problem> Examinee::problems(const oracle::Case& subject, std::uint64
   return all;
 }
 
-bool Examinee::run(const Trial& trial) const {
+bool Implementation::run(const Trial& trial) const {
   if (impl_ == Impl::mpx) return trial.run(comm_);
   const Job::Watchdog watchdog(job_);
   if (impl_ == Impl::mpi) {
@@ -50,7 +51,7 @@ bool Examinee::run(const Trial& trial) const {
   return false;
 }
 
-Findings Examinee::examine(Trial& trial, std::uint64_t seed) const {
+Findings Implementation::examine(Trial& trial, std::uint64_t seed) const {
   trial.reset();
   const bool flag = run(trial);
   Findings findings = impl_ == Impl::mpx ? judge(job_, trial, flag) : judge_loosely(job_, trial);

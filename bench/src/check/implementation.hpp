@@ -11,10 +11,10 @@
 namespace mpx::bench {
 
 // What the checker puts to the test: one of mpx's algorithms, or the cluster's own allreduce.
-class Examinee {
+class Implementation {
  public:
   // Collective. `comm` is over the job's ranks.
-  Examinee(Job& job, Impl impl, const Communicator& comm);
+  Implementation(Job& job, Impl impl, const Communicator& comm);
 
   [[nodiscard]] std::string name() const;
   // Why it cannot run the case, or nothing.

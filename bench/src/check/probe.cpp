@@ -35,7 +35,7 @@ std::string title_of(const Group& group, const Communicator& world) {
   return "in the test of " + members + ", which it numbers from 0: ";
 }
 
-double quickest(const Job& own, const Examinee& examinee) {
+double quickest(const Job& own, const Implementation& implementation) {
   oracle::Trial trial({.ranks = own.size(),
                        .buffers = {{.count = probe_bytes(own) / sizeof(float), .period = 127}},
                        .memory = own.memory()},
@@ -44,26 +44,26 @@ double quickest(const Job& own, const Examinee& examinee) {
   // A long call is its own average.
   for (int sample = 0; sample < kSamples && (sample < 2 || best * sample < 0.5); ++sample) {
     own.barrier();
-    const double seconds = time_on_host([&] { examinee.run(trial); });
+    const double seconds = time_on_host([&] { implementation.run(trial); });
     best = std::min(best, own.reduced(seconds, MPI_MAX));
   }
   return best;
 }
 
 ProbeResult examine(Job& own, const Communicator& comm, const CheckSettings& settings) {
-  const Examinee examinee(own, settings.impl, comm);
+  const Implementation implementation(own, settings.impl, comm);
   oracle::Findings findings;
   for (std::uint64_t seed = settings.seed; seed - settings.seed < settings.iterations; ++seed) {
     for (const oracle::Case& subject : settings.cases) {
-      if (!examinee.lacks(subject).empty()) continue;
-      for (const oracle::Problem& problem : examinee.problems(subject, seed)) {
+      if (!implementation.lacks(subject).empty()) continue;
+      for (const oracle::Problem& problem : implementation.problems(subject, seed)) {
         oracle::Trial trial(problem, own.rank());
-        findings.merge(examinee.examine(trial, seed));
+        findings.merge(implementation.examine(trial, seed));
       }
     }
   }
   findings = combine(own, findings);
-  return {findings.mismatches, quickest(own, examinee), findings.first};
+  return {findings.mismatches, quickest(own, implementation), findings.first};
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ class StepFlags {
   }
 
   StepSettings finish() {
-    for (const Model& model :
+    for (const Shapes& model :
          {flat_model(parameters_), split_model(parameters_, tensors_), gpt2_model()}) {
       if (std::count(names_.begin(), names_.end(), model.name) != 0)
         settings_.models.push_back(model);

@@ -77,7 +77,7 @@ struct ReplaySettings {
 };
 
 struct StepSettings {
-  std::vector<Model> models;
+  std::vector<Shapes> models;
   DType dtype = DType::bf16;
   StateFormat state = StateFormat::fp8;
   Schedule schedule;

@@ -51,8 +51,7 @@ class Scratch {
 
 }  // namespace
 
-Trainee::Trainee(Job& job, const Communicator& comm, const Model& model,
-                 const StepSettings& settings)
+Model::Model(Job& job, const Communicator& comm, const Shapes& model, const StepSettings& settings)
     : job_(job),
       fresh_gradients_(model.parameters(), settings.dtype, job.gpu()),
       gradients_(model.parameters(), settings.dtype, job.gpu()),
@@ -79,13 +78,13 @@ Trainee::Trainee(Job& job, const Communicator& comm, const Model& model,
   meter_.stop();
 }
 
-void Trainee::refill() {
+void Model::refill() {
   if (job_.gpu() != nullptr)
     return job_.gpu()->copy(gradients_.all().data, fresh_gradients_.all().data, gradients_.bytes());
   std::memcpy(gradients_.all().data, fresh_gradients_.all().data, gradients_.bytes());
 }
 
-double Trainee::sample(Contender contender) {
+double Model::sample(Contender contender) {
   refill();
   if (job_.gpu() != nullptr) job_.gpu()->wait();
   if (contender == copy)
@@ -108,7 +107,7 @@ double Trainee::sample(Contender contender) {
   return seconds;
 }
 
-Trainee::RoundTrip Trainee::time_checkpoint(const std::string& directory) {
+Model::RoundTrip Model::time_checkpoint(const std::string& directory) {
   const Scratch folder(job_, directory);
   meter_.start();
   const RoundTrip times = {
@@ -118,7 +117,7 @@ Trainee::RoundTrip Trainee::time_checkpoint(const std::string& directory) {
   return {job_.reduced(times.save, MPI_MAX), job_.reduced(times.load, MPI_MAX)};
 }
 
-double Trainee::distance() {
+double Model::distance() {
   refill();
   while (scaler_->stats().steps < baseline_->steps())
     skipped_ |= !adam_->step(*scaler_, job_.stream()).applied();

@@ -15,9 +15,9 @@ namespace mpx::bench {
 
 // One model, trained twice from the same start on the same gradients: by mpx and by the baseline.
 // Every call but the getters is collective.
-class Trainee {
+class Model {
  public:
-  Trainee(Job& job, const Communicator& comm, const Model& model, const StepSettings& settings);
+  Model(Job& job, const Communicator& comm, const Shapes& model, const StepSettings& settings);
 
   // `bucketed` is the baseline with its allreduce cut into pieces: those that stay in cache, or on
   // a GPU those of PyTorch's DDP.

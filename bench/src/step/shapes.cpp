@@ -4,21 +4,21 @@
 
 namespace mpx::bench {
 
-std::size_t Model::parameters() const {
+std::size_t Shapes::parameters() const {
   return std::accumulate(counts.begin(), counts.end(), std::size_t{0});
 }
 
-Model flat_model(std::size_t parameters) { return {"flat", {parameters}}; }
+Shapes flat_model(std::size_t parameters) { return {"flat", {parameters}}; }
 
-Model split_model(std::size_t parameters, std::size_t tensors) {
-  Model model{"split", std::vector(tensors, parameters / tensors)};
+Shapes split_model(std::size_t parameters, std::size_t tensors) {
+  Shapes model{"split", std::vector(tensors, parameters / tensors)};
   for (std::size_t i = 0; i < parameters % tensors; ++i) ++model.counts[i];
   return model;
 }
 
-Model gpt2_model() {
+Shapes gpt2_model() {
   constexpr std::size_t kWidth = 768;
-  Model model{"gpt2", {50257 * kWidth, 1024 * kWidth}};
+  Shapes model{"gpt2", {50257 * kWidth, 1024 * kWidth}};
   const auto layer_norm = [&] { model.counts.insert(model.counts.end(), {kWidth, kWidth}); };
   const auto linear = [&](std::size_t in, std::size_t out) {
     model.counts.insert(model.counts.end(), {in * out, out});

@@ -7,17 +7,17 @@
 
 namespace mpx::bench {
 
-struct Model {
+struct Shapes {
   std::string name;
   std::vector<std::size_t> counts;  // By tensor.
 
   [[nodiscard]] std::size_t parameters() const;
 };
 
-Model flat_model(std::size_t parameters);
+Shapes flat_model(std::size_t parameters);
 // The tensors' sizes differ by at most one.
-Model split_model(std::size_t parameters, std::size_t tensors);
+Shapes split_model(std::size_t parameters, std::size_t tensors);
 // GPT-2 small, with its embedding tied: 148 tensors and 124,439,808 parameters.
-Model gpt2_model();
+Shapes gpt2_model();
 
 }  // namespace mpx::bench

@@ -15,7 +15,7 @@ namespace {
 // about 1.
 constexpr double kLargestDistance = 0.25;
 
-constexpr std::size_t kContenders = Trainee::kNames.size();
+constexpr std::size_t kContenders = Model::kNames.size();
 
 using Samples = std::vector<double>;
 using Phase = std::chrono::duration<double> StepTimes::*;
@@ -34,9 +34,9 @@ class StepBench {
 
   bool run() {
     // Neighbours of one size race together, so that their times can be compared.
-    std::vector<std::span<const Model>> heats;
+    std::vector<std::span<const Shapes>> heats;
     for (auto first = settings_.models.begin(); first != settings_.models.end();) {
-      const auto end = std::find_if(first, settings_.models.end(), [&](const Model& m) {
+      const auto end = std::find_if(first, settings_.models.end(), [&](const Shapes& m) {
         return m.parameters() != first->parameters();
       });
       heats.emplace_back(first, end);
@@ -61,7 +61,7 @@ class StepBench {
         std::string(to_string(settings_.state)).c_str(), job_.gpu() != nullptr ? "NCCL" : "MPI",
         job_.gpu() != nullptr ? "25 MiB" : "MiB", "model", "tensors", "parameters", "contender",
         "reduce", "agree", "update", "gather", "step", "ratio");
-    for (const std::span<const Model> heat : heats) run_heat(heat);
+    for (const std::span<const Shapes> heat : heats) run_heat(heat);
     print_memory();
     const bool right = print_summary();
     report_.json()["models"] = results_;
@@ -71,46 +71,46 @@ class StepBench {
   }
 
  private:
-  void run_heat(std::span<const Model> models) {
-    std::deque<Trainee> trainees;
+  void run_heat(std::span<const Shapes> shapes) {
+    std::deque<Model> models;
     std::vector<std::function<double()>> contenders;
-    for (const Model& model : models) {
-      Trainee* trainee = &trainees.emplace_back(job_, comm_, model, settings_);
+    for (const Shapes& model : shapes) {
+      Model* trained = &models.emplace_back(job_, comm_, model, settings_);
       for (std::size_t kind = 0; kind < kContenders; ++kind) {
         contenders.emplace_back(
-            [=] { return trainee->sample(static_cast<Trainee::Contender>(kind)); });
+            [=] { return trained->sample(static_cast<Model::Contender>(kind)); });
       }
     }
     const std::vector<Samples> times = race(job_, contenders, settings_.schedule);
-    for (std::size_t i = 0; i < trainees.size(); ++i) {
-      Trainee& trainee = trainees[i];
+    for (std::size_t i = 0; i < models.size(); ++i) {
+      Model& trained = models[i];
       const Samples& own = times[kContenders * i];
-      Json result = {{"model", models[i].name},
-                     {"tensors", models[i].counts.size()},
-                     {"parameters", models[i].parameters()}};
+      Json result = {{"model", shapes[i].name},
+                     {"tensors", shapes[i].counts.size()},
+                     {"parameters", shapes[i].parameters()}};
       for (std::size_t kind = 0; kind < kContenders; ++kind) {
-        result[Trainee::kNames[kind]] =
-            print_row(models[i], Trainee::kNames[kind], times[kContenders * i + kind], own,
-                      trainee.phases(static_cast<Trainee::Contender>(kind)));
+        result[Model::kNames[kind]] =
+            print_row(shapes[i], Model::kNames[kind], times[kContenders * i + kind], own,
+                      trained.phases(static_cast<Model::Contender>(kind)));
       }
-      result["over_memcpy"] = median_ratio(own, times[kContenders * i + Trainee::copy]);
-      if (i > 0) result["over_" + models[0].name] = median_ratio(own, times[0]);
+      result["over_memcpy"] = median_ratio(own, times[kContenders * i + Model::copy]);
+      if (i > 0) result["over_" + shapes[0].name] = median_ratio(own, times[0]);
       if (!settings_.checkpoint.empty()) {
-        const Trainee::RoundTrip trip = trainee.time_checkpoint(settings_.checkpoint);
+        const Model::RoundTrip trip = trained.time_checkpoint(settings_.checkpoint);
         result["save_ms"] = trip.save * 1e3;
         result["load_ms"] = trip.load * 1e3;
       }
-      result["distance"] = trainee.distance();
-      result["mpx"]["bytes"] = bytes_json(trainee.memory(), comm_.scratch_bytes());
-      result["baseline"]["bytes"] = bytes_json(trainee.baseline_memory(), 0);
-      const std::optional<std::size_t> peak = trainee.meter().peak_bytes();
+      result["distance"] = trained.distance();
+      result["mpx"]["bytes"] = bytes_json(trained.memory(), comm_.scratch_bytes());
+      result["baseline"]["bytes"] = bytes_json(trained.baseline_memory(), 0);
+      const std::optional<std::size_t> peak = trained.meter().peak_bytes();
       if (!job_.any(!peak))
         result["mpx"]["bytes"]["resident"] = job_.reduced<std::uint64_t>(*peak, MPI_MAX);
       results_.push_back(result);
     }
   }
 
-  Json print_row(const Model& model, const char* contender, const Samples& times,
+  Json print_row(const Shapes& model, const char* contender, const Samples& times,
                  const Samples& own, const std::vector<StepTimes>& phases) {
     Json row = Json::object();
     report_.print("  %-6s %7zu %11zu  %-9s", model.name.c_str(), model.counts.size(),
@@ -172,7 +172,7 @@ class StepBench {
           "# %s: %.2fx the baseline's speed (bucketed: %.2fx), in %.1fx the time of memcpy",
           name.c_str(), result["baseline"]["ratio"].get<double>(),
           result["bucketed"]["ratio"].get<double>(), result["over_memcpy"].get<double>());
-      for (const Model& other : settings_.models) {
+      for (const Shapes& other : settings_.models) {
         if (result.contains("over_" + other.name))
           report_.print(" and %.2fx that of %s", result["over_" + other.name].get<double>(),
                         other.name.c_str());

@@ -9,7 +9,7 @@
 namespace mpx::detail {
 
 // Which elements a list of residuals is of.
-class Shape {
+class ResidualLayout {
  public:
   void add(std::uint64_t value);
   [[nodiscard]] std::uint64_t hash() const { return hash_; }
@@ -26,7 +26,7 @@ class FeedbackState : public std::enable_shared_from_this<FeedbackState> {
   FeedbackState(std::size_t saved_bytes, const Device& device);
 
   // Makes it hold `count` residuals. Throws an Error if it has been used for others.
-  void fit(std::size_t count, const Shape& shape, const Device& device);
+  void fit(std::size_t count, const ResidualLayout& shape, const Device& device);
   // A call has changed the residuals, or may have.
   void mark_used() { used_ = undoable_ = true; }
 

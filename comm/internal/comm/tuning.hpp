@@ -9,7 +9,7 @@ namespace mpx::detail {
 struct Tuning {
   // Ranks compare this first of all. Raise it with any change to what they send each other.
   std::uint64_t protocol = 5;
-  // The most bytes of elements in a parcel.
+  // The most bytes of elements in a message.
   std::size_t shm_slot_bytes = std::size_t{64} << 10;
   std::size_t transport_slot_bytes = std::size_t{256} << 10;
   std::size_t doubling_bytes = std::size_t{64} << 10;
@@ -24,8 +24,8 @@ struct Tuning {
   int window = 32;
   int device_window = 128;
   // What rides with the header: in shared memory from all ranks together, otherwise in a message.
-  std::size_t shm_rider_budget = std::size_t{16} << 10;
-  std::size_t transport_rider_bytes = 1024;
+  std::size_t shm_eager_bytes = std::size_t{16} << 10;
+  std::size_t transport_eager_bytes = 1024;
   // An output of this size would not stay in cache, so what is gathered into it bypasses the cache.
   std::size_t streaming_bytes = std::size_t{32} << 20;
   // Where the counters of calls and rounds start, so that a test can cross 2^32.

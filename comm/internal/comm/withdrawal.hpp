@@ -1,7 +1,7 @@
 // How a rank that has run out of memory tells the others, over any transport, with no memory.
 //
 // A transport matches messages in order and by size, so a rank can only say what its peers expect.
-// Every call starts with a header exchange, and every exchange of set-up with a roll call. Both are
+// Every call starts with a handshake, and every exchange of set-up with a check-in. Both are
 // recursive doubling on messages of a fixed size, which start with a Withdrawal. In between,
 // nothing is allocated. So a rank that fails sends its messages of the next such exchange all at
 // once, and the others pass the news on as they would a header.
@@ -44,8 +44,8 @@ inline std::chrono::nanoseconds grace_of(std::chrono::nanoseconds timeout) {
 void withdraw(Transport& transport, std::span<std::byte> memory,
               std::chrono::nanoseconds timeout) noexcept;
 
-// Memory for a withdrawal from a roll call. It lasts as long as the process.
-std::span<std::byte> roll_call_memory() noexcept;
+// Memory for a withdrawal from a check-in. It lasts as long as the process.
+std::span<std::byte> check_in_memory() noexcept;
 
 // For a rank that has no memory for its communicator. Withdraws, aborts the transport and throws.
 [[noreturn]] void withdraw_from_setup(Transport& transport, const CommOptions& options);

@@ -4,87 +4,87 @@
 
 namespace mpx::detail {
 
-Neighbours::Neighbours(Payload& payload, const HostLayout& layout, Mailbox& mailbox)
+LocalExchange::LocalExchange(Payload& payload, const Topology& topology, Channel& channel)
     : payload_(payload),
       call_(payload.call()),
-      layout_(layout),
-      mailbox_(mailbox),
-      index_(layout.index_on_host(layout.rank())),
-      size_(static_cast<int>(layout.neighbours().size())),
+      topology_(topology),
+      channel_(channel),
+      index_(topology.local_rank_of(topology.rank())),
+      size_(static_cast<int>(topology.local_ranks().size())),
       outgoing_(size_),
       incoming_(size_),
       inputs_(size_) {}
 
-void Neighbours::begin() { mailbox_.begin(/*overwrite=*/false, call_.stream); }
+void LocalExchange::begin() { channel_.begin(/*overwrite=*/false, call_.stream); }
 
-bool Neighbours::contributes(int neighbour) const {
-  return call_.reduces() || layout_.neighbours()[neighbour] == call_.root;
+bool LocalExchange::contributes(int neighbour) const {
+  return call_.reduces() || topology_.local_ranks()[neighbour] == call_.root;
 }
 
-std::size_t Neighbours::slot_use(int neighbour, std::span<const Chunk> chunks, Form form) const {
+std::size_t LocalExchange::slot_use(int neighbour, std::span<const Chunk> chunks, Form form) const {
   std::size_t bytes = 0;
-  for (const int owner : layout_.duties(neighbour)) bytes += parcel_span(chunks[owner], form);
+  for (const int owner : topology_.owners_of(neighbour)) bytes += message_span(chunks[owner], form);
   return bytes;
 }
 
-void Neighbours::send_inputs(std::size_t round, std::span<const Chunk> chunks) {
+void LocalExchange::send_inputs(std::size_t round, std::span<const Chunk> chunks) {
   const std::size_t own_bytes = slot_use(index_, chunks, &Segment::in);
   for (int distance = 1; distance < size_; ++distance) {
     const int peer = (index_ + distance) % size_;
     incoming_[peer] = contributes(peer) ? own_bytes : 0;
     outgoing_[peer] = contributes(index_) ? slot_use(peer, chunks, &Segment::in) : 0;
     if (outgoing_[peer] == 0) continue;
-    std::byte* parcel = mailbox_.take(Phase::reduce, round, peer);
-    for (const int owner : layout_.duties(peer)) {
-      payload_.pack(chunks[owner], parcel);
-      parcel += parcel_span(chunks[owner], &Segment::in);
+    std::byte* message = channel_.take(Phase::reduce, round, peer);
+    for (const int owner : topology_.owners_of(peer)) {
+      payload_.pack(chunks[owner], message);
+      message += message_span(chunks[owner], &Segment::in);
     }
   }
-  mailbox_.publish(Phase::reduce, round, outgoing_, incoming_);
+  channel_.publish(Phase::reduce, round, outgoing_, incoming_);
 }
 
-std::span<const Contribution> Neighbours::next_inputs(std::size_t round, const Chunk& chunk) {
+std::span<const Contribution> LocalExchange::next_inputs(std::size_t round, const Chunk& chunk) {
   for (int peer = 0; peer < size_; ++peer) {
     if (peer != index_ && contributes(peer))
-      inputs_[peer].parcel = mailbox_.view(Phase::reduce, round, peer) + read_;
+      inputs_[peer].message = channel_.view(Phase::reduce, round, peer) + read_;
   }
-  read_ += parcel_span(chunk, &Segment::in);
+  read_ += message_span(chunk, &Segment::in);
   return inputs_;
 }
 
-void Neighbours::release_inputs(std::size_t round) {
+void LocalExchange::release_inputs(std::size_t round) {
   read_ = 0;
-  mailbox_.release(Phase::reduce, round);
+  channel_.release(Phase::reduce, round);
 }
 
-void Neighbours::send_results(std::size_t round, std::span<const Chunk> chunks,
-                              std::span<const std::byte* const> results, Form form) {
+void LocalExchange::send_results(std::size_t round, std::span<const Chunk> chunks,
+                                 std::span<const std::byte* const> results, Form form) {
   for (int peer = 0; peer < size_; ++peer) incoming_[peer] = slot_use(peer, chunks, form);
   std::fill(outgoing_.begin(), outgoing_.end(), incoming_[index_]);
   if (incoming_[index_] != 0) {
-    std::byte* parcel = mailbox_.take(Phase::gather, round, index_);
+    std::byte* message = channel_.take(Phase::gather, round, index_);
     for (std::size_t duty = 0; duty < results.size(); ++duty) {
-      const Chunk& chunk = chunks[layout_.duties()[duty]];
-      payload_.copy(parcel, results[duty], parcel_bytes(chunk, form));
-      parcel += parcel_span(chunk, form);
+      const Chunk& chunk = chunks[topology_.owners_of()[duty]];
+      payload_.copy(message, results[duty], message_bytes(chunk, form));
+      message += message_span(chunk, form);
     }
   }
-  mailbox_.publish(Phase::gather, round, outgoing_, incoming_);
+  channel_.publish(Phase::gather, round, outgoing_, incoming_);
 }
 
-void Neighbours::take_results(std::size_t round, std::span<const Chunk> chunks, Form form) {
+void LocalExchange::take_results(std::size_t round, std::span<const Chunk> chunks, Form form) {
   for (int distance = 1; distance < size_; ++distance) {
     const int peer = (index_ + distance) % size_;
     if (slot_use(peer, chunks, form) == 0) continue;
-    const std::byte* parcel = mailbox_.view(Phase::gather, round, peer);
-    for (const int owner : layout_.duties(peer)) {
-      payload_.unpack(chunks[owner], parcel, form);
-      parcel += parcel_span(chunks[owner], form);
+    const std::byte* message = channel_.view(Phase::gather, round, peer);
+    for (const int owner : topology_.owners_of(peer)) {
+      payload_.unpack(chunks[owner], message, form);
+      message += message_span(chunks[owner], form);
     }
   }
-  mailbox_.release(Phase::gather, round);
+  channel_.release(Phase::gather, round);
 }
 
-void Neighbours::share_status() { payload_.share_status(mailbox_, index_, outgoing_); }
+void LocalExchange::share_status() { payload_.share_status(channel_, index_, outgoing_); }
 
 }  // namespace mpx::detail

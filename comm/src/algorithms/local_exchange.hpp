@@ -9,20 +9,20 @@
 
 namespace mpx::detail {
 
-// The two phases within a host: inputs go to their stewards, and results come back from them. A
-// slot holds a parcel for each of a steward's duties. `chunks` are a round's, by owner.
-class Neighbours {
+// The two phases within a host: inputs go to their proxies, and results come back from them. A
+// slot holds a message for each of a proxy's duties. `chunks` are a round's, by owner.
+class LocalExchange {
  public:
-  Neighbours(Payload& payload, const HostLayout& layout, Mailbox& mailbox);
+  LocalExchange(Payload& payload, const Topology& topology, Channel& channel);
 
   void begin();
 
   void send_inputs(std::size_t round, std::span<const Chunk> chunks);
-  // Each neighbour's input for the next of this rank's duties. This rank's own is not a parcel.
+  // Each neighbour's input for the next of this rank's duties. This rank's own is not a message.
   std::span<const Contribution> next_inputs(std::size_t round, const Chunk& chunk);
   void release_inputs(std::size_t round);
 
-  // `results` are the parcels of this rank's duties.
+  // `results` are the messages of this rank's duties.
   void send_results(std::size_t round, std::span<const Chunk> chunks,
                     std::span<const std::byte* const> results, Form form);
   void take_results(std::size_t round, std::span<const Chunk> chunks, Form form);
@@ -35,8 +35,8 @@ class Neighbours {
 
   Payload& payload_;
   const Call& call_;
-  const HostLayout& layout_;
-  Mailbox& mailbox_;
+  const Topology& topology_;
+  Channel& channel_;
   int index_;
   int size_;
   std::size_t read_ = 0;  // How far into this round's inputs.

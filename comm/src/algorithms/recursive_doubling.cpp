@@ -4,19 +4,19 @@
 
 namespace mpx::detail {
 
-Doubling::Doubling(Payload& payload, Link& link, std::size_t parcel_bytes)
+RecursiveDoubling::RecursiveDoubling(Payload& payload, Link& link, std::size_t message_bytes)
     : payload_(payload),
       call_(payload.call()),
       link_(link),
       levels_(butterfly(call_.rank, call_.size)),
-      capacity_(parcel_bytes),
+      capacity_(message_bytes),
       mine_(link.allocate(2 * capacity_)),
       theirs_(mine_ + capacity_),
-      cursors_(call_.size),
+      chunkers_(call_.size),
       chunks_(call_.size),
       bounds_(call_.size + 1) {}
 
-bool Doubling::beats_direct(const HostLayout& layout) const {
+bool RecursiveDoubling::beats_direct(const Topology& topology) const {
   // A message costs about as much as this many more bytes in it.
   constexpr std::size_t kMessageBytes = 4096;
   const std::size_t n = call_.size;
@@ -37,13 +37,13 @@ bool Doubling::beats_direct(const HostLayout& layout) const {
   const std::size_t doubling =
       call_.collective == Collective::allgather ? whole / n * (n - 1) : whole * levels;
   // A host's ranks share what it sends, and each phase has a step within the host.
-  const std::size_t hosts = layout.hosts();
-  std::size_t messages = (two_phases ? 2 : 1) * (layout.nested() ? hosts : hosts - 1);
+  const std::size_t hosts = topology.hosts();
+  std::size_t messages = (two_phases ? 2 : 1) * (topology.hierarchical() ? hosts : hosts - 1);
   if (call_.collective == Collective::reduce_scatter) messages += levels;
   return doubling + levels * kMessageBytes < direct / n * (hosts - 1) + messages * kMessageBytes;
 }
 
-bool Doubling::run() {
+bool RecursiveDoubling::run() {
   const bool single = start(capacity_);
   for (bool last = single;; last = plan(capacity_)) {
     run_round();
@@ -51,7 +51,7 @@ bool Doubling::run() {
   }
 }
 
-void Doubling::share_status() {
+void RecursiveDoubling::share_status() {
   for (const Level& level : levels_) {
     payload_.send_status(mine_);
     trade(link_, level, {mine_, sizeof(StatusData)}, {theirs_, sizeof(StatusData)}, call_.stream);
@@ -59,28 +59,28 @@ void Doubling::share_status() {
   }
 }
 
-bool Doubling::start(std::size_t room) {
+bool RecursiveDoubling::start(std::size_t room) {
   owners_ = call_.reduces() ? 1 : call_.size;
   const Form form = call_.reduces() ? &Segment::partial : &Segment::narrower;
   for (std::size_t owner = 0; owner < owners_; ++owner) {
-    cursors_[owner].start(call_, call_.reduces() ? Cut::whole : Cut::slices,
-                          static_cast<int>(owner), {form, form, form});
+    chunkers_[owner].start(call_, call_.reduces() ? Cut::whole : Cut::slices,
+                           static_cast<int>(owner), {form, form, form});
   }
   return plan(room);
 }
 
-bool Doubling::plan(std::size_t room) {
+bool RecursiveDoubling::plan(std::size_t room) {
   const Form form = call_.reduces() ? &Segment::partial : &Segment::narrower;
   bool last = true;
   for (std::size_t owner = 0; owner < owners_; ++owner) {
-    cursors_[owner].next(room - bounds_[owner], chunks_[owner]);
-    bounds_[owner + 1] = bounds_[owner] + parcel_span(chunks_[owner], form);
-    last = last && cursors_[owner].done();
+    chunkers_[owner].next(room - bounds_[owner], chunks_[owner]);
+    bounds_[owner + 1] = bounds_[owner] + message_span(chunks_[owner], form);
+    last = last && chunkers_[owner].done();
   }
   return last;
 }
 
-void Doubling::run_round() {
+void RecursiveDoubling::run_round() {
   load(mine_);
   for (const Level& level : levels_) {
     trade(link_, level, part(mine_, level.mine), part(theirs_, level.theirs), call_.stream);
@@ -90,12 +90,12 @@ void Doubling::run_round() {
 }
 
 // The bytes of a message that hold what a group knows.
-std::span<std::byte> Doubling::part(std::byte* message, Group group) const {
+std::span<std::byte> RecursiveDoubling::part(std::byte* message, RankRange group) const {
   if (call_.reduces()) return {message, bounds_[1]};
   return {message + bounds_[group.begin], message + bounds_[group.end]};
 }
 
-void Doubling::load(std::byte* mine) {
+void RecursiveDoubling::load(std::byte* mine) {
   if (call_.reduces()) {
     payload_.begin_partial(chunks_[0], mine);
   } else {
@@ -103,7 +103,7 @@ void Doubling::load(std::byte* mine) {
   }
 }
 
-void Doubling::merge(const Level& level, std::byte* mine, const std::byte* theirs) {
+void RecursiveDoubling::merge(const Level& level, std::byte* mine, const std::byte* theirs) {
   if (!call_.reduces()) {
     const std::span news = part(mine, level.theirs);
     payload_.copy(news.data(), theirs + bounds_[level.theirs.begin], news.size());
@@ -114,7 +114,7 @@ void Doubling::merge(const Level& level, std::byte* mine, const std::byte* their
   }
 }
 
-void Doubling::store(const std::byte* mine) {
+void RecursiveDoubling::store(const std::byte* mine) {
   if (call_.reduces()) {
     payload_.finish_partial(chunks_[0], mine);
     return;

@@ -10,19 +10,19 @@
 
 namespace mpx::detail {
 
-// Recursive doubling. In a reduction, each level trades a parcel of partial results, and is one
-// level of the tree. In an allgather or broadcast, the owners' parcels lie side by side, and each
+// Recursive doubling. In a reduction, each level trades a message of partial results, and is one
+// level of the tree. In an allgather or broadcast, the owners' messages lie side by side, and each
 // level trades those of a group.
 //
-// run() takes a whole call. The header exchange uses the steps, to carry a small call along.
-class Doubling {
+// run() takes a whole call. The handshake uses the steps, to carry a small call along.
+class RecursiveDoubling {
  public:
-  Doubling(Payload& payload, Link& link, std::size_t parcel_bytes);
+  RecursiveDoubling(Payload& payload, Link& link, std::size_t message_bytes);
 
   [[nodiscard]] const std::vector<Level>& levels() const { return levels_; }
 
   // Whether the call is likely to take less time this way than by direct exchange.
-  [[nodiscard]] bool beats_direct(const HostLayout& layout) const;
+  [[nodiscard]] bool beats_direct(const Topology& topology) const;
 
   void reserve() { reserve_chunks(chunks_, call_, capacity_); }
   // Returns whether it took one round.
@@ -42,7 +42,7 @@ class Doubling {
  private:
   bool plan(std::size_t room);
   void run_round();
-  [[nodiscard]] std::span<std::byte> part(std::byte* message, Group group) const;
+  [[nodiscard]] std::span<std::byte> part(std::byte* message, RankRange group) const;
 
   Payload& payload_;
   const Call& call_;
@@ -54,7 +54,7 @@ class Doubling {
 
   // These are by owner. A reduction has one.
   std::size_t owners_ = 0;
-  std::vector<Cursor> cursors_;
+  std::vector<Chunker> chunkers_;
   std::vector<Chunk> chunks_;
   std::vector<std::size_t> bounds_;
 };

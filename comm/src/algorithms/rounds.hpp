@@ -13,7 +13,8 @@ namespace mpx::detail {
 class Rounds {
  public:
   // The latest `stages` rounds can be looked up.
-  Rounds(const Call& call, std::size_t stages) : call_(call), cursors_(call.size), chunks_(stages) {
+  Rounds(const Call& call, std::size_t stages)
+      : call_(call), chunkers_(call.size), chunks_(stages) {
     for (auto& round : chunks_) round.resize(call.size);
   }
 
@@ -24,15 +25,15 @@ class Rounds {
   void start(Cut cut, const Forms& forms) {
     planned_ = 0;
     for (int owner = 0; owner < call_.size; ++owner)
-      cursors_[owner].start(call_, cut, owner, forms);
+      chunkers_[owner].start(call_, cut, owner, forms);
   }
 
-  // Adds a round whose parcels have at most `room` bytes, unless the call is at its end.
+  // Adds a round whose messages have at most `room` bytes, unless the call is at its end.
   void plan(std::size_t room) {
-    if (std::all_of(cursors_.begin(), cursors_.end(), [](const Cursor& c) { return c.done(); }))
+    if (std::all_of(chunkers_.begin(), chunkers_.end(), [](const Chunker& c) { return c.done(); }))
       return;
     std::vector<Chunk>& round = chunks_[planned_++ % chunks_.size()];
-    for (int owner = 0; owner < call_.size; ++owner) cursors_[owner].next(room, round[owner]);
+    for (int owner = 0; owner < call_.size; ++owner) chunkers_[owner].next(room, round[owner]);
   }
 
   [[nodiscard]] std::size_t planned() const { return planned_; }
@@ -44,7 +45,7 @@ class Rounds {
  private:
   const Call& call_;
   std::size_t planned_ = 0;
-  std::vector<Cursor> cursors_;
+  std::vector<Chunker> chunkers_;
   std::vector<std::vector<Chunk>> chunks_;
 };
 

@@ -9,22 +9,22 @@
 namespace mpx::detail {
 
 enum class Phase : std::uint8_t {
-  reduce,  // Each rank has a parcel for each owner.
-  gather,  // Each owner has one parcel for all ranks.
+  reduce,  // Each rank has a message for each owner.
+  gather,  // Each owner has one message for all ranks.
 };
 
-// Lends the slots through which parcels pass between ranks. In each round of a phase, every rank
+// Lends the slots through which messages pass between ranks. In each round of a phase, every rank
 // takes and fills its slots, publishes them, views its peers', and releases those. A rank has at
 // most kDepth rounds open.
-class Mailbox {
+class Channel {
  public:
   static constexpr std::size_t kDepth = 3;
 
-  virtual ~Mailbox() = default;
+  virtual ~Channel() = default;
 
   // Starts a call, whose rounds count from 0. All ranks have finished the call before. With
-  // `overwrite`, both phases run and lay their parcels out alike, so that a result may be written
-  // over a parcel that it is made from.
+  // `overwrite`, both phases run and lay their messages out alike, so that a result may be written
+  // over a message that it is made from.
   virtual void begin(bool overwrite, Stream stream) = 0;
 
   // The slot for `owner`, which in the gather phase is this rank. A rank can view its own too.
@@ -34,7 +34,7 @@ class Mailbox {
   virtual void publish(Phase phase, std::size_t round, std::span<const std::size_t> outgoing,
                        std::span<const std::size_t> incoming) = 0;
 
-  // Waits for a peer's parcel. It stays valid until the round is released.
+  // Waits for a peer's message. It stays valid until the round is released.
   virtual const std::byte* view(Phase phase, std::size_t round, int peer) = 0;
 
   virtual void release(Phase phase, std::size_t round) = 0;

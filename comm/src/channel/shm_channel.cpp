@@ -4,7 +4,7 @@
 
 namespace mpx::detail {
 
-ShmMailbox::ShmMailbox(Arena& arena, std::uint64_t first_round, std::byte* own)
+ShmChannel::ShmChannel(Arena& arena, std::uint64_t first_round, std::byte* own)
     : arena_(arena),
       rank_(arena.index()),
       size_(arena.size()),
@@ -13,13 +13,13 @@ ShmMailbox::ShmMailbox(Arena& arena, std::uint64_t first_round, std::byte* own)
       seen_(size_),
       own_(own) {}
 
-void ShmMailbox::begin(bool overwrite, Stream /*stream*/) {
+void ShmChannel::begin(bool overwrite, Stream /*stream*/) {
   overwrite_ = overwrite;
   base_ = end_;
 }
 
 // Whoever could read the slot a lap ago must have released it. Earlier calls are over.
-std::byte* ShmMailbox::take(Phase phase, std::size_t round, int owner) {
+std::byte* ShmChannel::take(Phase phase, std::size_t round, int owner) {
   if (phase == Phase::reduce && owner == rank_) return contribution(round, rank_, rank_);
   const bool reused = round >= kDepth;
   if (reused && phase == Phase::reduce) await(released, Phase::reduce, round - kDepth, owner);
@@ -31,7 +31,7 @@ std::byte* ShmMailbox::take(Phase phase, std::size_t round, int owner) {
   return phase == Phase::reduce ? contribution(round, rank_, owner) : result(round, owner);
 }
 
-void ShmMailbox::publish(Phase phase, std::size_t round, std::span<const std::size_t> outgoing,
+void ShmChannel::publish(Phase phase, std::size_t round, std::span<const std::size_t> outgoing,
                          std::span<const std::size_t> /*incoming*/) {
   end_ = std::max(end_, base_ + round + 1);
   arena_.progress(rank_)[counter(published, phase)].store(base_ + round + 1,
@@ -42,20 +42,20 @@ void ShmMailbox::publish(Phase phase, std::size_t round, std::span<const std::si
   }
 }
 
-const std::byte* ShmMailbox::view(Phase phase, std::size_t round, int peer) {
+const std::byte* ShmChannel::view(Phase phase, std::size_t round, int peer) {
   await(published, phase, round, peer);
-  const std::byte* parcel =
+  const std::byte* message =
       phase == Phase::reduce ? contribution(round, peer, rank_) : result(round, peer);
-  prefetch(parcel, 1024);  // Until the processor's own prefetcher has caught on.
-  return parcel;
+  prefetch(message, 1024);  // Until the processor's own prefetcher has caught on.
+  return message;
 }
 
-void ShmMailbox::release(Phase phase, std::size_t round) {
+void ShmChannel::release(Phase phase, std::size_t round) {
   arena_.progress(rank_)[counter(released, phase)].store(base_ + round + 1,
                                                          std::memory_order_release);
 }
 
-std::byte* ShmMailbox::contribution(std::size_t round, int from, int owner) const {
+std::byte* ShmChannel::contribution(std::size_t round, int from, int owner) const {
   const std::uint64_t total = base_ + round;
   if (from == owner) return own_ + total % kDepth * arena_.slot_bytes();
   const bool swapped = !overwrite_ && total / kDepth % 2 == 1;
@@ -63,14 +63,14 @@ std::byte* ShmMailbox::contribution(std::size_t round, int from, int owner) cons
                  : arena_.slot(from, owner, total % kDepth);
 }
 
-std::byte* ShmMailbox::result(std::size_t round, int owner) const {
+std::byte* ShmChannel::result(std::size_t round, int owner) const {
   if (overwrite_) return contribution(round, next(owner), owner);
   const std::uint64_t total = base_ + round;
   const auto turn = static_cast<int>((owner + total / kDepth) % size_);
   return arena_.slot(turn, turn, total % kDepth);
 }
 
-void ShmMailbox::await(Event event, Phase phase, std::size_t round, int peer) {
+void ShmChannel::await(Event event, Phase phase, std::size_t round, int peer) {
   const std::size_t wanted = counter(event, phase);
   arena_.wait(peer, [&](int rank) {
     auto& seen = seen_[rank];

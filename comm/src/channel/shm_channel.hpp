@@ -7,16 +7,16 @@
 
 namespace mpx::detail {
 
-// A mailbox that lends the arena's slots in place.
+// A channel that lends the arena's slots in place.
 //
 // A slot's next writer is always its last reader. That rank has the cache lines already, so they
-// cross between cores once for each parcel, where a fixed writer would fetch them back first. So
-// an owner writes its result over the parcel from the next rank, where it may. Otherwise the slots
+// cross between cores once for each message, where a fixed writer would fetch them back first. So
+// an owner writes its result over the message from the next rank, where it may. Otherwise the slots
 // change hands on each lap of kDepth rounds.
-class ShmMailbox final : public Mailbox {
+class ShmChannel final : public Channel {
  public:
   // `own` is kDepth slots for what this rank contributes to itself, or null if it never does.
-  ShmMailbox(Arena& arena, std::uint64_t first_round, std::byte* own);
+  ShmChannel(Arena& arena, std::uint64_t first_round, std::byte* own);
 
   void begin(bool overwrite, Stream stream) override;
   std::byte* take(Phase phase, std::size_t round, int owner) override;

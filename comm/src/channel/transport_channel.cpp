@@ -5,11 +5,11 @@
 
 namespace mpx::detail {
 
-TransportMailbox::TransportMailbox(Link& link, std::vector<Member> members, int places,
+TransportChannel::TransportChannel(Link& link, std::vector<Member> members, int places,
                                    std::size_t slot_bytes)
     : link_(link),
       members_(std::move(members)),
-      index_(static_cast<int>(std::ranges::find(members_, link.roster().rank, &Member::rank) -
+      index_(static_cast<int>(std::ranges::find(members_, link.group().rank, &Member::rank) -
                               members_.begin())),
       slot_bytes_(slot_bytes),
       slots_(link.allocate(kSlots * members_.size() * slot_bytes_)) {
@@ -22,13 +22,13 @@ TransportMailbox::TransportMailbox(Link& link, std::vector<Member> members, int 
   std::ranges::stable_sort(turns_, {}, &Turn::distance);
 }
 
-void TransportMailbox::begin(bool /*overwrite*/, Stream stream) { stream_ = stream; }
+void TransportChannel::begin(bool /*overwrite*/, Stream stream) { stream_ = stream; }
 
-std::byte* TransportMailbox::take(Phase phase, std::size_t round, int owner) {
+std::byte* TransportChannel::take(Phase phase, std::size_t round, int owner) {
   return owner == index_ ? inbox(phase, round, owner) : slot(to_owners, round, owner);
 }
 
-void TransportMailbox::publish(Phase phase, std::size_t round,
+void TransportChannel::publish(Phase phase, std::size_t round,
                                std::span<const std::size_t> outgoing,
                                std::span<const std::size_t> incoming) {
   Link::Ticket last = 0;
@@ -46,25 +46,25 @@ void TransportMailbox::publish(Phase phase, std::size_t round,
   ticket(phase, round) = std::max(last, link_.post(stream_));
 }
 
-const std::byte* TransportMailbox::view(Phase phase, std::size_t round, int peer) {
+const std::byte* TransportChannel::view(Phase phase, std::size_t round, int peer) {
   link_.wait(ticket(phase, round), stream_);
   return inbox(phase, round, peer);
 }
 
 // A rank that viewed nothing may still have been sending.
-void TransportMailbox::release(Phase phase, std::size_t round) {
+void TransportChannel::release(Phase phase, std::size_t round) {
   link_.wait(ticket(phase, round), stream_);
 }
 
-std::byte* TransportMailbox::slot(Row row, std::size_t round, int member) const {
+std::byte* TransportChannel::slot(Row row, std::size_t round, int member) const {
   return slots_ + (((round % kDepth) * rows + row) * members_.size() + member) * slot_bytes_;
 }
 
-std::byte* TransportMailbox::inbox(Phase phase, std::size_t round, int peer) const {
+std::byte* TransportChannel::inbox(Phase phase, std::size_t round, int peer) const {
   return slot(phase == Phase::reduce ? from_peers : from_owners, round, peer);
 }
 
-Link::Ticket& TransportMailbox::ticket(Phase phase, std::size_t round) {
+Link::Ticket& TransportChannel::ticket(Phase phase, std::size_t round) {
   return tickets_[static_cast<std::size_t>(phase)][round % kDepth];
 }
 

@@ -8,9 +8,9 @@
 
 namespace mpx::detail {
 
-// A mailbox whose slots are this rank's own. Each round of a phase is a batch on a transport, or
+// A channel whose slots are this rank's own. Each round of a phase is a batch on a transport, or
 // several where there are more members than the link's window.
-class TransportMailbox final : public Mailbox {
+class TransportChannel final : public Channel {
   // A round has three rows with a slot for each member.
   enum Row : std::size_t { to_owners, from_peers, from_owners, rows };
 
@@ -25,7 +25,7 @@ class TransportMailbox final : public Mailbox {
   };
 
   // It serves a group of the link's ranks, this one among them, and numbers them as `members` does.
-  TransportMailbox(Link& link, std::vector<Member> members, int places, std::size_t slot_bytes);
+  TransportChannel(Link& link, std::vector<Member> members, int places, std::size_t slot_bytes);
 
   void begin(bool overwrite, Stream stream) override;
   std::byte* take(Phase phase, std::size_t round, int owner) override;

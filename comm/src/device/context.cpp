@@ -7,18 +7,18 @@
 namespace mpx::detail {
 namespace {
 
-int index_on_host(const Roster& roster) {
+int local_rank_of(const Group& group) {
   const int devices = cuda_device_count();
   // A launcher that gives each rank a GPU of its own hides the others.
   if (devices == 1) return 0;
-  if (roster.index_on_machine < devices) return roster.index_on_machine;
-  refuse(roster.hosts[roster.rank] + " has " + std::to_string(roster.ranks_on_machine) +
+  if (group.index_on_machine < devices) return group.index_on_machine;
+  reject(group.hosts[group.rank] + " has " + std::to_string(group.ranks_on_machine) +
          " ranks, but " + std::to_string(devices) + " GPUs; each rank needs one of its own");
 }
 
-std::unique_ptr<DeviceKernels> kernels_for(const Device& wanted, const Roster& roster) {
-  auto kernels = make_device_kernels(wanted.index == Device::kAutomatic ? index_on_host(roster)
-                                                                        : wanted.index);
+std::unique_ptr<DeviceKernels> kernels_for(const Device& wanted, const Group& group) {
+  auto kernels =
+      make_device_kernels(wanted.index == Device::kAutomatic ? local_rank_of(group) : wanted.index);
   select_device(kernels->device());
   kernels->prepare();
   return kernels;
@@ -26,15 +26,16 @@ std::unique_ptr<DeviceKernels> kernels_for(const Device& wanted, const Roster& r
 
 }  // namespace
 
-DeviceLink::DeviceLink(const Device& wanted, const Roster& roster, Counters& counters, int window)
-    : kernels_(kernels_for(wanted, roster)),
-      watchdog_(std::make_shared<Watchdog>(*kernels_, roster)),
-      link_(watchdog_, *kernels_, roster, counters, window),
+DeviceContext::DeviceContext(const Device& wanted, const Group& group, Counters& counters,
+                             int window)
+    : kernels_(kernels_for(wanted, group)),
+      watchdog_(std::make_shared<Watchdog>(*kernels_, group)),
+      link_(watchdog_, *kernels_, group, counters, window),
       calls_(kernels_->make_sequence()) {
   DeviceStatus::unreadable(*kernels_);  // So that a capture finds it there.
 }
 
-DeviceLink::~DeviceLink() {
+DeviceContext::~DeviceContext() {
   try {
     calls_->wait();
   } catch (const Error& error) {
@@ -42,7 +43,7 @@ DeviceLink::~DeviceLink() {
   }
 }
 
-void DeviceLink::check_working() const {
+void DeviceContext::check_working() const {
   if (!watchdog_->has_failed()) return;
   Alarm& alarm = *watchdog_->alarm();
   if (!alarm.reported()) throw alarm.report();
@@ -50,7 +51,7 @@ void DeviceLink::check_working() const {
               std::string("the communicator failed earlier, ") + alarm.error().what());
 }
 
-void DeviceLink::check_arguments(const Call& call, const Request& request) const {
+void DeviceContext::check_arguments(const Call& call, const Request& request) const {
   kernels_->check_stream(call.stream);
   if (request.status != nullptr) StatusAccess::check(*request.status, *kernels_, call.stream);
   if (request.placed) return;
@@ -64,14 +65,14 @@ void DeviceLink::check_arguments(const Call& call, const Request& request) const
   }
 }
 
-void DeviceLink::begin(StatusData* status, Stream stream) {
+void DeviceContext::begin(StatusData* status, Stream stream) {
   calls_->enter(stream);
   kernels_->set_guard(status);
   kernels_->clear(status, stream);
-  watchdog_->restamp(stream);
+  watchdog_->next_epoch(stream);
 }
 
-Result DeviceLink::end(const StatusData* status, const Status* total, Stream stream) {
+Result DeviceContext::end(const StatusData* status, const Status* total, Stream stream) {
   const bool captured = kernels_->capturing(stream);
   const auto result =
       captured ? DeviceStatus::unreadable(*kernels_) : DeviceStatus::take(*kernels_, stream);
@@ -84,7 +85,7 @@ Result DeviceLink::end(const StatusData* status, const Status* total, Stream str
   return ResultAccess::of(result);
 }
 
-void DeviceLink::fail(const Error& error) {
+void DeviceContext::fail(const Error& error) {
   watchdog_->alarm()->raise(error);
   watchdog_->alarm()->report();
   link_.abort();

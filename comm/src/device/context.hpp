@@ -10,14 +10,14 @@ namespace mpx::detail {
 
 // A communicator's hold on its GPU. Each call's work lies between begin() and end(), which order it
 // after the calls before, on whichever streams those were, since all share the scratch.
-class DeviceLink {
+class DeviceContext {
  public:
   // Takes the device that `wanted` means for this rank, and makes it the thread's current one.
-  DeviceLink(const Device& wanted, const Roster& roster, Counters& counters, int window);
-  DeviceLink(const DeviceLink&) = delete;
-  DeviceLink& operator=(const DeviceLink&) = delete;
+  DeviceContext(const Device& wanted, const Group& group, Counters& counters, int window);
+  DeviceContext(const DeviceContext&) = delete;
+  DeviceContext& operator=(const DeviceContext&) = delete;
   // Waits for the calls that are queued.
-  ~DeviceLink();
+  ~DeviceContext();
 
   [[nodiscard]] Device device() const { return Device::cuda(kernels_->device()); }
   [[nodiscard]] Link& link() { return link_; }

@@ -17,11 +17,11 @@ std::uint64_t load(std::uint64_t& word) { return std::atomic_ref(word).load(); }
 
 }  // namespace
 
-Watchdog::Watchdog(DeviceKernels& kernels, const Roster& roster)
-    : kernels_(kernels), roster_(roster), pulse_(kernels.allocate_pulse()) {
-  std::vector<int>& all = peer_lists_.emplace_back(roster.size);
+Watchdog::Watchdog(DeviceKernels& kernels, const Group& group)
+    : kernels_(kernels), group_(group), heartbeat_(kernels.allocate_heartbeat()) {
+  std::vector<int>& all = peer_lists_.emplace_back(group.size);
   std::iota(all.begin(), all.end(), 0);
-  std::erase(all, roster.rank);
+  std::erase(all, group.rank);
 }
 
 Watchdog::~Watchdog() {
@@ -50,25 +50,25 @@ void Watchdog::run() {
       alarm_->raise({ErrorCode::transport, error.what()});
     }
     std::unique_lock lock(mutex_);
-    wake_.wait_for(lock, std::min(kLongestNap, roster_.timeout / 8),
+    wake_.wait_for(lock, std::min(kLongestNap, group_.timeout / 8),
                    [&] { return stopping_ || alarm_->raised(); });
     stopping = stopping_;
   }
   if (!has_failed()) return;
-  std::atomic_ref(pulse_->give_up).store(1);
+  std::atomic_ref(heartbeat_->give_up).store(1);
   transport_->abort();
 }
 
-// Throws what has gone wrong. The pulse's progress has been `seen` since `since`.
+// Throws what has gone wrong. The heartbeat's progress has been `seen` since `since`.
 void Watchdog::look(std::uint64_t& seen, Deadline& since) {
-  const std::uint64_t progress = load(pulse_->progress);
-  const auto tag = std::bit_cast<Tag>(load(pulse_->tag));
+  const std::uint64_t progress = load(heartbeat_->progress);
+  const auto tag = std::bit_cast<Tag>(load(heartbeat_->tag));
   if (std::exchange(seen, progress) != progress || tag.peers == 0) since = Clock::now();
   try {
     transport_->progress();
-    if (tag.peers == 0 || Clock::now() - since < roster_.timeout) return;
+    if (tag.peers == 0 || Clock::now() - since < group_.timeout) return;
     const std::lock_guard lock(mutex_);
-    roster_.throw_timeout(peer_lists_.at(tag.peers - 1));
+    group_.throw_timeout(peer_lists_.at(tag.peers - 1));
   } catch (const Error& error) {
     std::string place = "on the device";
     if (tag.is_call != 0) {
@@ -80,13 +80,13 @@ void Watchdog::look(std::uint64_t& seen, Deadline& since) {
 }
 
 bool Watchdog::has_failed() {
-  if (load(pulse_->failed) != 0) alarm_->raise(Alarm::peer_failure());
+  if (load(heartbeat_->failed) != 0) alarm_->raise(Alarm::peer_failure());
   return alarm_->raised();
 }
 
 bool Watchdog::abort() noexcept {
   alarm_->raise({ErrorCode::aborted, "the communicator has failed"});
-  std::atomic_ref(pulse_->give_up).store(1);
+  std::atomic_ref(heartbeat_->give_up).store(1);
   wake_.notify_one();
   return true;  // Freeing device memory waits for the device.
 }
@@ -98,21 +98,21 @@ void Watchdog::name_call(Collective collective, std::uint64_t number) {
            .number = number & ((std::uint64_t{1} << 44) - 1)};
 }
 
-void Watchdog::beat(Beat beat, Stream stream) {
+void Watchdog::tick(Tick tick, Stream stream) {
   Tag tag = {};
   if (!open_.empty()) {
     tag = call_;
     tag.peers = open_.front().peers;
   }
-  beat.pulse = pulse_.get();
-  beat.number = ++beats_;
-  beat.tag = std::bit_cast<std::uint64_t>(tag);
-  kernels_.beat(beat, stream);
+  tick.heartbeat = heartbeat_.get();
+  tick.number = ++ticks_;
+  tick.tag = std::bit_cast<std::uint64_t>(tag);
+  kernels_.tick(tick, stream);
 }
 
-void Watchdog::restamp(Stream stream) { beat({.listen = true, .restamp = true}, stream); }
+void Watchdog::next_epoch(Stream stream) { tick({.listen = true, .next_epoch = true}, stream); }
 
-void Watchdog::report(Stream stream) { beat({}, stream); }
+void Watchdog::report(Stream stream) { tick({}, stream); }
 
 std::uint16_t Watchdog::index_of_peers(std::span<const Send> sends,
                                        std::span<const Receive> receives) {
@@ -144,7 +144,7 @@ std::vector<int> Watchdog::wait(Batch batch, Stream stream, Deadline deadline) {
   kernels_.flush();
   std::vector<int> late = transport_->wait(batch, stream, deadline);
   std::erase_if(open_, [&](const Open& open) { return open.batch == batch; });
-  beat({.listen = true}, stream);
+  tick({.listen = true}, stream);
   return late;
 }
 

@@ -16,13 +16,13 @@ namespace mpx::detail {
 // A device's transport, with the deadline that its waits cannot keep: they only order a stream, and
 // the caller may by then be blocked inside CUDA.
 //
-// The stream itself reports through a Pulse as it passes each post and each wait. So time spent
+// The stream itself reports through a Heartbeat as it passes each post and each wait. So time spent
 // behind the caller's own work does not count, a graph's replays are covered, and the thread that
 // watches calls nothing that a capture forbids. On a failure it tells the device first, so that
 // queued kernels write nothing, and then aborts the transport, which frees the stream.
 class Watchdog final : public Transport {
  public:
-  Watchdog(DeviceKernels& kernels, const Roster& roster);
+  Watchdog(DeviceKernels& kernels, const Group& group);
   ~Watchdog() override;
 
   // Starts watching. The watching thread calls progress(), which throws what has gone wrong, and
@@ -35,20 +35,20 @@ class Watchdog final : public Transport {
 
   // For errors. Until the first call, it is the set-up.
   void name_call(Collective collective, std::uint64_t number);
-  // Gives the guard a new stamp, and marks it if there has been a failure.
-  void restamp(Stream stream);
+  // Gives the guard a new epoch, and marks it if there has been a failure.
+  void next_epoch(Stream stream);
   // Tells the host what the guard says by then.
   void report(Stream stream);
 
-  [[nodiscard]] int rank() const override { return roster_.rank; }
-  [[nodiscard]] int size() const override { return roster_.size; }
+  [[nodiscard]] int rank() const override { return group_.rank; }
+  [[nodiscard]] int size() const override { return group_.size; }
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream stream) override;
   std::vector<int> wait(Batch batch, Stream stream, Deadline deadline) override;
   bool abort() noexcept override;
 
  private:
-  // What a stream waits for. It travels as a beat's tag, which is 0 if there is nothing.
+  // What a stream waits for. It travels as a tick's tag, which is 0 if there is nothing.
   struct Tag {
     std::uint64_t peers : 16;  // One more than its index in `peer_lists_`.
     std::uint64_t collective : 3;
@@ -61,18 +61,18 @@ class Watchdog final : public Transport {
   };
 
   std::uint16_t index_of_peers(std::span<const Send> sends, std::span<const Receive> receives);
-  void beat(Beat beat, Stream stream);
+  void tick(Tick tick, Stream stream);
   void run();
   void look(std::uint64_t& seen, Deadline& since);
 
   DeviceKernels& kernels_;
-  const Roster& roster_;
+  const Group& group_;
   std::shared_ptr<Alarm> alarm_ = std::make_shared<Alarm>();
-  std::shared_ptr<Pulse> pulse_;
+  std::shared_ptr<Heartbeat> heartbeat_;
   std::shared_ptr<Transport> transport_;
 
   Tag call_ = {};
-  std::uint32_t beats_ = 0;
+  std::uint32_t ticks_ = 0;
   std::vector<Open> open_;  // Oldest first, which is the order in which they are waited for.
   std::vector<int> peers_;
 

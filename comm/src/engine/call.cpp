@@ -54,10 +54,10 @@ void Call::assign(const Request& request) {
   check_same_length(request.inputs, request.outputs);
   const std::span<const std::size_t> counts = request.counts;
   if (!counts.empty() && collective == Collective::allreduce) {
-    refuse("counts are for reduce_scatter; leave them empty");
+    reject("counts are for reduce_scatter; leave them empty");
   }
   if (!counts.empty() && counts.size() != buffers * size) {
-    refuse("counts has " + to_string(counts.size()) + " entries, but needs " +
+    reject("counts has " + to_string(counts.size()) + " entries, but needs " +
            to_string(buffers * size) + ": one for each rank and buffer");
   }
 
@@ -83,7 +83,7 @@ void Call::add_segment(ConstBuffer input, const Buffer& output, std::span<const 
   check_conversion(input, output);
   if ((input.count != 0 && input.memory != memory) ||
       (output.count != 0 && output.memory != memory))
-    refuse("it is not in the same kind of memory as the other buffers");
+    reject("it is not in the same kind of memory as the other buffers");
 
   Segment segment{.count = collective == Collective::reduce_scatter ? input_count : output.count,
                   .input = static_cast<const std::byte*>(input.data),
@@ -105,7 +105,7 @@ void Call::add_segment(ConstBuffer input, const Buffer& output, std::span<const 
     cut_slices(segment, input_count, counts);
     segment.given = owned(segment, Cut::slices, rank);
   } else if (input_count != output.count) {
-    refuse("input has " + to_string(input_count) + " elements, but output has " +
+    reject("input has " + to_string(input_count) + " elements, but output has " +
            to_string(output.count));
   }
   check_in_place(segment);
@@ -127,28 +127,28 @@ void Call::cut_slices(Segment& segment, std::size_t own_count,
 
   if (segment.owner != Segment::kShared) {
     if (own_count != (segment.owner == rank ? segment.count : 0))
-      refuse(whole() + ", but " + part());
+      reject(whole() + ", but " + part());
     return;
   }
   if (counts.empty()) {
     std::size_t total = 0;
     if (__builtin_mul_overflow(own_count, size, &total) || total != segment.count) {
-      refuse(whole() + " and " + part() + ", which is not a share of " + to_string(size) +
+      reject(whole() + " and " + part() + ", which is not a share of " + to_string(size) +
              " equal ones; for unequal shares, list the counts in the options");
     }
     return;
   }
   if (counts[rank] != own_count) {
-    refuse(part() + " elements, but counts gives this rank " + to_string(counts[rank]));
+    reject(part() + " elements, but counts gives this rank " + to_string(counts[rank]));
   }
   const std::size_t start = bounds.size();
   bounds.push_back(0);
   for (const std::size_t count : counts) {
-    if (count > segment.count - bounds.back()) refuse(whole() + ", but counts adds up to more");
+    if (count > segment.count - bounds.back()) reject(whole() + ", but counts adds up to more");
     bounds.push_back(bounds.back() + count);
   }
   if (bounds.back() != segment.count) {
-    refuse(whole() + ", but counts adds up to " + to_string(bounds.back()));
+    reject(whole() + ", but counts adds up to " + to_string(bounds.back()));
   }
   // Equal counts agree with a rank that lists none.
   if (std::count(counts.begin(), counts.end(), own_count) == size) {
@@ -161,11 +161,11 @@ void Call::cut_slices(Segment& segment, std::size_t own_count,
 void Call::check_in_place(const Segment& segment) const {
   if (!overlap(input_of(segment), output_of(segment))) return;
   if (width(segment.in) != width(segment.out)) {
-    refuse("input and output overlap, which types of different widths must not");
+    reject("input and output overlap, which types of different widths must not");
   }
   const std::size_t shared = std::max(segment.given.begin, segment.kept.begin);
   if (segment.input_at(shared) == segment.output_at(shared)) return;
-  refuse(std::string("input and output partly overlap; in place, ") +
+  reject(std::string("input and output partly overlap; in place, ") +
          (collective == Collective::reduce_scatter ? "the output is this rank's slice of the input"
           : collective == Collective::allgather    ? "the input is this rank's slice of the output"
                                                    : "they are the same elements"));

@@ -14,12 +14,12 @@ namespace {
 // NCCL cuts a longer message into parts that travel on their own.
 constexpr std::size_t kUnsplitBytes = std::size_t{16} << 10;
 
-Roster roster_of(const Transport* transport, const Settings& settings) {
-  if (transport == nullptr) refuse("set-up: the transport is null");
+Group group_of(const Transport* transport, const Settings& settings) {
+  if (transport == nullptr) reject("set-up: the transport is null");
   const int rank = transport->rank();
   const int size = transport->size();
   if (rank < 0 || rank >= size) {
-    refuse("set-up: the transport is rank " + std::to_string(rank) + " of " + std::to_string(size));
+    reject("set-up: the transport is rank " + std::to_string(rank) + " of " + std::to_string(size));
   }
   return {rank, size, settings.timeout, {}};
 }
@@ -44,7 +44,7 @@ void Engine::guarded(const Name& name, const Action& action) {
     refusal = action();
   } catch (...) {
     failure_ = with_subject(name, fail());
-    if (device_link_) device_link_->fail(*failure_);
+    if (context_) context_->fail(*failure_);
     throw Error(*failure_);
   }
   next_ = Next::header;
@@ -58,9 +58,9 @@ Error Engine::fail() {
   if (!all_hear && error.code() == ErrorCode::system && next_ != Next::data &&
       host_link_.is_idle()) {
     const std::span memory =
-        next_ == Next::roll_call ? roll_call_memory() : opening_->withdrawal_memory();
+        next_ == Next::check_in ? check_in_memory() : handshake_->withdrawal_memory();
     all_hear = !memory.empty();
-    if (all_hear) withdraw(host_link_.transport(), memory, roster_.timeout);
+    if (all_hear) withdraw(host_link_.transport(), memory, group_.timeout);
   }
   // A rank that stopped waiting would not pass a withdrawal on.
   all_hear ? monitor_.leave() : monitor_.give_up(error.code());
@@ -75,7 +75,7 @@ auto Engine::enter(std::string_view what) {
   using Entered = std::unique_ptr<std::atomic<bool>, decltype(leave)>;
   if (worker_.in_task()) return Entered();
   if (busy_.exchange(true, std::memory_order_acquire)) {
-    refuse(std::string(what) +
+    reject(std::string(what) +
            ": another thread is in a call on this communicator, or a signal handler has come in "
            "the middle of one; give each thread its own");
   }
@@ -85,26 +85,26 @@ auto Engine::enter(std::string_view what) {
 Engine::Engine(const Parts& parts, const CommOptions& options)
     : settings_(Settings::resolve(options)),
       tuning_(parts.tuning),
-      roster_(roster_of(parts.host.get(), settings_)),
-      call_(roster_.rank, roster_.size),
-      monitor_(roster_),
-      host_link_(parts.host, host_kernels(), roster_, counters_, tuning_.window, &monitor_),
+      group_(group_of(parts.host.get(), settings_)),
+      call_(group_.rank, group_.size),
+      monitor_(group_),
+      host_link_(parts.host, host_kernels(), group_, counters_, tuning_.window, &monitor_),
       control_(host_link_),
       calls_(tuning_.first_sequence) {
-  settings_.log = settings_.log && roster_.rank == 0;
+  settings_.log = settings_.log && group_.rank == 0;
 }
 
 void Engine::set_up(const Parts& parts) {
   guarded([] { return "set-up"; },
           [&] {
             std::optional<Error> refusal = connect(parts);
-            control_.call_roll();
+            control_.check_in();
             return refusal;
           });
   counters_ = {};
 }
 
-Device Engine::device() const { return device_link_ ? device_link_->device() : Device::cpu(); }
+Device Engine::device() const { return context_ ? context_->device() : Device::cpu(); }
 
 Algorithm Engine::algorithm() const {
   if (!host_->doubling && settings_.algorithm != Algorithm::two_level) return Algorithm::shm;
@@ -112,8 +112,7 @@ Algorithm Engine::algorithm() const {
 }
 
 std::size_t Engine::scratch_bytes() const {
-  return host_link_.allocated_bytes() +
-         (device_link_ ? device_link_->link().allocated_bytes() : 0) +
+  return host_link_.allocated_bytes() + (context_ ? context_->link().allocated_bytes() : 0) +
          (arena_ ? arena_->region_bytes() : 0);
 }
 
@@ -166,14 +165,14 @@ Result Engine::run(const Request& request) {
 }
 
 std::optional<Error> Engine::attempt(const Request& request, Result& result) {
-  if (device_link_) device_link_->check_working();
+  if (context_) context_->check_working();
   monitor_.check();
   const std::optional<Error> fault = check(request);
-  if (device_link_ && !settings_.check_arguments) {
+  if (context_ && !settings_.check_arguments) {
     // The other ranks may have queued this call, even if this one's buffers say that they are on
     // the host. They would take the next one's messages for its own.
     if (fault)
-      refuse(std::string(fault->what()) +
+      reject(std::string(fault->what()) +
              "; with check_arguments off, that fails the communicator");
     if (call_.memory == Memory::device) {
       result = queue_on_device(request);
@@ -186,14 +185,14 @@ std::optional<Error> Engine::attempt(const Request& request, Result& result) {
     signature_.assign(call_);
     header = {.hash = signature_.hash()};
     *host_->status = {};
-    riding = call_.memory == Memory::host && !needs_direct() && opening_->board();
+    riding = call_.memory == Memory::host && !needs_direct() && handshake_->board();
     (is_for_device() ? device_ : host_)->reserve_for(call_);
   }
   next_ = Next::data;
-  if (opening_->exchange(header, riding).refused != 0) {
-    next_ = Next::roll_call;
+  if (handshake_->exchange(header, riding).refused != 0) {
+    next_ = Next::check_in;
     Error error = signature_.explain(control_, fault);
-    control_.call_roll();
+    control_.check_in();
     if (error.code() == ErrorCode::transport) throw Error(error);
     return error;
   }
@@ -206,8 +205,7 @@ std::optional<Error> Engine::attempt(const Request& request, Result& result) {
 }
 
 bool Engine::is_for_device() const {
-  return call_.memory == Memory::device ||
-         (device_link_ && call_.collective == Collective::barrier);
+  return call_.memory == Memory::device || (context_ && call_.collective == Collective::barrier);
 }
 
 // Takes the request as the current call. Returns what is invalid in it, if anything.
@@ -218,16 +216,17 @@ std::optional<Error> Engine::check(const Request& request) {
   }
   try {
     if (const auto lost = worker_.take_lost_error())
-      refuse("nobody waited for an asynchronous call that failed: " + *lost);
+      reject("nobody waited for an asynchronous call that failed: " + *lost);
     call_.assign(request);
-    if (is_for_device() && !device_link_) {
-      refuse(
+    if (is_for_device() && !context_) {
+      reject(
           "the buffers are in device memory, but this communicator has no device; make it with "
           "Device::cuda() in its options");
     }
-    if (is_for_device()) device_link_->check_arguments(call_, request);
+    if (is_for_device()) context_->check_arguments(call_, request);
     if (call_.has_feedback && call_.lossy())
-      call_.plan.fit_feedback(call_, request, *layout_, is_for_device() ? device() : Device::cpu());
+      call_.plan.fit_feedback(call_, request, *topology_,
+                              is_for_device() ? device() : Device::cpu());
   } catch (const Error& error) {
     // The feedback may have found no memory.
     if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::system) throw;
@@ -236,7 +235,7 @@ std::optional<Error> Engine::check(const Request& request) {
   return std::nullopt;
 }
 
-// Doubling would encode a value at every level.
+// RecursiveDoubling would encode a value at every level.
 bool Engine::needs_direct() const {
   return settings_.algorithm == Algorithm::direct || settings_.algorithm == Algorithm::two_level ||
          call_.lossy();
@@ -245,7 +244,7 @@ bool Engine::needs_direct() const {
 Engine::Route Engine::choose(const DataPath& path) const {
   if (!path.doubling || needs_direct()) return Route::direct;
   if (settings_.algorithm == Algorithm::doubling) return Route::doubling;
-  return path.doubling->beats_direct(*layout_) ? Route::doubling : Route::direct;
+  return path.doubling->beats_direct(*topology_) ? Route::doubling : Route::direct;
 }
 
 void Engine::settle_feedback(const Request& request, Link& link, const DataPath& path) const {
@@ -268,7 +267,7 @@ Result Engine::finish_on_host(Route route, const Request& request) {
       path.doubling->share_status();
     } else {
       const Header own{.found_inf = path.status->found_inf != 0 ? 1U : 0U};
-      path.status->found_inf = opening_->exchange(own, false).found_inf;
+      path.status->found_inf = handshake_->exchange(own, false).found_inf;
     }
   }
   settle_feedback(request, host_link_, path);
@@ -278,8 +277,8 @@ Result Engine::finish_on_host(Route route, const Request& request) {
 
 Result Engine::queue_on_device(const Request& request) {
   DataPath& path = *device_;
-  device_link_->watchdog().name_call(call_.collective, calls_);
-  device_link_->begin(path.status, call_.stream);
+  context_->watchdog().name_call(call_.collective, calls_);
+  context_->begin(path.status, call_.stream);
   bool one_piece = false;
   if (call_.collective != Collective::barrier) {
     const Route route = choose(path);
@@ -291,15 +290,15 @@ Result Engine::queue_on_device(const Request& request) {
     }
     if (route == Route::direct) path.direct.run();
   }
-  // A rank that aborts may leave its peers with old bytes and no error. The stamp shows that of one
-  // small message from a peer. After more, each rank confirms under a new stamp that it saw the
+  // A rank that aborts may leave its peers with old bytes and no error. The epoch shows that of one
+  // small message from a peer. After more, each rank confirms under a new epoch that it saw the
   // call through, which also gives a reduce_scatter its flag.
   if (!one_piece && call_.size > 1) {
-    device_link_->watchdog().restamp(call_.stream);
+    context_->watchdog().next_epoch(call_.stream);
     path.direct.share_status();
   }
-  settle_feedback(request, device_link_->link(), path);
-  return device_link_->end(path.status, request.status, call_.stream);
+  settle_feedback(request, context_->link(), path);
+  return context_->end(path.status, request.status, call_.stream);
 }
 
 void Engine::explain(Route route) {
@@ -315,7 +314,7 @@ void Engine::explain(Route route) {
                     " of " + std::to_string(elements) + " elements" +
                     (call_.memory == Memory::device ? " on the device" : "") +
                     " is the first that " + kRoutes.at(index) +
-                    (route == Route::direct && layout_->nested() ? " in two levels" : ""));
+                    (route == Route::direct && topology_->hierarchical() ? " in two levels" : ""));
 }
 
 }  // namespace mpx::detail

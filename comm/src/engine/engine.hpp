@@ -20,7 +20,7 @@
 
 namespace mpx::detail {
 
-// What a Communicator is a handle to. It takes each call through the opening, picks the call's
+// What a Communicator is a handle to. It takes each call through the handshake, picks the call's
 // route, and keeps the failure rules.
 class Engine {
  public:
@@ -28,8 +28,8 @@ class Engine {
   // Collective. It comes before all else.
   void set_up(const Parts& parts);
 
-  [[nodiscard]] const Roster& roster() const { return roster_; }
-  [[nodiscard]] const HostLayout& layout() const { return *layout_; }
+  [[nodiscard]] const Group& group() const { return group_; }
+  [[nodiscard]] const Topology& topology() const { return *topology_; }
   [[nodiscard]] const Counters& counters() const { return counters_; }
   [[nodiscard]] Device device() const;
   [[nodiscard]] Algorithm algorithm() const;
@@ -56,7 +56,7 @@ class Engine {
  private:
   enum class Route : std::uint8_t { rider, doubling, direct };
   // What the peers expect of this rank next, should it have to withdraw.
-  enum class Next : std::uint8_t { roll_call, header, data };
+  enum class Next : std::uint8_t { check_in, header, data };
 
   // These return an error that all ranks have and that leaves the communicator usable.
   std::optional<Error> connect(const Parts& parts);
@@ -84,25 +84,25 @@ class Engine {
   HomeProcess home_;
   Settings settings_;
   Tuning tuning_;
-  Roster roster_;
-  std::optional<HostLayout> layout_;
+  Group group_;
+  std::optional<Topology> topology_;
   Counters counters_;
   Call call_;
   Signature signature_;
   Monitor monitor_;
   Link host_link_;
   Control control_;
-  std::optional<DeviceLink> device_link_;
+  std::optional<DeviceContext> context_;
   std::unique_ptr<Arena> arena_;
   std::optional<DataPath> host_;
   std::optional<DataPath> device_;
-  std::unique_ptr<Opening> opening_;
+  std::unique_ptr<Handshake> handshake_;
 
   std::uint64_t calls_;
   std::uint32_t explained_ = 0;  // A bit for each memory, collective and route.
   std::optional<Error> failure_;
   std::atomic<int> failed_with_ = 0;  // Its code, for any thread.
-  Next next_ = Next::roll_call;
+  Next next_ = Next::check_in;
   bool explained_inline_ = false;
   std::atomic<bool> busy_ = false;
   Worker worker_;  // The last, since its tasks use the rest.

@@ -17,7 +17,7 @@ class HomeProcess {
   [[nodiscard]] bool is_this() const { return forks_at_home_ == forks; }
 
   void check() const {
-    if (!is_this()) refuse("a forked child cannot use its parent's communicator");
+    if (!is_this()) reject("a forked child cannot use its parent's communicator");
   }
 
  private:

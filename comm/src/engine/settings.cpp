@@ -31,19 +31,19 @@ void with_variable(const char* name, const Use& use) {
   try {
     use(value);
   } catch (const Error& error) {
-    refuse(std::string(name) + ": " + error.what());
+    reject(std::string(name) + ": " + error.what());
   }
 }
 
-[[noreturn]] void refuse_as(std::string_view text, const char* kind) {
-  refuse(std::string("'").append(text).append("' is not ").append(kind));
+[[noreturn]] void reject_as(std::string_view text, const char* kind) {
+  reject(std::string("'").append(text).append("' is not ").append(kind));
 }
 
 int parse_ranks(std::string_view text) {
   int number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || end != text.data() + text.size())
-    refuse_as(text, "a number of ranks");
+    reject_as(text, "a number of ranks");
   return number;
 }
 
@@ -64,7 +64,7 @@ double parse_seconds(std::string_view text) {
     const std::string_view word = rest.substr(0, rest.find_first_of("0123456789"));
     const std::size_t unit = find_name(kUnits, trimmed(word));
     if (error != std::errc() || unit == kUnits.size() || word.find('-') != std::string_view::npos)
-      refuse_as(text, "a time such as 600, 30s, 10m or 2h");
+      reject_as(text, "a time such as 600, 30s, 10m or 2h");
     seconds += number * kSeconds[unit];
     rest.remove_prefix(word.size());
   }
@@ -73,7 +73,7 @@ double parse_seconds(std::string_view text) {
 
 std::chrono::nanoseconds checked_timeout(double seconds) {
   if (!(seconds > 0))
-    refuse("the timeout must be more than 0 seconds, not " + number_text(seconds));
+    reject("the timeout must be more than 0 seconds, not " + number_text(seconds));
   constexpr double kForever = 1e9;  // 31 years, which the clock can still add.
   return std::chrono::ceil<std::chrono::nanoseconds>(
       std::chrono::duration<double>(std::min(seconds, kForever)));
@@ -101,14 +101,14 @@ void apply(const CommOptions& options, Settings& settings) {
     });
   }
   if (options.ranks_per_host == kUnreadableOptions)
-    refuse("its arguments are invalid, and its own error says how");
+    reject("its arguments are invalid, and its own error says how");
   if (options.ranks_per_host) {
     check_range("ranks_per_host", *options.ranks_per_host, 0, std::numeric_limits<int>::max());
     settings.ranks_per_host = *options.ranks_per_host;
   } else {
     with_variable("MPX_RANKS_PER_HOST", [&](auto value) {
       settings.ranks_per_host = parse_ranks(value);
-      if (settings.ranks_per_host < 0) refuse("it must not be negative");
+      if (settings.ranks_per_host < 0) reject("it must not be negative");
     });
   }
   settings.device = parse_device(to_string(options.device));

@@ -18,7 +18,7 @@ std::optional<Error> Engine::connect(const Parts& parts) {
                      values_by_rank(protocols));
   }
   const std::vector<std::string> machines = control_.gather_text(parts.host->host());
-  roster_.set_hosts(machines, settings_.ranks_per_host);
+  group_.set_hosts(machines, settings_.ranks_per_host);
   const std::string faults = faults_by_rank(control_.gather_text(settings_.fault));
   if (!faults.empty()) return Error(ErrorCode::invalid_argument, faults);
   const std::array<std::pair<const char*, std::string>, 4> shared = {
@@ -31,9 +31,9 @@ std::optional<Error> Engine::connect(const Parts& parts) {
     if (!all_equal(values))
       return Error(ErrorCode::mismatch, name + (" differs: " + values_by_rank(values)));
   }
-  if (settings_.algorithm == Algorithm::shm && !all_equal(roster_.hosts)) {
+  if (settings_.algorithm == Algorithm::shm && !all_equal(group_.hosts)) {
     return Error(ErrorCode::invalid_argument,
-                 "algorithm shm needs all ranks on one host, but " + values_by_rank(roster_.hosts));
+                 "algorithm shm needs all ranks on one host, but " + values_by_rank(group_.hosts));
   }
   connect_host();
   return settings_.device.memory() == Memory::device ? connect_device(parts) : std::nullopt;
@@ -42,42 +42,42 @@ std::optional<Error> Engine::connect(const Parts& parts) {
 void Engine::connect_host() {
   const bool forced =
       settings_.algorithm == Algorithm::doubling || settings_.algorithm == Algorithm::direct;
-  const bool one_host = all_equal(roster_.hosts);
-  const HostLayout& layout =
-      layout_.emplace(forced || one_host ? HostLayout::flat(roster_.size, roster_.rank)
-                                         : HostLayout(roster_.host_indices, roster_.rank));
+  const bool one_host = all_equal(group_.hosts);
+  const Topology& topology =
+      topology_.emplace(forced || one_host ? Topology::flat(group_.size, group_.rank)
+                                           : Topology(group_.host_indices, group_.rank));
   std::string why_not =
       forced ? "algorithm " + std::string(to_string(settings_.algorithm)) + " is forced"
              : "each is on a host of its own";
-  const bool has_neighbours = std::ranges::max(roster_.host_indices) + 1 < roster_.size;
-  const std::string unmonitored = has_neighbours ? monitor_.connect(control_) : "";
+  const bool shares_hosts = std::ranges::max(group_.host_indices) + 1 < group_.size;
+  const std::string unmonitored = shares_hosts ? monitor_.connect(control_) : "";
   if (!unmonitored.empty()) {
     if (!forced) why_not = unmonitored;
-  } else if (layout.nested()) {
-    const std::size_t parcel_bytes =
-        link_parcel_bytes(layout, Memory::host, /*shared=*/true, tuning_);
-    const std::size_t parcels =
-        layout.neighbours().size() > 1 ? layout.most_duties(layout.host()) : 0;
-    arena_ =
-        std::make_unique<Arena>(host_link_, monitor_, layout.neighbours(), parcels * parcel_bytes);
+  } else if (topology.hierarchical()) {
+    const std::size_t message_bytes =
+        link_message_bytes(topology, Memory::host, /*shared=*/true, tuning_);
+    const std::size_t messages =
+        topology.local_ranks().size() > 1 ? topology.most_owners(topology.host()) : 0;
+    arena_ = std::make_unique<Arena>(host_link_, monitor_, topology.local_ranks(),
+                                     messages * message_bytes);
   } else if (one_host && !forced) {
     arena_ = std::make_unique<Arena>(host_link_, monitor_, tuning_);
   }
   if (arena_) why_not = arena_->connect(control_);
   if (!why_not.empty()) arena_.reset();
 
-  host_.emplace(call_, layout, Memory::host, host_link_, arena_.get(), tuning_);
+  host_.emplace(call_, topology, Memory::host, host_link_, arena_.get(), tuning_);
   if (host_->doubling) {
-    opening_ = std::make_unique<TransportOpening>(host_link_, *host_->doubling,
-                                                  tuning_.transport_rider_bytes);
+    handshake_ = std::make_unique<TransportHandshake>(host_link_, *host_->doubling,
+                                                      tuning_.transport_eager_bytes);
   } else {
-    opening_ = std::make_unique<ShmOpening>(*arena_, host_->payload, tuning_.first_sequence);
+    handshake_ = std::make_unique<ShmHandshake>(*arena_, host_->payload, tuning_.first_sequence);
   }
-  if (roster_.size == 1) return;
-  std::string choice = std::to_string(roster_.size) + " ranks ";
-  if (layout.nested())
+  if (group_.size == 1) return;
+  std::string choice = std::to_string(group_.size) + " ranks ";
+  if (topology.hierarchical())
     choice +=
-        "on " + std::to_string(layout.hosts()) + " hosts work in two levels, and within a host ";
+        "on " + std::to_string(topology.hosts()) + " hosts work in two levels, and within a host ";
   settings_.explain(choice + (arena_ ? "use shared memory, " +
                                            std::to_string(arena_->region_bytes()) + " bytes each"
                                      : "use the transport, not shared memory: " + why_not));
@@ -89,11 +89,11 @@ std::optional<Error> Engine::connect_device(const Parts& parts) {
   std::string fault;
   int code = 0;
   try {
-    device_link_.emplace(settings_.device, roster_, counters_, tuning_.device_window);
-    device_.emplace(call_, *layout_, Memory::device, device_link_->link(), nullptr, tuning_);
+    context_.emplace(settings_.device, group_, counters_, tuning_.device_window);
+    device_.emplace(call_, *topology_, Memory::device, context_->link(), nullptr, tuning_);
     if (!parts.device) {
       const std::string version = load_nccl(settings_.nccl);
-      if (roster_.rank == 0) id = make_nccl_id();
+      if (group_.rank == 0) id = make_nccl_id();
       settings_.explain("device buffers go over NCCL " + version + "; rank 0 is on " +
                         to_string(device()));
     }
@@ -105,16 +105,16 @@ std::optional<Error> Engine::connect_device(const Parts& parts) {
     if (any != 0)
       return Error(static_cast<ErrorCode>(any), faults_by_rank(control_.gather_text(fault)));
   }
-  device_link_->watchdog().watch(
+  context_->watchdog().watch(
       parts.device
           ? parts.device
-          : connect_nccl(control_.broadcast(std::span<const char>(id)), roster_, device().index));
+          : connect_nccl(control_.broadcast(std::span<const char>(id)), group_, device().index));
 
   // NCCL connects to a peer, and allocates for it, at the first message.
-  device_link_->begin(device_->status, {});
+  context_->begin(device_->status, {});
   device_->direct.share_status();
-  if (layout_->nested()) device_->doubling->share_status();
-  device_link_->end(device_->status, nullptr, {}).wait();
+  if (topology_->hierarchical()) device_->doubling->share_status();
+  context_->end(device_->status, nullptr, {}).wait();
   return std::nullopt;
 }
 

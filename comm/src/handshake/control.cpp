@@ -9,7 +9,7 @@
 namespace mpx::detail {
 
 Control::Control(Link& link)
-    : link_(link), levels_(butterfly(link.roster().rank, link.roster().size)) {}
+    : link_(link), levels_(butterfly(link.group().rank, link.group().size)) {}
 
 std::vector<std::string> Control::gather_text(const std::string& mine) {
   const std::vector<std::size_t> lengths = gather(mine.size());
@@ -23,7 +23,7 @@ void Control::reserve(std::size_t bytes) {
   capacity_ = capacity;
 }
 
-void Control::call_roll() {
+void Control::check_in() {
   reserve(2 * sizeof(Withdrawal));
   auto* const words = new (scratch_) Withdrawal[2];
   for (const Level& level : levels_) {
@@ -36,11 +36,11 @@ void Control::call_roll() {
 
 const std::byte* Control::exchange(const void* mine, std::span<const std::size_t> bounds) {
   reserve(bounds.back());
-  call_roll();
-  const auto bytes_of = [&](Group group) {
+  check_in();
+  const auto bytes_of = [&](RankRange group) {
     return std::span(scratch_ + bounds[group.begin], scratch_ + bounds[group.end]);
   };
-  const int rank = link_.roster().rank;
+  const int rank = link_.group().rank;
   const std::span own = bytes_of({rank, rank + 1});
   if (!own.empty()) std::memcpy(own.data(), mine, own.size());
   for (const Level& level : levels_) {

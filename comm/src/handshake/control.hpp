@@ -12,20 +12,20 @@
 namespace mpx::detail {
 
 // Collectives on small records in host memory, for set-up and for explaining a disagreement.
-// Each starts with a roll call, and allocates nothing after that.
+// Each starts with a check-in, and allocates nothing after that.
 class Control {
  public:
   explicit Control(Link& link);
 
-  [[nodiscard]] int rank() const { return link_.roster().rank; }
+  [[nodiscard]] int rank() const { return link_.group().rank; }
 
   // Throws on all ranks if one has withdrawn. A series of exchanges must end with one of its own.
-  void call_roll();
+  void check_in();
 
   // Every rank's record, in rank order.
   template <class Record>
   std::vector<Record> gather(const Record& mine) {
-    const std::vector<std::size_t> counts(link_.roster().size, 1);
+    const std::vector<std::size_t> counts(link_.group().size, 1);
     return concatenate(std::span(&mine, 1), counts);
   }
 
@@ -35,7 +35,7 @@ class Control {
   // Rank 0's records. Those of other ranks are ignored.
   template <class Record>
   std::vector<Record> broadcast(std::span<const Record> mine) {
-    const std::vector<std::size_t> counts = gather(link_.roster().rank == 0 ? mine.size() : 0);
+    const std::vector<std::size_t> counts = gather(link_.group().rank == 0 ? mine.size() : 0);
     return concatenate(mine, counts);
   }
 

@@ -20,9 +20,9 @@ struct Header {
 
 // The exchange that opens every call. Its messages have one size whatever the arguments, so ranks
 // that disagree still match. A small call in host memory rides along, and needs nothing more.
-class Opening {
+class Handshake {
  public:
-  virtual ~Opening() = default;
+  virtual ~Handshake() = default;
 
   // Plans the current call as a rider. Returns whether it fits.
   virtual bool board() = 0;

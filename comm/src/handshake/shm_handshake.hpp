@@ -8,12 +8,12 @@
 
 namespace mpx::detail {
 
-// The opening in shared memory. Each rank posts a notice, with its header and its part of a rider,
-// and reads everyone's. Two notices a rank suffice: it writes the one for exchange k + 2 only after
-// it has seen every peer's for k + 1, which they posted after reading those for k.
-class ShmOpening final : public Opening {
+// The handshake in shared memory. Each rank posts a notice, with its header and its part of a
+// rider, and reads everyone's. Two notices a rank suffice: it writes the one for exchange k + 2
+// only after it has seen every peer's for k + 1, which they posted after reading those for k.
+class ShmHandshake final : public Handshake {
  public:
-  ShmOpening(Arena& arena, Payload& payload, std::uint64_t first_sequence);
+  ShmHandshake(Arena& arena, Payload& payload, std::uint64_t first_sequence);
 
   bool board() override;
   Header exchange(const Header& header, bool riding) override;
@@ -36,7 +36,7 @@ class ShmOpening final : public Opening {
   std::uint64_t sequence_;
   Form form_ = nullptr;
   std::vector<Chunk> chunks_;  // By owner. A reduction uses the first alone.
-  std::vector<Contribution> parcels_;
+  std::vector<Contribution> messages_;
 };
 
 }  // namespace mpx::detail

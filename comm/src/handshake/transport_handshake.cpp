@@ -6,16 +6,17 @@ namespace mpx::detail {
 
 static_assert(sizeof(Header) <= kLine);
 
-TransportOpening::TransportOpening(Link& link, Doubling& doubling, std::size_t rider_bytes)
+TransportHandshake::TransportHandshake(Link& link, RecursiveDoubling& doubling,
+                                       std::size_t rider_bytes)
     : link_(link),
       doubling_(doubling),
       message_bytes_(kLine + kFirstPiece + round_up(rider_bytes, kLine)),
       mine_(link.allocate(2 * message_bytes_)),
       theirs_(mine_ + message_bytes_) {}
 
-bool TransportOpening::board() { return doubling_.start(message_bytes_ - kLine); }
+bool TransportHandshake::board() { return doubling_.start(message_bytes_ - kLine); }
 
-Header TransportOpening::exchange(const Header& header, bool riding) {
+Header TransportHandshake::exchange(const Header& header, bool riding) {
   Header merged = header;
 
   if (riding) doubling_.load(mine_ + kLine);

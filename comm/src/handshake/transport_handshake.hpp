@@ -6,11 +6,11 @@
 
 namespace mpx::detail {
 
-// The opening as recursive doubling. A rider is merged at each level at which all still agree.
-class TransportOpening final : public Opening {
+// The handshake as recursive doubling. A rider is merged at each level at which all still agree.
+class TransportHandshake final : public Handshake {
  public:
   // `doubling` is that of host memory. A rider has up to `rider_bytes` of elements.
-  TransportOpening(Link& link, Doubling& doubling, std::size_t rider_bytes);
+  TransportHandshake(Link& link, RecursiveDoubling& doubling, std::size_t rider_bytes);
 
   bool board() override;
   Header exchange(const Header& header, bool riding) override;
@@ -20,7 +20,7 @@ class TransportOpening final : public Opening {
 
  private:
   Link& link_;
-  Doubling& doubling_;
+  RecursiveDoubling& doubling_;
   std::size_t message_bytes_;  // A line for the header, then room for a rider.
   std::byte* mine_;
   std::byte* theirs_;

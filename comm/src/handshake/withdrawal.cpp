@@ -47,7 +47,7 @@ void withdraw(Transport& transport, std::span<std::byte> memory,
 } catch (...) {  // NOLINT(bugprone-empty-catch): the peers still have their deadline.
 }
 
-std::span<std::byte> roll_call_memory() noexcept {
+std::span<std::byte> check_in_memory() noexcept {
   // In turns, since ranks may be threads of one process.
   static std::array<std::array<std::byte, 2 * sizeof(Withdrawal)>, 256> memory;
   static std::atomic<std::size_t> turn;
@@ -55,7 +55,7 @@ std::span<std::byte> roll_call_memory() noexcept {
 }
 
 void withdraw_from_setup(Transport& transport, const CommOptions& options) {
-  withdraw(transport, roll_call_memory(), timeout_of(options));
+  withdraw(transport, check_in_memory(), timeout_of(options));
   transport.abort();
   throw with_subject([] { return "set-up"; }, out_of_memory());
 }

@@ -5,11 +5,11 @@
 
 namespace mpx::detail {
 
-std::size_t parcel_capacity(std::size_t budget, std::size_t count, std::size_t most) {
-  return std::max(kSmallestParcel, kFirstPiece + std::bit_floor(std::min(most, budget / count)));
+std::size_t message_capacity(std::size_t budget, std::size_t count, std::size_t most) {
+  return std::max(kSmallestMessage, kFirstPiece + std::bit_floor(std::min(most, budget / count)));
 }
 
-std::size_t parcel_bytes(const Chunk& chunk, Form form) {
+std::size_t message_bytes(const Chunk& chunk, Form form) {
   if (chunk.empty()) return 0;
   std::size_t last_start = kFirstPiece;
   for (std::size_t i = 0; i + 1 < chunk.size(); ++i) last_start += stride(chunk[i], form);
@@ -20,7 +20,7 @@ void reserve_chunks(std::span<Chunk> chunks, const Call& call, std::size_t room)
   for (Chunk& chunk : chunks) chunk.reserve(std::min(call.segments.size(), room / kLine));
 }
 
-void Cursor::start(const Call& call, Cut cut, int owner, const Forms& forms) {
+void Chunker::start(const Call& call, Cut cut, int owner, const Forms& forms) {
   call_ = &call;
   cut_ = cut;
   owner_ = owner;
@@ -31,7 +31,7 @@ void Cursor::start(const Call& call, Cut cut, int owner, const Forms& forms) {
   skip_empty();
 }
 
-void Cursor::skip_empty() {
+void Chunker::skip_empty() {
   while (done() && entered_ < call_->segments.size()) {
     const Segment& segment = call_->segments[entered_++];
     rest_ = call_->owned(segment, cut_, owner_);
@@ -39,7 +39,7 @@ void Cursor::skip_empty() {
   }
 }
 
-void Cursor::next(std::size_t room, Chunk& chunk) {
+void Chunker::next(std::size_t room, Chunk& chunk) {
   chunk.clear();
   for (std::size_t used = kFirstPiece; !done() && used < room;) {
     const Segment& segment = call_->segments[entered_ - 1];

@@ -1,8 +1,8 @@
 // How a call is cut into chunks, and how a chunk is laid out to travel.
 //
-// A parcel is a StatusData, then each piece of the chunk. A piece's elements start on a cache line,
-// and its multiplier lies just before them. On a wire of blocks, their scales follow. Sizes follow
-// from the call alone, so both ends of a message know them.
+// A message is a StatusData, then each piece of the chunk. A piece's elements start on a cache
+// line, and its multiplier lies just before them. On a wire of blocks, their scales follow. Sizes
+// follow from the call alone, so both ends of a message know them.
 #pragma once
 
 #include <array>
@@ -23,7 +23,7 @@ struct Piece {
 };
 using Chunk = std::vector<Piece>;
 
-// Which of a segment's types a parcel holds.
+// Which of a segment's types a message holds.
 using Form = DType Segment::*;
 // All that a chunk travels in. They need not differ.
 using Forms = std::array<Form, 3>;
@@ -31,8 +31,8 @@ using Forms = std::array<Form, 3>;
 inline constexpr std::size_t kLine = 64;
 inline constexpr std::size_t kFirstPiece = kLine;  // Where the first piece's elements start.
 inline constexpr std::size_t kPrefix = 16;         // Room for a multiplier.
-// Any parcel of this size has room for a block.
-inline constexpr std::size_t kSmallestParcel = kFirstPiece + kBlockElements * sizeof(float);
+// Any message of this size has room for a block.
+inline constexpr std::size_t kSmallestMessage = kFirstPiece + kBlockElements * sizeof(float);
 static_assert(sizeof(StatusData) + kPrefix <= kFirstPiece);
 
 constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
@@ -58,29 +58,29 @@ inline std::size_t stride(const Piece& piece, Form form) {
   return round_up(piece_bytes(*piece.segment, piece.count, form) + kPrefix, kLine);
 }
 
-// The largest size of parcel, with up to `most` bytes of elements, of which `count` fit in
+// The largest size of message, with up to `most` bytes of elements, of which `count` fit in
 // `budget`.
-std::size_t parcel_capacity(std::size_t budget, std::size_t count, std::size_t most);
+std::size_t message_capacity(std::size_t budget, std::size_t count, std::size_t most);
 
 // 0 for an empty chunk, which is not sent.
-std::size_t parcel_bytes(const Chunk& chunk, Form form);
+std::size_t message_bytes(const Chunk& chunk, Form form);
 
-// From the start of a parcel to that of the next in the same slot.
-inline std::size_t parcel_span(const Chunk& chunk, Form form) {
-  return round_up(parcel_bytes(chunk, form), kLine);
+// From the start of a message to that of the next in the same slot.
+inline std::size_t message_span(const Chunk& chunk, Form form) {
+  return round_up(message_bytes(chunk, form), kLine);
 }
 
-// Makes room in each chunk for any that a parcel of `room` bytes can hold of the call.
+// Makes room in each chunk for any that a message of `room` bytes can hold of the call.
 void reserve_chunks(std::span<Chunk> chunks, const Call& call, std::size_t room);
 
 // Walks the elements that one rank owns, a chunk at a time.
-class Cursor {
+class Chunker {
  public:
   void start(const Call& call, Cut cut, int owner, const Forms& forms);
 
   [[nodiscard]] bool done() const { return rest_.size() == 0; }
 
-  // Replaces `chunk` with as much as a parcel of `room` bytes holds.
+  // Replaces `chunk` with as much as a message of `room` bytes holds.
   void next(std::size_t room, Chunk& chunk);
 
  private:

@@ -19,36 +19,36 @@ Source packed_source(const std::byte* elements, DType dtype) {
 
 }  // namespace
 
-void Payload::send_status(std::byte* parcel) {
-  kernels_.copy(parcel, status_, sizeof(StatusData), call_.stream);
+void Payload::send_status(std::byte* message) {
+  kernels_.copy(message, status_, sizeof(StatusData), call_.stream);
 }
 
-void Payload::merge_status(const std::byte* parcel) {
-  kernels_.merge(status_, reinterpret_cast<const StatusData*>(parcel), call_.stream);
+void Payload::merge_status(const std::byte* message) {
+  kernels_.merge(status_, reinterpret_cast<const StatusData*>(message), call_.stream);
 }
 
-void Payload::share_status(Mailbox& mailbox, int index, std::span<std::size_t> sizes) {
-  mailbox.begin(/*overwrite=*/false, call_.stream);
-  send_status(mailbox.take(Phase::gather, 0, index));
+void Payload::share_status(Channel& channel, int index, std::span<std::size_t> sizes) {
+  channel.begin(/*overwrite=*/false, call_.stream);
+  send_status(channel.take(Phase::gather, 0, index));
   std::fill(sizes.begin(), sizes.end(), sizeof(StatusData));
-  mailbox.publish(Phase::gather, 0, sizes, sizes);
+  channel.publish(Phase::gather, 0, sizes, sizes);
   for (int peer = 0; peer < std::ssize(sizes); ++peer) {
-    if (peer != index) merge_status(mailbox.view(Phase::gather, 0, peer));
+    if (peer != index) merge_status(channel.view(Phase::gather, 0, peer));
   }
-  mailbox.release(Phase::gather, 0);
+  channel.release(Phase::gather, 0);
 }
 
 void Payload::copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   if (bytes != 0) kernels_.copy(to, from, bytes, call_.stream);
 }
 
-void Payload::pack(const Chunk& chunk, std::byte* parcel) {
+void Payload::pack(const Chunk& chunk, std::byte* message) {
   std::size_t at = kFirstPiece;
   for (const Piece& piece : chunk) {
     const Segment& segment = *piece.segment;
-    kernels_.store(reinterpret_cast<float*>(parcel + at - kPrefix), segment.multiplier,
+    kernels_.store(reinterpret_cast<float*>(message + at - kPrefix), segment.multiplier,
                    call_.stream);
-    copy(parcel + at, segment.input_at(piece.first), piece.count * width(segment.in));
+    copy(message + at, segment.input_at(piece.first), piece.count * width(segment.in));
     at += stride(piece, &Segment::in);
   }
 }
@@ -78,11 +78,11 @@ void Payload::for_each_sum(const Chunk& chunk, std::span<const Contribution> ter
   std::size_t codes_at = kFirstPiece;
   for (const Piece& piece : chunk) {
     for (std::size_t i = 0; i < terms.size(); ++i) {
-      const auto& [parcel, form, level] = terms[i];
+      const auto& [message, form, level] = terms[i];
       const std::size_t at = form == &Segment::in        ? in_at
                              : form == &Segment::partial ? partial_at
                                                          : codes_at;
-      sources_[i] = parcel == nullptr ? input_source(piece) : source_in(parcel + at, piece, form);
+      sources_[i] = message == nullptr ? input_source(piece) : source_in(message + at, piece, form);
       sources_[i].level = level;
     }
     visit(piece);
@@ -93,16 +93,16 @@ void Payload::for_each_sum(const Chunk& chunk, std::span<const Contribution> ter
 }
 
 void Payload::sum_exactly(const Chunk& chunk, std::span<const Contribution> terms,
-                          std::byte* parcel) {
+                          std::byte* message) {
   std::size_t at = kFirstPiece;
   for_each_sum(chunk, terms, [&](const Piece& piece) {
-    round_partial(piece, sources_, parcel + at);
+    round_partial(piece, sources_, message + at);
     at += stride(piece, &Segment::partial);
   });
 }
 
 void Payload::sum_for(int owner, const Chunk& chunk, std::span<const Contribution> inputs,
-                      std::byte* parcel) {
+                      std::byte* message) {
   if (call_.lossy()) {
     std::size_t at = kFirstPiece;
     for_each_sum(chunk, inputs, [&](const Piece& piece) {
@@ -110,15 +110,15 @@ void Payload::sum_for(int owner, const Chunk& chunk, std::span<const Contributio
                                  .accum = piece.segment->partial,
                                  .count = piece.count,
                                  .status = status_},
-                         .to = coded_at(parcel + at, piece),
-                         .residuals = call_.plan.stewards_residuals(owner, piece.passed)},
+                         .to = coded_at(message + at, piece),
+                         .residuals = call_.plan.proxy_residuals(owner, piece.passed)},
                         call_.stream);
       at += stride(piece, &Segment::coded);
     });
   } else {
-    sum_exactly(chunk, inputs, parcel);
+    sum_exactly(chunk, inputs, message);
   }
-  send_status(parcel);
+  send_status(message);
 }
 
 // A device takes only so many sources that do not lie evenly apart. The sums of aligned groups of
@@ -126,16 +126,16 @@ void Payload::sum_for(int owner, const Chunk& chunk, std::span<const Contributio
 std::span<const Contribution> Payload::sum_groups(const Chunk& chunk,
                                                   std::span<const Contribution> terms) {
   groups_.clear();
-  std::byte* parcel = spare_.data();
+  std::byte* message = spare_.data();
   while (!terms.empty()) {
     std::size_t taken = 0;
     std::size_t ranks = 0;
     while (taken < terms.size() && ranks < kMostScatteredSources)
       ranks += std::size_t{1} << terms[taken++].level;
-    sum_exactly(chunk, terms.first(taken), parcel);
+    sum_exactly(chunk, terms.first(taken), message);
     groups_.push_back(
-        {parcel, &Segment::partial, std::countr_zero(std::max(ranks, kMostScatteredSources))});
-    parcel += parcel_span(chunk, &Segment::partial);
+        {message, &Segment::partial, std::countr_zero(std::max(ranks, kMostScatteredSources))});
+    message += message_span(chunk, &Segment::partial);
     terms = terms.subspan(taken);
   }
   return groups_;
@@ -143,7 +143,7 @@ std::span<const Contribution> Payload::sum_groups(const Chunk& chunk,
 
 void Payload::reduce(const Chunk& chunk, std::span<const Contribution> terms, std::byte* result) {
   for (const Contribution& term : terms) {
-    if (term.form != &Segment::in) merge_status(term.parcel);
+    if (term.form != &Segment::in) merge_status(term.message);
   }
   if (terms.size() > kMostScatteredSources && !spare_.empty()) terms = sum_groups(chunk, terms);
   std::size_t at = kFirstPiece;
@@ -161,14 +161,14 @@ void Payload::reduce(const Chunk& chunk, std::span<const Contribution> terms, st
   if (result != nullptr && !chunk.empty()) send_status(result);
 }
 
-void Payload::share(const Chunk& chunk, std::byte* parcel, bool to_output) {
-  if (call_.lossy()) return reduce(chunk, std::array{Contribution()}, parcel);
+void Payload::share(const Chunk& chunk, std::byte* message, bool to_output) {
+  if (call_.lossy()) return reduce(chunk, std::array{Contribution()}, message);
   std::size_t at = kFirstPiece;
   for (const Piece& piece : chunk) {
     const Segment& segment = *piece.segment;
     std::byte* const output = to_output ? segment.output_at(piece.first) : nullptr;
-    std::byte* rounded = parcel != nullptr ? parcel + at : nullptr;
-    if (parcel != nullptr && segment.narrower != segment.out) {
+    std::byte* rounded = message != nullptr ? message + at : nullptr;
+    if (message != nullptr && segment.narrower != segment.out) {
       // Each rank widens for itself.
       kernels_.store(reinterpret_cast<float*>(rounded - kPrefix), segment.multiplier, call_.stream);
       copy(rounded, segment.input_at(piece.first), piece.count * width(segment.in));
@@ -179,10 +179,10 @@ void Payload::share(const Chunk& chunk, std::byte* parcel, bool to_output) {
     }
     at += stride(piece, &Segment::narrower);
   }
-  if (parcel != nullptr && !chunk.empty()) send_status(parcel);
+  if (message != nullptr && !chunk.empty()) send_status(message);
 }
 
-void Payload::unpack(const Chunk& chunk, const std::byte* parcel, Form form) {
+void Payload::unpack(const Chunk& chunk, const std::byte* message, Form form) {
   std::size_t at = kFirstPiece;
   for (const Piece& piece : chunk) {
     const Segment& segment = *piece.segment;
@@ -192,7 +192,7 @@ void Payload::unpack(const Chunk& chunk, const std::byte* parcel, Form form) {
     const bool cached = call_.reduces() && segment.input == segment.output;
     const bool streaming = !cached && call_.output_bytes >= streaming_bytes_;
     if (form == &Segment::coded) {
-      kernels_.reduce({.sources = std::array{source_in(parcel + at, piece, form)},
+      kernels_.reduce({.sources = std::array{source_in(message + at, piece, form)},
                        .factor = call_.plan.late,
                        .out = segment.out,
                        .sinks = output,
@@ -202,8 +202,8 @@ void Payload::unpack(const Chunk& chunk, const std::byte* parcel, Form form) {
                       call_.stream);
     } else {
       // The owner has looked for inf and NaN already.
-      kernels_.convert({.source = dtype == segment.out ? Source{parcel + at, dtype}
-                                                       : packed_source(parcel + at, dtype),
+      kernels_.convert({.source = dtype == segment.out ? Source{message + at, dtype}
+                                                       : packed_source(message + at, dtype),
                         .out = segment.out,
                         .sinks = output,
                         .count = piece.count,
@@ -213,16 +213,16 @@ void Payload::unpack(const Chunk& chunk, const std::byte* parcel, Form form) {
     }
     at += stride(piece, form);
   }
-  if (!chunk.empty()) merge_status(parcel);
+  if (!chunk.empty()) merge_status(message);
 }
 
-void Payload::begin_partial(const Chunk& chunk, std::byte* parcel) {
+void Payload::begin_partial(const Chunk& chunk, std::byte* message) {
   std::size_t at = kFirstPiece;
   for (const Piece& piece : chunk) {
-    round_partial(piece, std::array{input_source(piece)}, parcel + at);
+    round_partial(piece, std::array{input_source(piece)}, message + at);
     at += stride(piece, &Segment::partial);
   }
-  send_status(parcel);
+  send_status(message);
 }
 
 void Payload::add_partials(const Chunk& chunk, const std::byte* left, const std::byte* right,
@@ -239,10 +239,10 @@ void Payload::add_partials(const Chunk& chunk, const std::byte* left, const std:
   send_status(sum);
 }
 
-void Payload::finish_partial(const Chunk& chunk, const std::byte* parcel) {
+void Payload::finish_partial(const Chunk& chunk, const std::byte* message) {
   std::size_t at = kFirstPiece;
   for (const Piece& piece : chunk) {
-    sources_.assign(1, {parcel + at, piece.segment->partial});
+    sources_.assign(1, {message + at, piece.segment->partial});
     finish(piece, nullptr);
     at += stride(piece, &Segment::partial);
   }
@@ -251,7 +251,7 @@ void Payload::finish_partial(const Chunk& chunk, const std::byte* parcel) {
 // The owner too takes its output from the codes, so that all ranks have the same.
 void Payload::finish_lossy(const Piece& piece, std::byte* result) {
   const Segment& segment = *piece.segment;
-  const Residuals residuals = call_.plan.owners_residuals(piece.passed);
+  const Residuals residuals = call_.plan.owner_residuals(piece.passed);
   if (result == nullptr && residuals.now == nullptr) return finish(piece, nullptr);
   kernels_.compress({.sum = {.sources = sources_,
                              .accum = call_.reduces() ? segment.partial : DType::fp32,

@@ -24,7 +24,7 @@ Residuals residuals_in(const FeedbackState& state, std::size_t first, double loa
                                StandardFloatMode::settled(static_cast<float>(load)),
                                StandardFloatMode::settled(static_cast<float>(store))};
   if (!std::isnormal(residuals.load) || !std::isnormal(residuals.store))
-    refuse("the scale is too near 0 or too large for error feedback");
+    reject("the scale is too near 0 or too large for error feedback");
   return residuals;
 }
 
@@ -49,18 +49,18 @@ BlockFormat format_of(Wire wire) {
 }
 
 void WirePlan::assign(const Call& call, const Request& request) {
-  stewards_ = owners_ = {};
+  proxy_ = owners_ = {};
   if (call.wire == Wire::exact) {
-    if (request.feedback != nullptr) refuse("error feedback needs a lossy wire");
+    if (request.feedback != nullptr) reject("error feedback needs a lossy wire");
     return;
   }
-  const auto refuse_for = [&](std::string_view subject) {
-    refuse(std::string(subject) + " needs the exact wire, not " +
+  const auto reject_for = [&](std::string_view subject) {
+    reject(std::string(subject) + " needs the exact wire, not " +
            std::string(to_string(call.wire)));
   };
-  if (call.op == Op::max || call.op == Op::min) refuse_for(to_string(call.op));
+  if (call.op == Op::max || call.op == Op::min) reject_for(to_string(call.op));
   for (const Segment& segment : call.segments) {
-    if (is_integer(segment.in)) refuse_for(to_string(segment.in));
+    if (is_integer(segment.in)) reject_for(to_string(segment.in));
   }
   const StandardFloatMode mode;
   const double scale = StandardFloatMode::settled(call.scale);
@@ -69,13 +69,13 @@ void WirePlan::assign(const Call& call, const Request& request) {
   early = reduction_factor(call.op, scale / power, call.size);
 }
 
-void WirePlan::fit_feedback(const Call& call, const Request& request, const HostLayout& layout,
+void WirePlan::fit_feedback(const Call& call, const Request& request, const Topology& topology,
                             const Device& device) {
   FeedbackState& state = *request.feedback;
   const Cut cut = call.reduces() ? call.reduction_cut() : Cut::slices;
   starts_.assign(call.size, 0);
   std::size_t count = 0;
-  Shape shape;
+  ResidualLayout shape;
   const auto add = [&](int owner) {
     for (const Segment& segment : call.segments) {
       const Range range = call.owned(segment, cut, owner);
@@ -89,10 +89,10 @@ void WirePlan::fit_feedback(const Call& call, const Request& request, const Host
   const bool rounds_output = call.collective != Collective::reduce_scatter ||
                              std::any_of(call.segments.begin(), call.segments.end(),
                                          [](const Segment& s) { return s.out != DType::fp32; });
-  if (!placed && state.has_optimizer) refuse("the error feedback belongs to an optimizer");
+  if (!placed && state.has_optimizer) reject("the error feedback belongs to an optimizer");
   shape.add(static_cast<std::uint64_t>(call.collective));
   shape.add(call.blocks);
-  for (const int owner : layout.duties()) {
+  for (const int owner : topology.owners_of()) {
     if (placed || !call.reduces()) break;
     starts_[owner] = count;
     add(owner);
@@ -103,14 +103,14 @@ void WirePlan::fit_feedback(const Call& call, const Request& request, const Host
 
   const StandardFloatMode mode;
   const double carried = StandardFloatMode::settled(placed ? 1 : state.loss_scale);
-  stewards_ = residuals_in(state, 0, carried / call.scale, call.scale / carried);
+  proxy_ = residuals_in(state, 0, carried / call.scale, call.scale / carried);
   if (rounds_output) owners_ = residuals_in(state, own_start, carried / late, 1 / carried);
 }
 
-Residuals WirePlan::stewards_residuals(int owner, std::size_t passed) const {
-  return stewards_.now != nullptr ? advanced(stewards_, starts_[owner] + passed) : stewards_;
+Residuals WirePlan::proxy_residuals(int owner, std::size_t passed) const {
+  return proxy_.now != nullptr ? advanced(proxy_, starts_[owner] + passed) : proxy_;
 }
 
-Residuals WirePlan::owners_residuals(std::size_t passed) const { return advanced(owners_, passed); }
+Residuals WirePlan::owner_residuals(std::size_t passed) const { return advanced(owners_, passed); }
 
 }  // namespace mpx::detail

@@ -9,7 +9,7 @@
 namespace mpx::detail {
 
 class Call;
-class HostLayout;
+class Topology;
 
 // The blocks of a wire with 8-bit codes, or else only the dtype of its elements.
 BlockFormat format_of(Wire wire);
@@ -19,12 +19,12 @@ class WirePlan {
   // For a call whose segments are in place. Throws an Error if the wire does not suit it.
   void assign(const Call& call, const Request& request);
   // Gives each residual its place. Throws an Error if the feedback is of another call.
-  void fit_feedback(const Call& call, const Request& request, const HostLayout& layout,
+  void fit_feedback(const Call& call, const Request& request, const Topology& topology,
                     const Device& device);
 
-  // From the `passed`-th element of an owner on: where a steward keeps them, and where the owner.
-  [[nodiscard]] Residuals stewards_residuals(int owner, std::size_t passed) const;
-  [[nodiscard]] Residuals owners_residuals(std::size_t passed) const;
+  // From the `passed`-th element of an owner on: where a proxy keeps them, and where the owner.
+  [[nodiscard]] Residuals proxy_residuals(int owner, std::size_t passed) const;
+  [[nodiscard]] Residuals owner_residuals(std::size_t passed) const;
 
   BlockFormat format;
   // The call's factor is their product. Results travel before `late`, a power of two, so that they
@@ -33,9 +33,9 @@ class WirePlan {
   float late = 1;
 
  private:
-  Residuals stewards_;
+  Residuals proxy_;
   Residuals owners_;
-  std::vector<std::size_t> starts_;  // By owner, among the steward's.
+  std::vector<std::size_t> starts_;  // By owner, among the proxy's.
 };
 
 }  // namespace mpx::detail

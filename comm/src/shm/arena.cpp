@@ -18,7 +18,7 @@ constexpr std::size_t kNoticesAt = kApart;
 static_assert(sizeof(Arena::Progress) <= kLine);
 
 std::vector<int> all_ranks(const Link& link) {
-  std::vector<int> ranks(link.roster().size);
+  std::vector<int> ranks(link.group().size);
   std::iota(ranks.begin(), ranks.end(), 0);
   return ranks;
 }
@@ -28,20 +28,20 @@ std::vector<int> all_ranks(const Link& link) {
 // Every rank reads every rider, so they shrink as ranks grow.
 Arena::Arena(Link& link, Monitor& monitor, const Tuning& tuning)
     : Arena(link, monitor, all_ranks(link),
-            parcel_capacity(kBudget, Mailbox::kDepth * link.roster().size, tuning.shm_slot_bytes),
-            kApart + parcel_capacity(tuning.shm_rider_budget, link.roster().size,
-                                     tuning.shm_rider_budget)) {}
+            message_capacity(kBudget, Channel::kDepth * link.group().size, tuning.shm_slot_bytes),
+            kApart + message_capacity(tuning.shm_eager_bytes, link.group().size,
+                                      tuning.shm_eager_bytes)) {}
 
 Arena::Arena(Link& link, Monitor& monitor, std::span<const int> members, std::size_t slot_bytes,
              std::size_t notice_bytes)
     : link_(link),
       monitor_(monitor),
       members_(members.begin(), members.end()),
-      index_(static_cast<int>(std::ranges::find(members, roster().rank) - members.begin())),
+      index_(static_cast<int>(std::ranges::find(members, group().rank) - members.begin())),
       notice_bytes_(round_up(notice_bytes, kApart)),
       slot_bytes_(round_up(slot_bytes, kApart)),
       region_bytes_(round_up(
-          kNoticesAt + 2 * notice_bytes_ + Mailbox::kDepth * size() * slot_bytes_, kPage)) {}
+          kNoticesAt + 2 * notice_bytes_ + Channel::kDepth * size() * slot_bytes_, kPage)) {}
 
 std::string Arena::connect(Control& control) {
   const std::size_t bytes = region_bytes_ * size();
@@ -67,8 +67,8 @@ std::byte* Arena::slot(int rank, int owner, std::size_t index) const {
 
 bool Arena::keep_waiting(Backoff::Clock::duration waited) const {
   // With other hosts, this rank has transfers of its own under way.
-  if (waited >= Backoff::kYieldFor || size() < roster().size) link_.transport().progress();
-  return waited < roster().timeout && !monitor_.must_stop(Backoff::Clock::now());
+  if (waited >= Backoff::kYieldFor || size() < group().size) link_.transport().progress();
+  return waited < group().timeout && !monitor_.must_stop(Backoff::Clock::now());
 }
 
 }  // namespace mpx::detail

@@ -24,9 +24,9 @@ class Arena {
   // How many rounds of each phase a rank has published and released.
   using Progress = std::array<Counter, 4>;
 
-  // For the opening and the mailbox of all the link's ranks.
+  // For the handshake and the channel of all the link's ranks.
   Arena(Link& link, Monitor& monitor, const Tuning& tuning);
-  // For the mailbox of this host's ranks, which it numbers as `members` does.
+  // For the channel of this host's ranks, which it numbers as `members` does.
   Arena(Link& link, Monitor& monitor, std::span<const int> members, std::size_t slot_bytes,
         std::size_t notice_bytes = 0);
 
@@ -41,7 +41,7 @@ class Arena {
   [[nodiscard]] std::size_t slot_bytes() const { return slot_bytes_; }
 
   [[nodiscard]] Progress& progress(int rank) const;
-  // A rank has two notices for the opening, and Mailbox::kDepth slots for each owner.
+  // A rank has two notices for the handshake, and Channel::kDepth slots for each owner.
   [[nodiscard]] std::byte* notice(int rank, std::size_t index) const;
   [[nodiscard]] std::byte* slot(int rank, int owner, std::size_t index) const;
 
@@ -66,7 +66,7 @@ class Arena {
  private:
   static constexpr int kSpins = 256;
 
-  [[nodiscard]] const Roster& roster() const { return link_.roster(); }
+  [[nodiscard]] const Group& group() const { return link_.group(); }
   [[nodiscard]] std::byte* region(int rank) const { return data_ + rank * region_bytes_; }
   [[nodiscard]] bool keep_waiting(Backoff::Clock::duration waited) const;
 

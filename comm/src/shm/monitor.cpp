@@ -15,10 +15,10 @@ constexpr int kCauseBits = 8;
 }  // namespace
 
 std::string Monitor::connect(Control& control) {
-  for (int rank = 0; rank < roster_.size; ++rank) {
-    if (roster_.is_neighbour(rank)) members_.push_back(rank);
+  for (int rank = 0; rank < group_.size; ++rank) {
+    if (group_.is_local(rank)) members_.push_back(rank);
   }
-  const std::size_t index = std::ranges::find(members_, roster_.rank) - members_.begin();
+  const std::size_t index = std::ranges::find(members_, group_.rank) - members_.begin();
   const std::size_t bytes = (members_.size() + 1) * sizeof(Entry);
   Entry* entries = nullptr;
   std::string why_not = file_.connect(control, members_, bytes, [&] {
@@ -58,7 +58,7 @@ void Monitor::blame(int rank, std::uint64_t cause) {
 }
 
 Error Monitor::error_of(std::uint64_t failure) const {
-  const std::string culprit = roster_.locate(std::array{static_cast<int>(failure >> kCauseBits)});
+  const std::string culprit = group_.locate(std::array{static_cast<int>(failure >> kCauseBits)});
   const std::uint64_t cause = failure & kGone;
   // The deadline would have given this code too, only later.
   if (cause == kGone)
@@ -74,10 +74,10 @@ Error Monitor::error_of(std::uint64_t failure) const {
 
 void Monitor::throw_late(std::vector<int> late) const {
   const std::uint64_t failure = failure_->load(std::memory_order_acquire);
-  if (failure == 0) roster_.throw_timeout(std::move(late));
+  if (failure == 0) group_.throw_timeout(std::move(late));
   const Error error = error_of(failure);
-  throw Error(error.code(), error.what() + (", while rank " + std::to_string(roster_.rank)) +
-                                " was waiting for " + roster_.locate(late));
+  throw Error(error.code(), error.what() + (", while rank " + std::to_string(group_.rank)) +
+                                " was waiting for " + group_.locate(late));
 }
 
 }  // namespace mpx::detail

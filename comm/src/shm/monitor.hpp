@@ -23,7 +23,7 @@ class Monitor {
  public:
   using Clock = std::chrono::steady_clock;
 
-  explicit Monitor(const Roster& roster) : roster_(roster) {}
+  explicit Monitor(const Group& group) : group_(group) {}
 
   // Collective. Unless every rank could map its host's page, it says why on all. Without the page,
   // a rank knows only of itself.
@@ -45,7 +45,7 @@ class Monitor {
   [[noreturn]] void throw_late(std::vector<int> late) const;
 
   // Tells the other ranks of this host to stop waiting. Any thread may call it.
-  void give_up(ErrorCode code) { blame(roster_.rank, static_cast<std::uint64_t>(code)); }
+  void give_up(ErrorCode code) { blame(group_.rank, static_cast<std::uint64_t>(code)); }
   // For a failure that all ranks hear of anyway. They will not miss this one.
   void leave() { *own_ = ~std::uint64_t{0}; }
 
@@ -60,7 +60,7 @@ class Monitor {
   void look_for_the_missing();
   [[nodiscard]] Error error_of(std::uint64_t failure) const;
 
-  const Roster& roster_;
+  const Group& group_;
   SharedFile file_;
   std::vector<int> members_;
   Entry* entries_ = nullptr;

@@ -83,7 +83,7 @@ std::string SharedFile::connect(Control& control, std::span<const int> members, 
       if (is_maker && inboxes[rank] != 0)
         attempt([&] { Inbox::send(inboxes[rank], file_, token_); });
     }
-    control.call_roll();
+    control.check_in();
     if (inbox) attempt([&] { file_ = inbox->receive(token_); });
   }
   if (file_.number() >= 0) attempt(use);

@@ -7,8 +7,8 @@ namespace mpx::detail {
 
 std::optional<Level> level_of(int rank, int size, std::int64_t span) {
   const auto group = [&](std::int64_t index) {
-    return Group{static_cast<int>(std::min<std::int64_t>(index * span, size)),
-                 static_cast<int>(std::min<std::int64_t>((index + 1) * span, size))};
+    return RankRange{static_cast<int>(std::min<std::int64_t>(index * span, size)),
+                     static_cast<int>(std::min<std::int64_t>((index + 1) * span, size))};
   };
   Level level{.mine = group(rank / span), .theirs = group((rank / span) ^ 1)};
   const int partners = level.theirs.end - level.theirs.begin;
@@ -40,7 +40,7 @@ void trade(Link& link, const Level& level, std::span<const std::byte> mine,
   if (level.send_to >= 0) link.send(level.send_to, mine.data(), mine.size());
   link.receive(level.receive_from, theirs.data(), theirs.size());
   link.post_and_wait(stream);
-  level.for_each_forward(link.roster().rank,
+  level.for_each_forward(link.group().rank,
                          [&](int peer) { link.send(peer, theirs.data(), theirs.size()); });
   link.post_and_wait(stream);
 }

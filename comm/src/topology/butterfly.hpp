@@ -16,14 +16,14 @@
 
 namespace mpx::detail {
 
-struct Group {
+struct RankRange {
   int begin = 0;
   int end = 0;
 };
 
 struct Level {
-  Group mine;
-  Group theirs;
+  RankRange mine;
+  RankRange theirs;
   int send_to = -1;  // Nobody, if negative.
   int receive_from = -1;
   int first_hop = 0;

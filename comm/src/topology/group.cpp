@@ -49,7 +49,7 @@ std::string rank_list(std::span<const int> ranks) {
 
 void check_rank(const char* subject, int rank, int size) {
   if (rank >= 0 && rank < size) return;
-  refuse(subject + std::to_string(rank) + " is not a rank from 0 to " + std::to_string(size - 1));
+  reject(subject + std::to_string(rank) + " is not a rank from 0 to " + std::to_string(size - 1));
 }
 
 std::vector<std::string> split_texts(const char* all, std::span<const std::size_t> lengths) {
@@ -73,7 +73,7 @@ std::string faults_by_rank(std::span<const std::string> faults) {
   });
 }
 
-void Roster::set_hosts(std::span<const std::string> machines, int ranks_per_host) {
+void Group::set_hosts(std::span<const std::string> machines, int ranks_per_host) {
   std::map<std::string_view, int> seen;
   std::map<std::string, int> indices;
   hosts.clear();
@@ -88,7 +88,7 @@ void Roster::set_hosts(std::span<const std::string> machines, int ranks_per_host
   ranks_on_machine = seen[machines[rank]];
 }
 
-std::string Roster::locate(std::span<const int> ranks) const {
+std::string Group::locate(std::span<const int> ranks) const {
   if (hosts.empty()) return rank_list(ranks);
   std::vector<std::string> places(hosts.size());
   for (const int other : ranks) places.at(other) = " on " + hosts.at(other);
@@ -97,7 +97,7 @@ std::string Roster::locate(std::span<const int> ranks) const {
   });
 }
 
-void Roster::throw_timeout(std::vector<int> late) const {
+void Group::throw_timeout(std::vector<int> late) const {
   std::sort(late.begin(), late.end());
   late.erase(std::unique(late.begin(), late.end()), late.end());
   throw Error(ErrorCode::timeout, "rank " + std::to_string(rank) + " timed out after " +

@@ -9,7 +9,7 @@
 
 namespace mpx::detail {
 
-struct Roster {
+struct Group {
   int rank = 0;
   int size = 0;
   std::chrono::nanoseconds timeout{};
@@ -21,7 +21,7 @@ struct Roster {
   // From the name of each rank's machine, which poses as hosts of `ranks_per_host` unless that is
   // 0.
   void set_hosts(std::span<const std::string> machines, int ranks_per_host);
-  [[nodiscard]] bool is_neighbour(int other) const {
+  [[nodiscard]] bool is_local(int other) const {
     return host_indices.empty() || host_indices[other] == host_indices[rank];
   }
 

@@ -7,33 +7,33 @@
 
 namespace mpx::detail {
 
-HostLayout::HostLayout(std::vector<int> hosts, int rank)
+Topology::Topology(std::vector<int> hosts, int rank)
     : rank_(rank),
       host_of_(std::move(hosts)),
       ranks_on_(*std::max_element(host_of_.begin(), host_of_.end()) + 1),
       turn_(host_of_.size()),
-      index_of_partner_(host_of_.size(), -1) {
+      index_of_peer_(host_of_.size(), -1) {
   const auto size = static_cast<int>(host_of_.size());
   for (int other = 0; other < size; ++other) {
     std::vector<int>& group = ranks_on_[host_of_[other]];
-    index_on_host_.push_back(static_cast<int>(group.size()));
+    local_rank_of_.push_back(static_cast<int>(group.size()));
     group.push_back(other);
   }
   int turn = 0;
   for (const std::vector<int>& group : ranks_on_) {
     for (const int other : group) turn_[other] = turn++;
   }
-  duties_.resize(neighbours().size());
+  owners_.resize(local_ranks().size());
   for (int other = 0; other < size; ++other) {
-    const int ours = steward(host(), other);
-    duties_[index_on_host(ours)].push_back(other);
-    if (ours != rank_ && steward(host_of(other), rank_) != other) continue;
-    index_of_partner_[other] = static_cast<int>(partners_.size());
-    partners_.push_back(other);
+    const int ours = proxy(host(), other);
+    owners_[local_rank_of(ours)].push_back(other);
+    if (ours != rank_ && proxy(host_of(other), rank_) != other) continue;
+    index_of_peer_[other] = static_cast<int>(peers_.size());
+    peers_.push_back(other);
   }
 }
 
-HostLayout HostLayout::flat(int ranks, int rank) {
+Topology Topology::flat(int ranks, int rank) {
   std::vector<int> hosts(ranks);
   std::iota(hosts.begin(), hosts.end(), 0);
   return {std::move(hosts), rank};
@@ -41,13 +41,13 @@ HostLayout HostLayout::flat(int ranks, int rank) {
 
 // A host's ranks take the other owners in turn. Among hosts of one size, each rank so deals only
 // with those of its own index, which share a rail on many networks.
-int HostLayout::steward(int host, int owner) const {
+int Topology::proxy(int host, int owner) const {
   const std::span<const int> group = ranks_on(host);
   return host == host_of(owner) ? owner : group[turn_[owner] % group.size()];
 }
 
-std::vector<Term> HostLayout::subtrees(int least) const {
-  std::vector<Term> terms;
+std::vector<Subtree> Topology::subtrees(int least) const {
+  std::vector<Subtree> terms;
   const auto size = static_cast<unsigned>(host_of_.size());
   for (unsigned first = 0; first < size;) {
     const int host = host_of_[first];
@@ -57,7 +57,7 @@ std::vector<Term> HostLayout::subtrees(int least) const {
     unsigned span = first + run == size ? std::bit_ceil(run) : std::bit_floor(run);
     if (first != 0) span = std::min(span, 1U << std::countr_zero(first));
     const auto ranks = static_cast<int>(std::min(span, run));
-    const int index = index_on_host_[first];
+    const int index = local_rank_of_[first];
     if (ranks >= least) terms.push_back({host, index, ranks, std::countr_zero(span)});
     for (int i = 0; ranks < least && i < ranks; ++i) terms.push_back({host, index + i});
     first += ranks;
@@ -65,15 +65,15 @@ std::vector<Term> HostLayout::subtrees(int least) const {
   return terms;
 }
 
-std::size_t HostLayout::most_duties(int host) const {
+std::size_t Topology::most_owners(int host) const {
   return (host_of_.size() - 1) / ranks_on(host).size() + 1;
 }
 
-std::size_t HostLayout::most_partners() const {
+std::size_t Topology::most_peers() const {
   std::size_t duties = 0;
   bool even = true;
   for (int host = 0; host < hosts(); ++host) {
-    duties = std::max(duties, most_duties(host));
+    duties = std::max(duties, most_owners(host));
     even = even && ranks_on(host).size() == ranks_on(0).size();
   }
   return even ? duties : std::min(host_of_.size(), duties + hosts() - 1);

@@ -1,8 +1,8 @@
 // Which ranks share a host, and who speaks for whom between hosts.
 //
-// Each element has an owner. On every host, one rank is that owner's steward: it gathers what the
+// Each element has an owner. On every host, one rank is that owner's proxy: it gathers what the
 // host contributes to the owner's elements, and hands the results out again. An owner is its own
-// steward. Where no two ranks share a host, each rank is everyone's steward on its own.
+// proxy. Where no two ranks share a host, each rank is everyone's proxy on its own.
 #pragma once
 
 #include <cstddef>
@@ -13,56 +13,56 @@ namespace mpx::detail {
 
 // Ranks of one host whose inputs reach an owner as one: a subtree of the contract's tree, or on a
 // lossy wire all of them.
-struct Term {
+struct Subtree {
   int host = 0;
   int first = 0;  // Among its host's ranks.
   int ranks = 1;
   int level = 0;  // As in a Source.
 };
 
-class HostLayout {
+class Topology {
  public:
   // `hosts` has an index for each rank. They are numbered in the order of their first ranks.
-  HostLayout(std::vector<int> hosts, int rank);
+  Topology(std::vector<int> hosts, int rank);
   // With each rank as a host.
-  static HostLayout flat(int ranks, int rank);
+  static Topology flat(int ranks, int rank);
 
   // Whether some host has several ranks.
-  [[nodiscard]] bool nested() const { return ranks_on_.size() < host_of_.size(); }
+  [[nodiscard]] bool hierarchical() const { return ranks_on_.size() < host_of_.size(); }
   [[nodiscard]] int hosts() const { return static_cast<int>(ranks_on_.size()); }
   [[nodiscard]] int host_of(int rank) const { return host_of_[rank]; }
   [[nodiscard]] std::span<const int> ranks_on(int host) const { return ranks_on_[host]; }
-  [[nodiscard]] int index_on_host(int rank) const { return index_on_host_[rank]; }
-  [[nodiscard]] int steward(int host, int owner) const;
+  [[nodiscard]] int local_rank_of(int rank) const { return local_rank_of_[rank]; }
+  [[nodiscard]] int proxy(int host, int owner) const;
 
   // The rest is as this rank sees it. Its neighbours are the ranks of its host, itself among them.
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int host() const { return host_of_[rank_]; }
-  [[nodiscard]] std::span<const int> neighbours() const { return ranks_on(host()); }
-  // The owners whose steward a neighbour is, in the order of their ranks.
-  [[nodiscard]] std::span<const int> duties(int neighbour) const { return duties_[neighbour]; }
-  [[nodiscard]] std::span<const int> duties() const { return duties(index_on_host(rank_)); }
-  // This rank's duties and stewards, in order.
-  [[nodiscard]] std::span<const int> partners() const { return partners_; }
-  [[nodiscard]] int index_of_partner(int rank) const { return index_of_partner_[rank]; }
+  [[nodiscard]] std::span<const int> local_ranks() const { return ranks_on(host()); }
+  // The owners whose proxy a neighbour is, in the order of their ranks.
+  [[nodiscard]] std::span<const int> owners_of(int neighbour) const { return owners_[neighbour]; }
+  [[nodiscard]] std::span<const int> owners_of() const { return owners_of(local_rank_of(rank_)); }
+  // This rank's duties and proxies, in order.
+  [[nodiscard]] std::span<const int> remote_peers() const { return peers_; }
+  [[nodiscard]] int index_of_peer(int rank) const { return index_of_peer_[rank]; }
 
   // The largest subtrees that lie on one host, in rank order. Those of fewer than `least` ranks are
   // given as single ranks.
-  [[nodiscard]] std::vector<Term> subtrees(int least) const;
+  [[nodiscard]] std::vector<Subtree> subtrees(int least) const;
 
-  // Bounds that hold for all ranks, so that they can size their parcels alike.
-  [[nodiscard]] std::size_t most_duties(int host) const;
-  [[nodiscard]] std::size_t most_partners() const;
+  // Bounds that hold for all ranks, so that they can size their messages alike.
+  [[nodiscard]] std::size_t most_owners(int host) const;
+  [[nodiscard]] std::size_t most_peers() const;
 
  private:
   int rank_;
   std::vector<int> host_of_;
   std::vector<std::vector<int>> ranks_on_;
-  std::vector<int> index_on_host_;
+  std::vector<int> local_rank_of_;
   std::vector<int> turn_;  // A rank's place when they are listed host by host.
-  std::vector<std::vector<int>> duties_;
-  std::vector<int> partners_;
-  std::vector<int> index_of_partner_;
+  std::vector<std::vector<int>> owners_;
+  std::vector<int> peers_;
+  std::vector<int> index_of_peer_;
 };
 
 }  // namespace mpx::detail

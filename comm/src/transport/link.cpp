@@ -9,17 +9,17 @@
 
 namespace mpx::detail {
 
-Link::Link(std::shared_ptr<Transport> transport, Kernels& kernels, const Roster& roster,
+Link::Link(std::shared_ptr<Transport> transport, Kernels& kernels, const Group& group,
            Counters& counters, int window, Monitor* monitor)
     : transport_(std::move(transport)),
       kernels_(kernels),
-      roster_(roster),
+      group_(group),
       counters_(counters),
       window_(window),
       monitor_(monitor) {
   open_.reserve(kRequestsPerPlace * window + 1);
-  sends_.reserve(roster.size);
-  receives_.reserve(roster.size);
+  sends_.reserve(group.size);
+  receives_.reserve(group.size);
 }
 
 std::byte* Link::allocate(std::size_t bytes) {
@@ -31,7 +31,7 @@ std::byte* Link::allocate(std::size_t bytes) {
 void Link::send(int peer, const void* data, std::size_t bytes) {
   if (bytes == 0) return;
   sends_.push_back({peer, data, bytes});
-  count(roster_.is_neighbour(peer) ? counters_.within_host : counters_.between_hosts, 1, bytes);
+  count(group_.is_local(peer) ? counters_.within_host : counters_.between_hosts, 1, bytes);
 }
 
 void Link::receive(int peer, void* data, std::size_t bytes) {
@@ -62,7 +62,7 @@ void Link::wait(Ticket ticket, Stream stream) {
 void Link::wait_for_oldest(Stream stream) {
   const bool in_turns = monitor_ != nullptr && transport_->resumes_waits();
   Transport::Deadline now = Transport::Deadline::clock::now();
-  const Transport::Deadline deadline = now + roster_.timeout;
+  const Transport::Deadline deadline = now + group_.timeout;
   while (true) {
     const bool stop = monitor_ != nullptr && monitor_->must_stop(now);
     const Transport::Deadline until = in_turns ? std::min(deadline, now + kLookEvery) : deadline;
@@ -72,7 +72,7 @@ void Link::wait_for_oldest(Stream stream) {
     if (late.empty()) return;
     if (!stop && until != deadline) continue;
     if (monitor_ != nullptr) monitor_->throw_late(std::move(late));
-    roster_.throw_timeout(std::move(late));
+    group_.throw_timeout(std::move(late));
   }
 }
 

@@ -19,10 +19,10 @@ class Link {
  public:
   // A batch is for at most `window` places, and a few such batches are open at a time. A device's
   // link has no monitor, since its waits do not block.
-  Link(std::shared_ptr<Transport> transport, Kernels& kernels, const Roster& roster,
+  Link(std::shared_ptr<Transport> transport, Kernels& kernels, const Group& group,
        Counters& counters, int window, Monitor* monitor = nullptr);
 
-  [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] const Group& group() const { return group_; }
   [[nodiscard]] Transport& transport() const { return *transport_; }
   [[nodiscard]] Kernels& kernels() const { return kernels_; }
   [[nodiscard]] Counters& counters() const { return counters_; }
@@ -64,7 +64,7 @@ class Link {
 
   std::shared_ptr<Transport> transport_;
   Kernels& kernels_;
-  const Roster& roster_;
+  const Group& group_;
   Counters& counters_;
   int window_;
   Monitor* monitor_;

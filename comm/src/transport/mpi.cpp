@@ -55,13 +55,13 @@ class Gate {
   Gate() {
     int started = 0;
     MPI_Initialized(&started);
-    if (started == 0) detail::refuse("from_mpi: MPI is not running; call MPI_Init first");
-    if (finalized()) detail::refuse("from_mpi: MPI has been finalized");
+    if (started == 0) detail::reject("from_mpi: MPI is not running; call MPI_Init first");
+    if (finalized()) detail::reject("from_mpi: MPI has been finalized");
     MPI_Query_thread(&level_);
     int main_thread = 0;
     MPI_Is_thread_main(&main_thread);
     if (level_ < MPI_THREAD_SERIALIZED && main_thread == 0) {
-      detail::refuse(std::string("from_mpi: ") + std::string(kWrongThread));
+      detail::reject(std::string("from_mpi: ") + std::string(kWrongThread));
     }
   }
 
@@ -124,22 +124,22 @@ bool complete(const Gate& gate, MPI_Request& request, std::chrono::nanoseconds l
 // MPI does not say which rank a duplication waits for. So each rank that gave up tells the next,
 // and the one that hears nothing has found a late rank. Only these empty messages ever go over the
 // program's own communicator, whose collectives are stuck by then anyway.
-[[noreturn]] void call_the_roll(const Gate& gate, MPI_Comm comm, const detail::Roster& roster) {
+[[noreturn]] void call_the_roll(const Gate& gate, MPI_Comm comm, const detail::Group& group) {
   constexpr int kRollTag = 32767;  // The largest that every MPI has.
-  const int previous = (roster.rank + roster.size - 1) % roster.size;
+  const int previous = (group.rank + group.size - 1) % group.size;
   MPI_Request heard = MPI_REQUEST_NULL;
   {
     const auto lock = gate.lock();
     MPI_Request told = MPI_REQUEST_NULL;
-    MPI_Isend(nullptr, 0, MPI_BYTE, (roster.rank + 1) % roster.size, kRollTag, comm, &told);
+    MPI_Isend(nullptr, 0, MPI_BYTE, (group.rank + 1) % group.size, kRollTag, comm, &told);
     MPI_Request_free(&told);
     MPI_Irecv(nullptr, 0, MPI_BYTE, previous, kRollTag, comm, &heard);
   }
   std::vector<int> late = {previous};
-  if (complete(gate, heard, detail::grace_of(roster.timeout))) {
+  if (complete(gate, heard, detail::grace_of(group.timeout))) {
     late.clear();
-    for (int rank = 0; rank < roster.size; ++rank) {
-      if (rank != roster.rank && (rank != previous || roster.size == 2)) late.push_back(rank);
+    for (int rank = 0; rank < group.size; ++rank) {
+      if (rank != group.rank && (rank != previous || group.size == 2)) late.push_back(rank);
     }
   } else {
     const auto lock = gate.lock();
@@ -147,7 +147,7 @@ bool complete(const Gate& gate, MPI_Request& request, std::chrono::nanoseconds l
     MPI_Request_free(&heard);
   }
   try {
-    roster.throw_timeout(late);
+    group.throw_timeout(late);
   } catch (const Error& error) {
     throw Error(error.code(), std::string("from_mpi: ") + error.what());
   }
@@ -155,24 +155,24 @@ bool complete(const Gate& gate, MPI_Request& request, std::chrono::nanoseconds l
 
 // Collective. It works without memory, or the peers could not be told that there is none.
 MPI_Comm duplicate(const Gate& gate, MPI_Comm comm, std::chrono::nanoseconds timeout) {
-  if (comm == MPI_COMM_NULL) detail::refuse("from_mpi: the communicator is MPI_COMM_NULL");
+  if (comm == MPI_COMM_NULL) detail::reject("from_mpi: the communicator is MPI_COMM_NULL");
   // A duplication cannot be cancelled, so MPI may write the handle after a failure. These are used
   // in turns.
   static std::array<MPI_Comm, 256> handles;
   static std::atomic<std::size_t> turn;
   MPI_Comm& handle = handles[turn++ % handles.size()];
-  detail::Roster roster{.timeout = timeout, .hosts = {}};
+  detail::Group group{.timeout = timeout, .hosts = {}};
   MPI_Request request = MPI_REQUEST_NULL;
   {
     const auto lock = gate.lock();
     int inter = 0;
     check(MPI_Comm_test_inter(comm, &inter), "MPI_Comm_test_inter");
-    if (inter != 0) detail::refuse("from_mpi: intercommunicators are not supported");
-    MPI_Comm_rank(comm, &roster.rank);
-    MPI_Comm_size(comm, &roster.size);
+    if (inter != 0) detail::reject("from_mpi: intercommunicators are not supported");
+    MPI_Comm_rank(comm, &group.rank);
+    MPI_Comm_size(comm, &group.size);
     check(MPI_Comm_idup(comm, &handle, &request), "MPI_Comm_idup");
   }
-  if (!complete(gate, request, timeout)) call_the_roll(gate, comm, roster);
+  if (!complete(gate, request, timeout)) call_the_roll(gate, comm, group);
   return handle;
 }
 

@@ -18,7 +18,7 @@ std::string load_nccl(const std::string& path);
 std::vector<char> make_nccl_id();
 
 // Collective. The result is fit for a Watchdog.
-std::shared_ptr<Transport> connect_nccl(const std::vector<char>& id, const Roster& roster,
+std::shared_ptr<Transport> connect_nccl(const std::vector<char>& id, const Group& group,
                                         int device);
 
 }  // namespace mpx::detail

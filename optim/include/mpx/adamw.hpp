@@ -17,7 +17,7 @@
 namespace mpx {
 
 namespace detail {
-class Stepper;
+class Step;
 struct Optimizer;
 struct OptimizerAccess;
 }  // namespace detail
@@ -196,7 +196,7 @@ class MPX_EXPORT ShardedAdamW {
  private:
   friend struct detail::OptimizerAccess;
   std::unique_ptr<detail::Optimizer> optimizer_;
-  std::unique_ptr<detail::Stepper> step_;
+  std::unique_ptr<detail::Step> step_;
 };
 
 }  // namespace mpx

@@ -76,7 +76,7 @@ std::string save_id_of(std::string_view name) {
 }
 
 std::optional<std::string> read_manifest_text(const Path& directory) {
-  if (directory.empty()) refuse("the directory's name is empty");
+  if (directory.empty()) reject("the directory's name is empty");
   look_again(directory / kManifestName);
   const std::optional<File> file = File::find(directory / kManifestName);
   if (!file) return std::nullopt;
@@ -126,7 +126,7 @@ void Transaction::check_not_overtaken() const {
 }
 
 void Transaction::write_draft(std::string manifest) {
-  if (manifest.size() > kLongestManifest) refuse("there are more tensors than a manifest can list");
+  if (manifest.size() > kLongestManifest) reject("there are more tensors than a manifest can list");
   manifest_ = std::move(manifest);
   File file = File::reopen(draft_of(id_));
   file.append(std::as_bytes(std::span(manifest_)));

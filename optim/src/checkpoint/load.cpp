@@ -75,8 +75,8 @@ CheckpointInfo info_of(const Manifest& manifest, const Communicator& comm) {
   return info;
 }
 
-// One try. It throws on all ranks of the cohort or on none.
-CheckpointInfo load_once(const Path& directory, ManifestSource& source, const Cohort& cohort,
+// One try. It throws on all ranks of the step group or on none.
+CheckpointInfo load_once(const Path& directory, ManifestSource& source, const StepGroup& group,
                          ShardedAdamW& adam, LossScaler* scaler,
                          std::span<const NamedBuffer> buffers) {
   Optimizer& optimizer = OptimizerAccess::optimizer(adam);
@@ -95,15 +95,15 @@ CheckpointInfo load_once(const Path& directory, ManifestSource& source, const Co
     restorer.emplace(directory, *manifest, optimizer, buffers).verify();
     info = info_of(*manifest, optimizer.comm);
   };
-  const Fault fault = cohort.in_group([&] { manifest = source.read(); });
-  cohort.agree(fault ? fault : attempt(verify), [&](Terms& terms) {
+  const Fault fault = group.in_group([&] { manifest = source.read(); });
+  group.agree(fault ? fault : attempt(verify), [&](Terms& terms) {
     terms.about("the scaler saved in", "manifest.json");
     if (scaler != nullptr) manifest->scaler->describe(terms);
   });
 
   adam.discard();
   optimizer.rewrite([&] {
-    cohort.agree(attempt([&] { restorer->restore(); }));
+    group.agree(attempt([&] { restorer->restore(); }));
     optimizer.gather_weights([](std::size_t /*parameter*/) { return true; }, {}).wait();
   });
   if (scaler != nullptr) ScalerAccess::core(*scaler).restore(std::move(*manifest->scaler));
@@ -115,16 +115,16 @@ CheckpointInfo load(const Path& directory, ShardedAdamW& adam, LossScaler* scale
   const StandardFloatMode mode;
   const Optimizer& optimizer = OptimizerAccess::optimizer(adam);
   try {
-    const Cohort cohort(kLoad, optimizer, scaler);
+    const StepGroup group(kLoad, optimizer, scaler);
     kernels_on(optimizer.comm.device()).wait_for_all();
-    cohort.agree(cohort.in_group([&] {
+    group.agree(group.in_group([&] {
       agree(optimizer.comm, kLoad, {},
             [&](Terms& terms) { terms.add_flag("whether there is a scaler", scaler != nullptr); });
     }));
     ManifestSource source(kLoad, directory, optimizer.comm);
     CheckpointInfo info;
-    source.use(cohort.comm(),
-               [&] { info = load_once(directory, source, cohort, adam, scaler, buffers); });
+    source.use(group.comm(),
+               [&] { info = load_once(directory, source, group, adam, scaler, buffers); });
     return info;
   } catch (const std::exception&) {
     fail_collectively(kLoad, optimizer.comm, comm_of(scaler));

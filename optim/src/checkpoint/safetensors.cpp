@@ -102,7 +102,7 @@ std::string write_header(const TensorTable& tensors,
   std::string header = std::string(kLengthBytes, '\0') + json.take();
   header.resize((header.size() + 7) / 8 * 8, ' ');
   const std::uint64_t length = header.size() - kLengthBytes;
-  if (length > kLongestHeader) refuse("one rank has more tensors than a safetensors file can list");
+  if (length > kLongestHeader) reject("one rank has more tensors than a safetensors file can list");
   std::memcpy(header.data(), &length, kLengthBytes);
   return header;
 }

@@ -98,7 +98,7 @@ class Save {
       : directory_(std::move(directory)),
         optimizer_(optimizer),
         comm_(optimizer.comm),
-        cohort_(kWhat, optimizer, scaler),
+        step_group_(kWhat, optimizer, scaler),
         buffers_(buffers) {
     manifest_.options = optimizer.options;
     if (scaler != nullptr) manifest_.scaler = ScalerAccess::core(*scaler).snapshot();
@@ -118,7 +118,7 @@ class Save {
       });
       throw;
     }
-    cohort_.agree({}, [](Terms& terms) { terms.add("the part of the save", "the commit"); });
+    step_group_.agree({}, [](Terms& terms) { terms.add("the part of the save", "the commit"); });
     on_first_ranks([&] { transaction_->commit(); });
     on_first_ranks([&] { transaction_->remove_earlier_saves(); });
   }
@@ -126,13 +126,14 @@ class Save {
  private:
   // All that comes before the commit.
   void prepare() {
-    cohort_.agree(cohort_.in_group([&] { begin(); }));
-    const std::vector<std::string> ids = gather_texts(cohort_.comm(), transaction_ ? id_ : "");
+    step_group_.agree(step_group_.in_group([&] { begin(); }));
+    const std::vector<std::string> ids = gather_texts(step_group_.comm(), transaction_ ? id_ : "");
     on_first_ranks([&] { transaction_->check_alone(ids); });
     std::string report;
-    cohort_.agree(attempt([&] { report = write_own_shard(); }));
+    step_group_.agree(attempt([&] { report = write_own_shard(); }));
     std::vector<std::string> reports;
-    cohort_.agree(cohort_.in_group([&] { reports = gather_documents(comm_, kWhat, report); }));
+    step_group_.agree(
+        step_group_.in_group([&] { reports = gather_documents(comm_, kWhat, report); }));
     on_first_ranks([&] {
       try {
         transaction_->write_draft(complete_manifest(reports));
@@ -145,7 +146,7 @@ class Save {
 
   void begin() {
     const Fault fault = attempt([&] {
-      if (directory_.empty()) refuse("the directory's name is empty");
+      if (directory_.empty()) reject("the directory's name is empty");
       optimizer_.check_whole();
       check_buffers(buffers_, comm_.device());
     });
@@ -193,13 +194,13 @@ class Save {
 
   // Collective. Runs `action` on the first rank of each group.
   void on_first_ranks(const std::function<void()>& action) const {
-    cohort_.agree(comm_.rank() == 0 ? attempt(action) : Fault());
+    step_group_.agree(comm_.rank() == 0 ? attempt(action) : Fault());
   }
 
   Path directory_;
   const Optimizer& optimizer_;
   const Communicator& comm_;
-  Cohort cohort_;
+  StepGroup step_group_;
   std::span<const NamedBuffer> buffers_;
   Manifest manifest_;
   std::string id_;

@@ -117,7 +117,7 @@ void check_buffers(std::span<const NamedBuffer> buffers, const Device& device) {
     check_buffer(named.buffer, "buffer '" + named.name + "'");
     if (named.buffer.memory == Memory::device)
       Place({}, device).add(named.buffer, "buffer '" + named.name + "'");
-    if (!names.insert(named.name).second) refuse("two buffers are named '" + named.name + "'");
+    if (!names.insert(named.name).second) reject("two buffers are named '" + named.name + "'");
   }
 }
 

@@ -23,14 +23,14 @@ void check_state(const Optimizer& optimizer, std::size_t parameter, StateKind ki
   optimizer.check_whole();
   optimizer.check_index(parameter);
   const Parameter& given = optimizer.parameters[parameter];
-  if (kind > StateKind::max_second_moment) refuse("that is not a valid kind of state");
+  if (kind > StateKind::max_second_moment) reject("that is not a valid kind of state");
   if (kind == StateKind::max_second_moment &&
       !hyperparameters(optimizer.options, given.group).amsgrad) {
-    refuse(title(given.name) + " has no amsgrad");
+    reject(title(given.name) + " has no amsgrad");
   }
   check_floats(values, role, place);
   if (values.dtype != DType::fp32 || values.count != given.value.count) {
-    refuse(std::string(role) + " must be " + std::to_string(given.value.count) + " of fp32");
+    reject(std::string(role) + " must be " + std::to_string(given.value.count) + " of fp32");
   }
 }
 
@@ -42,7 +42,7 @@ void check_moment(std::span<const float> values, StateKind kind, const std::stri
     return !(value >= least && value <= kLargest);
   });
   if (bad == values.end()) return;
-  refuse(title(name) + ": element " + std::to_string(bad - values.begin()) + " of a moment is " +
+  reject(title(name) + ": element " + std::to_string(bad - values.begin()) + " of a moment is " +
          number_text(*bad) + ", but moments are finite, and second moments are not negative");
 }
 
@@ -65,7 +65,7 @@ void gather_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
   const Fault fault = attempt([&] {
     check_state(optimizer, parameter, kind, output, "the output", Place({}, device));
     if (overlap(output, optimizer.parameters[parameter].value))
-      refuse("the output overlaps the weights");
+      reject("the output overlaps the weights");
   });
   agree(optimizer.comm, "ShardedAdamW::gather_state", fault, [&](Terms& terms) {
     terms.add("the parameter", optimizer.parameters[parameter].name);
@@ -117,9 +117,9 @@ void set_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
   const StandardFloatMode mode;
   check_state(optimizer, parameter, kind, values, "the values", Place({}, Device::cpu()));
   const Parameter& given = optimizer.parameters[parameter];
-  if (overlap(values, given.value)) refuse("the values overlap the weights");
+  if (overlap(values, given.value)) reject("the values overlap the weights");
   if (values.multiplier.pointer() != nullptr || values.multiplier.value() != 1)
-    refuse("the values take no multiplier");
+    reject("the values take no multiplier");
   const auto* const floats = static_cast<const float*>(values.data);
   if (kind == StateKind::master) {
     check_masters({floats, values.count}, 0, given, ErrorCode::invalid_argument);

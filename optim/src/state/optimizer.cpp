@@ -26,7 +26,7 @@ Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> li
     check_parameters(parameters, options, place);
     device = place.device();
     if (device != Device::cpu() && device != comm.device()) {
-      refuse("the parameters are on " + to_string(device) + ", but the communicator's device is " +
+      reject("the parameters are on " + to_string(device) + ", but the communicator's device is " +
              to_string(comm.device()));
     }
 
@@ -47,13 +47,13 @@ Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> li
 
 void Optimizer::check_index(std::size_t parameter) const {
   if (parameter < parameters.size()) return;
-  refuse("there is no parameter " + std::to_string(parameter) + " among " +
+  reject("there is no parameter " + std::to_string(parameter) + " among " +
          std::to_string(parameters.size()));
 }
 
 void Optimizer::check_whole() const {
   if (!damage) return;
-  refuse(std::string("the state is not whole, since a load or a step failed half way (") +
+  reject(std::string("the state is not whole, since a load or a step failed half way (") +
          damage->what() + "); load a checkpoint again");
 }
 
@@ -62,13 +62,13 @@ std::size_t Optimizer::index_of(std::string_view name) const {
   if (found != by_name.end() && parameters[*found].name == name) return *found;
   std::vector<std::string_view> known(parameters.size());
   std::ranges::transform(by_name, known.begin(), name_in(parameters));
-  refuse("there is no " + title(name) + near_names(name, known));
+  reject("there is no " + title(name) + near_names(name, known));
 }
 
 void Optimizer::set_options(const AdamWOptions& changed) {
   check_options(changed);
   if (changed.state != options.state || changed.block_size != options.block_size) {
-    refuse(
+    reject(
         "state and block_size cannot change; save a checkpoint, and load it into a new optimizer");
   }
   for (const Parameter& parameter : parameters) {
@@ -76,7 +76,7 @@ void Optimizer::set_options(const AdamWOptions& changed) {
           [&] {
             if (hyperparameters(changed, parameter.group).amsgrad !=
                 hyperparameters(options, parameter.group).amsgrad) {
-              refuse("amsgrad cannot change, since it decides which state is kept");
+              reject("amsgrad cannot change, since it decides which state is kept");
             }
           });
   }

@@ -55,13 +55,13 @@ void check_group(const Hyperparameters& group) {
 void check_parameter(const Parameter& parameter, const AdamWOptions& options, Place& place) {
   check_floats(parameter.value, "the value", place);
   if (width(parameter.value.dtype) == 1) {
-    refuse("weights are fp32, bf16 or fp16, not " + std::string(to_string(parameter.value.dtype)));
+    reject("weights are fp32, bf16 or fp16, not " + std::string(to_string(parameter.value.dtype)));
   }
   if (parameter.shape) {
     double count = 1;
     for (const std::size_t extent : *parameter.shape) count *= static_cast<double>(extent);
     if (count != static_cast<double>(parameter.value.count)) {
-      refuse("its shape is " + shape_text(*parameter.shape) + ", but it has " +
+      reject("its shape is " + shape_text(*parameter.shape) + ", but it has " +
              std::to_string(parameter.value.count) + " elements");
     }
   }
@@ -93,7 +93,7 @@ Hyperparameters hyperparameters(const AdamWOptions& options, std::string_view gr
   if (!group.empty()) {
     const auto found = options.groups.find(group);
     if (found == options.groups.end())
-      refuse("the options have no group '" + std::string(group) + "'");
+      reject("the options have no group '" + std::string(group) + "'");
     own = found->second;
   }
   Hyperparameters result{};
@@ -112,7 +112,7 @@ void check_options(const AdamWOptions& options) {
   }
   if (options.max_grad_norm) check_max_norm(*options.max_grad_norm, "max_grad_norm");
   check_norm_type(options.norm_type);
-  if (!is_float(options.accum)) refuse("accum must be a float type");
+  if (!is_float(options.accum)) reject("accum must be a float type");
   to_string(options.wire);
   to_string(options.state);
   check_block_size(options.block_size);
@@ -122,7 +122,7 @@ void check_gradient(const Parameter& parameter, Place& place) {
   if (parameter.gradient.data == nullptr) return;
   check_floats(parameter.gradient, "the gradient", place);
   if (parameter.gradient.count == parameter.value.count) return;
-  refuse("the gradient has " + std::to_string(parameter.gradient.count) +
+  reject("the gradient has " + std::to_string(parameter.gradient.count) +
          " elements, but the value has " + std::to_string(parameter.value.count));
 }
 
@@ -136,10 +136,10 @@ void check_parameters(std::span<const Parameter> parameters, const AdamWOptions&
           [&] { check_parameter(parameter, options, place); });
     extents.add(parameter.value, names.size(), /*written=*/true);
     if (!names.insert(parameter.name).second)
-      refuse("two parameters are named '" + parameter.name + "'");
+      reject("two parameters are named '" + parameter.name + "'");
   }
   if (const auto clash = extents.find_clash()) {
-    refuse("parameters '" + parameters[clash->first].name + "' and '" +
+    reject("parameters '" + parameters[clash->first].name + "' and '" +
            parameters[clash->second].name +
            "' share memory; list tied weights once, with the sum of their gradients");
   }

@@ -5,7 +5,7 @@
 
 namespace mpx::detail {
 
-std::vector<Part> deal(std::span<const std::size_t> counts, int ranks, std::size_t unit) {
+std::vector<Part> partition(std::span<const std::size_t> counts, int ranks, std::size_t unit) {
   constexpr std::size_t kShortestRun = std::size_t{1} << 20;
   constexpr std::size_t kMostLaps = 64;
   const std::size_t total = std::accumulate(counts.begin(), counts.end(), std::size_t{0});

@@ -15,9 +15,9 @@ struct Part {
   int owner = 0;
 };
 
-// Lays the parameters end to end, and deals them to the ranks in equal runs, lap after lap. So the
-// ranks share the work of any large bucket of neighbours, and the parts stay few on any number of
-// ranks. Cuts fall on multiples of `unit` within a parameter. The parts are in order.
-std::vector<Part> deal(std::span<const std::size_t> counts, int ranks, std::size_t unit);
+// Lays the parameters end to end, and assigns them to the ranks in equal runs, lap after lap. So
+// the ranks share the work of any large bucket of neighbours, and the parts stay few on any number
+// of ranks. Cuts fall on multiples of `unit` within a parameter. The parts are in order.
+std::vector<Part> partition(std::span<const std::size_t> counts, int ranks, std::size_t unit);
 
 }  // namespace mpx::detail

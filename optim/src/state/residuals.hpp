@@ -32,7 +32,7 @@ class PartResiduals {
  private:
   ErrorFeedback feedback_;
   Device device_;
-  Shape shape_;
+  ResidualLayout shape_;
   std::vector<std::size_t> starts_;  // By part, and one more. Another rank's has no residuals.
   std::vector<std::size_t> changed_;
 };

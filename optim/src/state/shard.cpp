@@ -44,7 +44,7 @@ Shard::Shard(std::span<const Parameter> parameters, const AdamWOptions& options,
   std::vector<std::size_t> counts(parameters.size());
   std::transform(parameters.begin(), parameters.end(), counts.begin(),
                  [](const Parameter& p) { return p.value.count; });
-  parts_ = deal(counts, ranks, std::max<std::size_t>(options.block_size, 128));
+  parts_ = partition(counts, ranks, std::max<std::size_t>(options.block_size, 128));
   holding_of_.reserve(parts_.size());
   std::size_t held = 0;
   for (const Part& part : parts_) {

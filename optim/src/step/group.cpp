@@ -18,13 +18,13 @@ const Communicator* comm_of(const LossScaler* scaler) {
   return scaler != nullptr ? &ScalerAccess::core(*scaler).comm : nullptr;
 }
 
-Cohort::Cohort(std::string_view what, const Optimizer& optimizer, const LossScaler* scaler)
+StepGroup::StepGroup(std::string_view what, const Optimizer& optimizer, const LossScaler* scaler)
     : what_(what),
       optimizer_(optimizer),
       comm_(scaler != nullptr ? *comm_of(scaler) : optimizer.comm),
       wider_(!same_communicator(comm_, optimizer.comm)) {}
 
-Fault Cohort::in_group(const std::function<void()>& action) const {
+Fault StepGroup::in_group(const std::function<void()>& action) const {
   if (!wider_) {
     action();
     return std::nullopt;
@@ -35,7 +35,8 @@ Fault Cohort::in_group(const std::function<void()>& action) const {
   return attempt_together(optimizer_.comm, action);
 }
 
-std::vector<Share> Cohort::agree(const Fault& fault, const Describe& describe, Share share) const {
+std::vector<Share> StepGroup::agree(const Fault& fault, const Describe& describe,
+                                    Share share) const {
   share[kId] = optimizer_.id;
   share[kRanks] = optimizer_.comm.size();
   std::vector<Share> shares = detail::agree(comm_, what_, fault, describe, share);
@@ -44,7 +45,7 @@ std::vector<Share> Cohort::agree(const Fault& fault, const Describe& describe, S
   for (const Share& other : shares) ++present[other[kId]];
   for (const Share& other : shares) {
     if (present[other[kId]] == other[kRanks]) continue;
-    refuse(std::string(what_) + ": the scaler's communicator has " +
+    reject(std::string(what_) + ": the scaler's communicator has " +
            std::to_string(present[other[kId]]) + " of an optimizer's " +
            number_text(other[kRanks]) + " ranks, but must have them all");
   }

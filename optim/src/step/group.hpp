@@ -13,9 +13,9 @@ const Communicator* comm_of(const LossScaler* scaler);
 
 // The ranks that decide one call together: the scaler's if there is a scaler, and otherwise the
 // optimizer's. A wider scaler's ranks form groups, each with an optimizer of its own.
-class Cohort {
+class StepGroup {
  public:
-  Cohort(std::string_view what, const Optimizer& optimizer, const LossScaler* scaler);
+  StepGroup(std::string_view what, const Optimizer& optimizer, const LossScaler* scaler);
 
   [[nodiscard]] const Communicator& comm() const { return comm_; }
 
@@ -23,7 +23,7 @@ class Cohort {
   // none. If other groups must hear of its fault, that is returned for the next agree().
   Fault in_group(const std::function<void()>& action) const;
 
-  // Collective over the cohort. The last two numbers of a share are not the caller's.
+  // Collective over the step group. The last two numbers of a share are not the caller's.
   std::vector<Share> agree(const Fault& fault, const Describe& describe = {},
                            Share share = {}) const;
 

@@ -17,13 +17,13 @@ constexpr std::size_t kStreamingBytes = std::size_t{8} << 20;
 
 }  // namespace
 
-Stepper::Scaling Stepper::scaling_of(std::span<const std::size_t> indices,
-                                     const LossScaler* scaler) const {
+Step::Scaling Step::scaling_of(std::span<const std::size_t> indices,
+                               const LossScaler* scaler) const {
   if (scaler == nullptr) return {};
   const OpenStep& open = ScalerAccess::core(*scaler).step;
   const Fault fault = attempt([&] {
     if (open.optimizers.contains(optimizer_.id)) {
-      refuse("the scaler is still in the step before; call its update() after each finish()");
+      reject("the scaler is still in the step before; call its update() after each finish()");
     }
     for (const std::size_t index : indices) {
       optimizer_.check_index(index);
@@ -39,11 +39,11 @@ Stepper::Scaling Stepper::scaling_of(std::span<const std::size_t> indices,
   return {scaler->scale(), fault};
 }
 
-void Stepper::check_reducible(std::span<const std::size_t> indices, float scale, Stream stream) {
+void Step::check_reducible(std::span<const std::size_t> indices, float scale, Stream stream) {
   optimizer_.check_whole();
   Place place(stream, optimizer_.device);
-  place.refuse_capture();
-  if (check_) refuse("the step was finished already; call apply() or discard() after finish()");
+  place.reject_capture();
+  if (check_) reject("the step was finished already; call apply() or discard() after finish()");
   check_same_scale(scale);
   if (feeds_back()) residuals_->check();
   std::vector<Progress> progress = progress_;
@@ -53,13 +53,13 @@ void Stepper::check_reducible(std::span<const std::size_t> indices, float scale,
     about([&] { return title(parameter.name); },
           [&] {
             if (std::exchange(progress[index], Progress::reduced) != Progress::waiting)
-              refuse("it is reduced twice in one step");
+              reject("it is reduced twice in one step");
             check_gradient(parameter, place);
           });
   }
 }
 
-void Stepper::share_presence(std::string_view what, std::span<const std::size_t> indices) {
+void Step::share_presence(std::string_view what, std::span<const std::size_t> indices) {
   presence_.clear();
   for (const std::size_t index : indices) {
     const ConstBuffer& gradient = optimizer_.parameters[index].gradient;
@@ -91,7 +91,7 @@ void Stepper::share_presence(std::string_view what, std::span<const std::size_t>
   zeros_ = std::move(zeros);
 }
 
-void Stepper::add_gradient(std::size_t parameter, const Presence& presence) {
+void Step::add_gradient(std::size_t parameter, const Presence& presence) {
   const ConstBuffer& gradient = optimizer_.parameters[parameter].gradient;
 
   const ConstBuffer zeros{zeros_.get(), kZeros, static_cast<DType>(presence.highest - 1),
@@ -112,14 +112,14 @@ void Stepper::add_gradient(std::size_t parameter, const Presence& presence) {
   }
 }
 
-void Stepper::reduce(std::string_view what, std::span<const std::size_t> indices,
-                     const LossScaler* scaler, Stream stream) {
+void Step::reduce(std::string_view what, std::span<const std::size_t> indices,
+                  const LossScaler* scaler, Stream stream) {
   run_part(what, scaler,
            [&] { reduce_listed(what, indices, scaling_of(indices, scaler), stream); });
 }
 
-Result Stepper::reduce_async(std::span<const std::size_t> indices, const LossScaler* scaler,
-                             Stream stream) try {
+Result Step::reduce_async(std::span<const std::size_t> indices, const LossScaler* scaler,
+                          Stream stream) try {
   constexpr std::string_view kWhat = "ShardedAdamW::reduce_async";
   if (optimizer_.device != Device::cpu()) {
     reduce(kWhat, indices, scaler, stream);
@@ -146,8 +146,8 @@ Result Stepper::reduce_async(std::span<const std::size_t> indices, const LossSca
   fail_collectively("ShardedAdamW::reduce_async", optimizer_.comm, comm_of(scaler));
 }
 
-void Stepper::reduce_listed(std::string_view what, std::span<const std::size_t> indices,
-                            const Scaling& scaling, Stream stream) {
+void Step::reduce_listed(std::string_view what, std::span<const std::size_t> indices,
+                         const Scaling& scaling, Stream stream) {
   if (failure_) throw Error(*failure_);
   if (!loss_scale_) clock_.restart();
   clock_.time(&StepTimes::reduce, [&] {
@@ -174,7 +174,7 @@ void Stepper::reduce_listed(std::string_view what, std::span<const std::size_t> 
   }
 }
 
-void Stepper::submit_gradients(std::span<const std::size_t> indices, float scale, Stream stream) {
+void Step::submit_gradients(std::span<const std::size_t> indices, float scale, Stream stream) {
   for (const bool in_norm : {true, false}) {
     optimizer_.call.clear();
     fed_.clear();

@@ -45,17 +45,17 @@ Coefficients coefficients_of(const Parameter& parameter, const AdamWOptions& opt
 
 }  // namespace
 
-Stepper::Stepper(Optimizer& optimizer)
+Step::Step(Optimizer& optimizer)
     : optimizer_(optimizer),
       progress_(optimizer.parameters.size()),
       clock_(optimizer.device),
       in_background_(progress_.size()) {}
 
-Stepper::~Stepper() {
+Step::~Step() {
   if (background_) background_->join();
 }
 
-void Stepper::wait() {
+void Step::wait() {
   if (!background_) return;
   const std::shared_ptr<Pending> latest = std::exchange(background_, nullptr);
   in_background_.assign(progress_.size(), false);
@@ -67,17 +67,17 @@ void Stepper::wait() {
   }
 }
 
-void Stepper::wait_for(std::size_t parameter) {
+void Step::wait_for(std::size_t parameter) {
   if (in_background_[parameter]) wait();
 }
 
-void Stepper::discard() {
+void Step::discard() {
   wait();
   failure_.reset();
   close_unapplied();
 }
 
-void Stepper::close_unapplied() {
+void Step::close_unapplied() {
   close();
   if (!residuals_ || !residuals_->changed()) return;
   optimizer_.kernels().wait_for_all();
@@ -85,7 +85,7 @@ void Stepper::close_unapplied() {
   optimizer_.kernels().wait({});
 }
 
-void Stepper::take_feedback(const ErrorFeedback& feedback) {
+void Step::take_feedback(const ErrorFeedback& feedback) {
   discard();
   std::optional<PartResiduals> taken;
   agree(optimizer_.comm, "ShardedAdamW::set_error_feedback", attempt([&] {
@@ -97,27 +97,27 @@ void Stepper::take_feedback(const ErrorFeedback& feedback) {
   residuals_->state().has_optimizer = true;
 }
 
-bool Stepper::feeds_back() const { return residuals_ && optimizer_.options.wire != Wire::exact; }
+bool Step::feeds_back() const { return residuals_ && optimizer_.options.wire != Wire::exact; }
 
-void Stepper::close() {
+void Step::close() {
   std::fill(progress_.begin(), progress_.end(), Progress::waiting);
   loss_scale_.reset();
   check_.reset();
 }
 
-std::size_t Stepper::bytes() const {
+std::size_t Step::bytes() const {
   return bytes_of(progress_) + bytes_of(presence_) + bytes_of(rest_) +
          (zeros_ ? kZeros * sizeof(float) : 0);
 }
 
-void Stepper::check_same_scale(float scale) const {
+void Step::check_same_scale(float scale) const {
   if (loss_scale_.value_or(scale) == scale) return;
-  refuse("the loss scale is " + number_text(scale) + ", but was " + number_text(*loss_scale_) +
+  reject("the loss scale is " + number_text(scale) + ", but was " + number_text(*loss_scale_) +
          " when the step was opened; give every part of a step the same scaler");
 }
 
 // For any norm but the 2-norm, which the reduction gives.
-PartialNorm Stepper::measured_norm(Stream stream) const {
+PartialNorm Step::measured_norm(Stream stream) const {
   std::vector<ConstBuffer> gradients;
   for (const Part& part : optimizer_.shard.parts()) {
     const Holding* held = optimizer_.shard.holding(part);
@@ -127,27 +127,27 @@ PartialNorm Stepper::measured_norm(Stream stream) const {
   return measure_norm(gradients, optimizer_.options.norm_type, Place(stream, optimizer_.device));
 }
 
-GradientCheck Stepper::finish(std::string_view what, LossScaler* scaler, Stream stream) {
+GradientCheck Step::finish(std::string_view what, LossScaler* scaler, Stream stream) {
   const StandardFloatMode mode;
   run_part(what, scaler, [&] {
     rest_.clear();
     for (std::size_t index = 0; index < progress_.size(); ++index) {
       if (progress_[index] == Progress::waiting) rest_.push_back(index);
     }
-    const Cohort cohort(what, optimizer_, scaler);
-    const Fault fault = cohort.in_group([&] {
+    const StepGroup group(what, optimizer_, scaler);
+    const Fault fault = group.in_group([&] {
       reduce_listed(what, rest_, scaling_of(rest_, scaler), stream);
       // Buckets may have been reduced on other streams.
       if (optimizer_.options.norm_type != 2 && optimizer_.device != Device::cpu())
         optimizer_.comm.barrier({stream});
     });
-    check_ = agree_on_gradients(cohort, fault, scaler, stream);
+    check_ = agree_on_gradients(group, fault, scaler, stream);
   });
   return *check_;
 }
 
-GradientCheck Stepper::agree_on_gradients(const Cohort& cohort, const Fault& fault,
-                                          LossScaler* scaler, Stream stream) {
+GradientCheck Step::agree_on_gradients(const StepGroup& group, const Fault& fault,
+                                       LossScaler* scaler, Stream stream) {
   const AdamWOptions& options = optimizer_.options;
   const double max_norm = options.max_grad_norm.value_or(INFINITY);
   ScalerCore* const core = scaler != nullptr ? &ScalerAccess::core(*scaler) : nullptr;
@@ -165,12 +165,12 @@ GradientCheck Stepper::agree_on_gradients(const Cohort& cohort, const Fault& fau
 
   std::vector<Share> shares;
   clock_.time(&StepTimes::agree, [&] {
-    shares = cohort.agree(fault,
-                          [&](Terms& terms) {
-                            terms.add("max_grad_norm", max_norm);
-                            terms.add("norm_type", options.norm_type);
-                          },
-                          {flagged ? 1.0 : 0.0, own.unit, own.sum, replicas.sum_of_squares});
+    shares = group.agree(fault,
+                         [&](Terms& terms) {
+                           terms.add("max_grad_norm", max_norm);
+                           terms.add("norm_type", options.norm_type);
+                         },
+                         {flagged ? 1.0 : 0.0, own.unit, own.sum, replicas.sum_of_squares});
   });
 
   bool found_inf = false;
@@ -195,7 +195,7 @@ GradientCheck Stepper::agree_on_gradients(const Cohort& cohort, const Fault& fau
   return {found_inf, norm};
 }
 
-void Stepper::update_shard(Stream stream) {
+void Step::update_shard(Stream stream) {
   const AdamWOptions& options = optimizer_.options;
   for (std::size_t index = 0; index < progress_.size(); ++index) {
     if (progress_[index] != Progress::reduced) continue;
@@ -211,22 +211,22 @@ void Stepper::update_shard(Stream stream) {
   optimizer_.updater->flush();
 }
 
-bool Stepper::apply(LossScaler* scaler, Stream stream) {
+bool Step::apply(LossScaler* scaler, Stream stream) {
   const std::string_view what = "ShardedAdamW::apply";
   const auto confirm = [&] {
     OpenStep* const open = scaler != nullptr ? &ScalerAccess::core(*scaler).step : nullptr;
     const auto check = [&] {
-      if (!check_) refuse("there is no finished step; call finish() first");
+      if (!check_) reject("there is no finished step; call finish() first");
       check_same_scale(scale_of(scaler));
-      Place(stream, optimizer_.device).refuse_capture();
+      Place(stream, optimizer_.device).reject_capture();
       if (open != nullptr && !open->optimizers.contains(optimizer_.id)) {
-        refuse(
+        reject(
             "the scaler is not in this step; give it to finish() too, and update() it after "
             "apply()");
       }
     };
-    const Cohort cohort(what, optimizer_, scaler);
-    const Fault fault = cohort.in_group([&] {
+    const StepGroup group(what, optimizer_, scaler);
+    const Fault fault = group.in_group([&] {
       agree(optimizer_.comm, what, attempt(check), [&](Terms& terms) {
         describe(terms, optimizer_.options);
         describe_edits(terms, optimizer_);
@@ -234,7 +234,7 @@ bool Stepper::apply(LossScaler* scaler, Stream stream) {
     });
     // The flag may have been raised since, by another optimizer or by the trainer.
     for (const Share& share :
-         cohort.agree(fault, {}, {open != nullptr && open->found_inf() ? 1.0 : 0.0})) {
+         group.agree(fault, {}, {open != nullptr && open->found_inf() ? 1.0 : 0.0})) {
       if (share[0] != 0) check_ = {true, check_->grad_norm()};
     }
   };
@@ -242,7 +242,7 @@ bool Stepper::apply(LossScaler* scaler, Stream stream) {
   return apply_as_checked(what, scaler, stream);
 }
 
-bool Stepper::apply_as_checked(std::string_view what, const LossScaler* scaler, Stream stream) {
+bool Step::apply_as_checked(std::string_view what, const LossScaler* scaler, Stream stream) {
   const StandardFloatMode mode;
   const bool applied = !check_->found_inf();
   run_part(what, scaler, [&] {

@@ -17,12 +17,12 @@ inline float scale_of(const LossScaler* scaler) { return scaler != nullptr ? sca
 
 // Takes an optimizer through the parts of a step, and holds what is known between them.
 // `what` names the caller's call in errors, and `scaler` may be null.
-class Stepper {
+class Step {
  public:
-  explicit Stepper(Optimizer& optimizer);
-  Stepper(const Stepper&) = delete;
-  Stepper& operator=(const Stepper&) = delete;
-  ~Stepper();
+  explicit Step(Optimizer& optimizer);
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+  ~Step();
 
   // These are collective. If one throws, the step is discarded.
   void reduce(std::string_view what, std::span<const std::size_t> indices, const LossScaler* scaler,
@@ -86,7 +86,7 @@ class Stepper {
   void add_gradient(std::size_t parameter, const Presence& presence);
   void submit_gradients(std::span<const std::size_t> indices, float scale, Stream stream);
   [[nodiscard]] PartialNorm measured_norm(Stream stream) const;
-  GradientCheck agree_on_gradients(const Cohort& cohort, const Fault& fault, LossScaler* scaler,
+  GradientCheck agree_on_gradients(const StepGroup& group, const Fault& fault, LossScaler* scaler,
                                    Stream stream);
 
   void update_shard(Stream stream);

@@ -15,7 +15,7 @@ namespace mpx::detail {
 
 class Place;
 
-[[noreturn, gnu::noinline]] inline void refuse(const std::string& message) {
+[[noreturn, gnu::noinline]] inline void reject(const std::string& message) {
   throw Error(ErrorCode::invalid_argument, message);
 }
 

@@ -37,19 +37,19 @@ class Timestamp {
 
 // Host memory through which a device and a thread that watches it talk, with no call to CUDA. The
 // host reads and writes each word atomically.
-struct Pulse {
-  std::uint64_t progress = 0;  // Another value after each beat.
-  std::uint64_t tag = 0;       // That of the last beat.
-  std::uint64_t failed = 0;    // What the guard said at the last beat.
+struct Heartbeat {
+  std::uint64_t progress = 0;  // Another value after each tick.
+  std::uint64_t tag = 0;       // That of the last tick.
+  std::uint64_t failed = 0;    // What the guard said at the last tick.
   std::uint64_t give_up = 0;   // The host's word to the device.
 };
 
-struct Beat {
-  Pulse* pulse = nullptr;
-  std::uint32_t number = 0;  // Tells it from the other beats under one stamp.
+struct Tick {
+  Heartbeat* heartbeat = nullptr;
+  std::uint32_t number = 0;  // Tells it from the other ticks under one epoch.
   std::uint64_t tag = 0;
-  bool listen = false;   // Mark the guard as failed if the host has given up.
-  bool restamp = false;  // Advance the guard's stamp.
+  bool listen = false;      // Mark the guard as failed if the host has given up.
+  bool next_epoch = false;  // Advance the guard's epoch.
 };
 
 // The kernels of one GPU. One thread at a time may call an object. A fault of CUDA's throws an
@@ -65,8 +65,8 @@ class DeviceKernels : public Kernels {
 
   // Once `guard` has failed, reductions and conversions write nothing.
   virtual void set_guard(StatusData* guard) = 0;
-  virtual std::shared_ptr<Pulse> allocate_pulse() = 0;
-  virtual void beat(const Beat& beat, Stream stream) = 0;
+  virtual std::shared_ptr<Heartbeat> allocate_heartbeat() = 0;
+  virtual void tick(const Tick& tick, Stream stream) = 0;
 
   virtual void zero(void* to, std::size_t bytes, Stream stream) = 0;
   // Adds the flag, the sum of squares and the failure.

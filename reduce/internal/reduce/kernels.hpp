@@ -18,9 +18,9 @@ struct StatusData {
   std::uint64_t found_inf = 0;
   double sum_of_squares = 0;  // Of this rank's own results, so merge() leaves it alone.
   // The rest is for devices, whose clear() keeps it. A transfer that was aborted may seem to
-  // succeed and deliver old bytes, so merge() marks a failure unless the stamps are equal.
+  // succeed and deliver old bytes, so merge() marks a failure unless the epochs are equal.
   std::uint32_t failed = 0;
-  std::uint32_t stamp = 0;
+  std::uint32_t epoch = 0;
 
   constexpr void add(const StatusData& other) {
     found_inf |= other.found_inf;
@@ -44,7 +44,7 @@ inline Source source_of(const ConstBuffer& input) {
 }
 
 // On a device, a reduction has at most this many sources. A run of them that lie evenly apart, as
-// parcels do, counts as one.
+// messages do, counts as one.
 inline constexpr std::size_t kMostScatteredSources = 64;
 
 // Where a result is written. Either may be null, and with neither only the status changes. A sink

@@ -13,17 +13,17 @@ namespace mpx::detail::gpu {
 inline constexpr std::size_t kMoveTile = std::size_t{kThreads} * 4 * 16;  // In bytes.
 
 struct Move {
-  enum Kind : std::uint8_t { copy, guarded_copy, zero, store, merge, add, beat };
+  enum Kind : std::uint8_t { copy, guarded_copy, zero, store, merge, add, tick };
 
   Kind kind = copy;
-  bool listen = false;  // These two are a Beat's.
-  bool restamp = false;
-  std::uint32_t word = 0;  // What is stored, or a Beat's number.
+  bool listen = false;  // These two are a Tick's.
+  bool next_epoch = false;
+  std::uint32_t word = 0;  // What is stored, or a Tick's number.
   std::byte* to = nullptr;
   std::byte* also_to = nullptr;
   const std::byte* from = nullptr;
   const StatusData* if_flagged = nullptr;  // A copy may depend on this.
-  std::uint64_t bytes = 0;                 // Or a Beat's tag.
+  std::uint64_t bytes = 0;                 // Or a Tick's tag.
 };
 
 struct Moves {

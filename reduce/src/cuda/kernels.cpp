@@ -59,13 +59,14 @@ class CudaKernels final : public DeviceKernels {
     return owner;
   }
 
-  std::shared_ptr<Pulse> allocate_pulse() override {
+  std::shared_ptr<Heartbeat> allocate_heartbeat() override {
     const OnDevice on(device_);
     void* memory = nullptr;
     // With unified addressing, the device reaches it by the host's pointer.
-    check(cudaHostAlloc(&memory, sizeof(Pulse), cudaHostAllocMapped), "cudaHostAlloc");
-    return {new (memory) Pulse,
-            [device = device_](Pulse* pulse) { release_on(device, [&] { cudaFreeHost(pulse); }); }};
+    check(cudaHostAlloc(&memory, sizeof(Heartbeat), cudaHostAllocMapped), "cudaHostAlloc");
+    return {new (memory) Heartbeat, [device = device_](Heartbeat* heartbeat) {
+              release_on(device, [&] { cudaFreeHost(heartbeat); });
+            }};
   }
 
   void set_guard(StatusData* guard) override { queue_.set_guard(guard); }
@@ -112,16 +113,16 @@ class CudaKernels final : public DeviceKernels {
     queue_.add({.kind = Move::add, .to = bytes_at(into), .from = bytes_at(from)}, 1, stream);
   }
 
-  void beat(const Beat& beat, Stream stream) override {
-    const bool changes_guard = beat.listen || beat.restamp;
-    Footprint& footprint = queue_.describe().writes(beat.pulse, sizeof(Pulse));
+  void tick(const Tick& tick, Stream stream) override {
+    const bool changes_guard = tick.listen || tick.next_epoch;
+    Footprint& footprint = queue_.describe().writes(tick.heartbeat, sizeof(Heartbeat));
     if (changes_guard) footprint.writes(&queue_.guard()->failed, 2 * sizeof(std::uint32_t));
-    queue_.add({.kind = Move::beat,
-                .listen = beat.listen,
-                .restamp = beat.restamp,
-                .word = beat.number,
-                .to = bytes_at(beat.pulse),
-                .bytes = beat.tag},
+    queue_.add({.kind = Move::tick,
+                .listen = tick.listen,
+                .next_epoch = tick.next_epoch,
+                .word = tick.number,
+                .to = bytes_at(tick.heartbeat),
+                .bytes = tick.tag},
                1, stream);
     // Every later job reads the guard.
     if (changes_guard) flush();
@@ -216,7 +217,7 @@ class CudaKernels final : public DeviceKernels {
     const OnDevice on(device_);
     const cudaError_t result = cudaEventRecord(probe_.get(), handle_of(stream));
     if (result == cudaErrorInvalidResourceHandle)
-      refuse("the stream is not one of " + to_string(Device::cuda(device_)));
+      reject("the stream is not one of " + to_string(Device::cuda(device_)));
     check(result, "cudaEventRecord");
   }
 
@@ -256,7 +257,7 @@ class CudaKernels final : public DeviceKernels {
   }
 
   int device_;
-  Queue queue_;
+  LaunchQueue queue_;
   SumPlanner sums_;
   OwnedStream transfers_;  // It never waits for another.
   OwnedEvent probe_;
@@ -269,7 +270,7 @@ class CudaKernels final : public DeviceKernels {
 std::unique_ptr<DeviceKernels> make_device_kernels(int device) {
   const int count = cuda_device_count();
   if (device < 0 || device >= count) {
-    refuse("there is no device " + to_string(Device::cuda(device)) + "; this process sees " +
+    reject("there is no device " + to_string(Device::cuda(device)) + "; this process sees " +
            std::to_string(count));
   }
   return std::make_unique<gpu::CudaKernels>(device);

@@ -47,7 +47,7 @@ MPX_LANE void copy_tile(const Move& job, std::size_t begin, std::size_t end) {
 // Several of these may share a launch and a status, so they only ever store ones.
 MPX_LANE void merge(StatusData* into, const StatusData* from) {
   if (__ldcg(&from->found_inf) != 0) raise_flag(into);
-  if (__ldcg(&from->failed) != 0 || __ldcg(&from->stamp) != __ldcg(&into->stamp))
+  if (__ldcg(&from->failed) != 0 || __ldcg(&from->epoch) != __ldcg(&into->epoch))
     __stwb(&into->failed, 1U);
 }
 
@@ -57,18 +57,19 @@ MPX_LANE void add(StatusData* into, const StatusData* from) {
   __stwb(&into->sum_of_squares, __ldcg(&into->sum_of_squares) + __ldcg(&from->sum_of_squares));
 }
 
-// The pulse is host memory, so its accesses bypass the caches.
-MPX_LANE void beat(const Move& job, StatusData* guard) {
-  auto* const pulse = reinterpret_cast<Pulse*>(job.to);
-  const std::uint32_t stamp = __ldcg(&guard->stamp) + (job.restamp ? 1 : 0);
-  const bool failed = __ldcg(&guard->failed) != 0 || (job.listen && __ldcv(&pulse->give_up) != 0);
-  if (job.restamp) __stwb(&guard->stamp, stamp);
+// The heartbeat is host memory, so its accesses bypass the caches.
+MPX_LANE void tick(const Move& job, StatusData* guard) {
+  auto* const heartbeat = reinterpret_cast<Heartbeat*>(job.to);
+  const std::uint32_t epoch = __ldcg(&guard->epoch) + (job.next_epoch ? 1 : 0);
+  const bool failed =
+      __ldcg(&guard->failed) != 0 || (job.listen && __ldcv(&heartbeat->give_up) != 0);
+  if (job.next_epoch) __stwb(&guard->epoch, epoch);
   if (failed) {
     __stwb(&guard->failed, 1U);
-    __stwt(&pulse->failed, std::uint64_t{1});
+    __stwt(&heartbeat->failed, std::uint64_t{1});
   }
-  __stwt(&pulse->tag, job.bytes);
-  __stwt(&pulse->progress, std::uint64_t{stamp} << 32 | job.word);
+  __stwt(&heartbeat->tag, job.bytes);
+  __stwt(&heartbeat->progress, std::uint64_t{epoch} << 32 | job.word);
 }
 
 __global__ __launch_bounds__(kThreads) void move_all(const __grid_constant__ Moves moves) {
@@ -88,7 +89,7 @@ __global__ __launch_bounds__(kThreads) void move_all(const __grid_constant__ Mov
       if (job.kind == Move::store) __stwb(reinterpret_cast<std::uint32_t*>(job.to), job.word);
       if (job.kind == Move::merge) merge(into, from);
       if (job.kind == Move::add) add(into, from);
-      if (job.kind == Move::beat) beat(job, moves.guard);
+      if (job.kind == Move::tick) tick(job, moves.guard);
     }
   });
 }

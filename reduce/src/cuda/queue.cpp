@@ -38,25 +38,25 @@ void Footprint::include(const Footprint& other) {
   additions_.insert(additions_.end(), other.additions_.begin(), other.additions_.end());
 }
 
-Footprint& Queue::describe() {
+Footprint& LaunchQueue::describe() {
   next_.clear();
   return next_;
 }
 
-void Queue::admit(bool fits, Stream stream) {
+void LaunchQueue::admit(bool fits, Stream stream) {
   if (!fits || stream.handle != stream_.handle || next_.clashes_with(waiting_)) flush();
   stream_ = stream;
   waiting_.include(next_);
 }
 
-void Queue::add(const Move& job, std::uint64_t tiles, Stream stream) {
+void LaunchQueue::add(const Move& job, std::uint64_t tiles, Stream stream) {
   admit(!moves_.table.full(), stream);
   moves_.table.add(job, tiles);
 }
 
 template <class Batch>
-void Queue::admit(Batch& batch, bool alike, Sum& job, std::span<const SourceRun> runs,
-                  StatusData* status, Stream stream) {
+void LaunchQueue::admit(Batch& batch, bool alike, Sum& job, std::span<const SourceRun> runs,
+                        StatusData* status, Stream stream) {
   const bool has_room = !batch.table.full() && batch.run_count + runs.size() <= batch.runs.size();
   admit(batch.table.count == 0 || (alike && batch.status == status && has_room), stream);
   if (batch.table.count == 0) {
@@ -69,8 +69,8 @@ void Queue::admit(Batch& batch, bool alike, Sum& job, std::span<const SourceRun>
   for (const SourceRun& run : runs) batch.runs.at(batch.run_count++) = run;
 }
 
-void Queue::add(Sum job, std::span<const SourceRun> runs, const FusedSum* fused, StatusData* status,
-                Partials* partials, Stream stream) {
+void LaunchQueue::add(Sum job, std::span<const SourceRun> runs, const FusedSum* fused,
+                      StatusData* status, Partials* partials, Stream stream) {
   Sums& sums = fused != nullptr ? fused_sums_ : tree_sums_;
   admit(sums, fused == nullptr || fused == fused_, job, runs, status, stream);
   if (fused != nullptr) fused_ = fused;
@@ -78,13 +78,14 @@ void Queue::add(Sum job, std::span<const SourceRun> runs, const FusedSum* fused,
   sums.table.add(job, tiles_of(job.count, fused != nullptr ? fused->tile : kTreeTile));
 }
 
-void Queue::add(Compress job, std::span<const SourceRun> runs, StatusData* status, Stream stream) {
+void LaunchQueue::add(Compress job, std::span<const SourceRun> runs, StatusData* status,
+                      Stream stream) {
   admit(compressions_, /*alike=*/true, job.sum, runs, status, stream);
   compressions_.table.add(job, tiles_of(job.sum.count, kTreeTile));
 }
 
-void Queue::add(const Measurement& measurement, const SourceRun& source, Partials* partials,
-                Stream stream) {
+void LaunchQueue::add(const Measurement& measurement, const SourceRun& source, Partials* partials,
+                      Stream stream) {
   const bool alike = measures_.power == measurement.power && measures_.unit == measurement.unit &&
                      measures_.total == measurement.total;
   admit(measures_.table.count == 0 || (alike && !measures_.table.full()), stream);
@@ -96,14 +97,14 @@ void Queue::add(const Measurement& measurement, const SourceRun& source, Partial
                       tiles_of(measurement.count, kThreads * kPassElements));
 }
 
-void Queue::flush() {
+void LaunchQueue::flush() {
   // Whatever happens, no job is left for a later call to launch.
-  const auto empty = [](Queue* queue) {
+  const auto empty = [](LaunchQueue* queue) {
     queue->moves_.table.count = queue->measures_.table.count = queue->compressions_.table.count = 0;
     queue->fused_sums_.table.count = queue->tree_sums_.table.count = 0;
     queue->waiting_.clear();
   };
-  const std::unique_ptr<Queue, decltype(empty)> emptied(this, empty);
+  const std::unique_ptr<LaunchQueue, decltype(empty)> emptied(this, empty);
   if (moves_.table.count + fused_sums_.table.count + tree_sums_.table.count +
           compressions_.table.count + measures_.table.count ==
       0)

@@ -35,9 +35,9 @@ class Footprint {
 
 // Holds jobs back until one depends on another, so that independent ones share a launch. A launch
 // takes microseconds of the host's time, which is more than the device needs for a small tensor.
-class Queue {
+class LaunchQueue {
  public:
-  explicit Queue(int device) : device_(device) {}
+  explicit LaunchQueue(int device) : device_(device) {}
 
   void set_guard(StatusData* guard) { moves_.guard = guard; }
   [[nodiscard]] StatusData* guard() const { return moves_.guard; }

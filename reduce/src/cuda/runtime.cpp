@@ -97,7 +97,7 @@ int device_holding(const void* data, std::string_view role, Stream stream, int o
   if (allocation.type == CU_MEMORYTYPE_DEVICE) return allocation.device;
   // What a graph allocates for itself is not mapped until it runs.
   if (gpu::capture_id(stream) != 0 && !host_can_read(data)) return otherwise;
-  refuse(std::string(role) + " is passed as device memory, but " +
+  reject(std::string(role) + " is passed as device memory, but " +
          (allocation.type == CU_MEMORYTYPE_HOST ? "it is pinned host memory"
                                                 : "it is host memory, or has been freed"));
 }

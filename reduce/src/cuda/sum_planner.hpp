@@ -11,7 +11,7 @@ SourceRun run_of(const Source& source);
 // Turns reductions into jobs: for a fused kernel as far as one fits, and the rest for the tree.
 class SumPlanner {
  public:
-  explicit SumPlanner(Queue& queue) : queue_(queue) {}
+  explicit SumPlanner(LaunchQueue& queue) : queue_(queue) {}
 
   // `partials` is null unless it sums squares.
   void add(const Reduction& reduction, Partials* partials, Stream stream);
@@ -26,7 +26,7 @@ class SumPlanner {
   void enqueue(const Sum& job, const FusedSum* fused, StatusData* status, Partials* partials,
                Stream stream);
 
-  Queue& queue_;
+  LaunchQueue& queue_;
   std::vector<SourceRun> runs_;
 };
 

@@ -58,7 +58,7 @@ MPX_LANE Run combined(const Sum& job, const Run& left, const Run& right, bool& f
 }
 
 // Walks a job's sources.
-struct Cursor {
+struct SourceIndex {
   unsigned run;
   std::uint32_t index = 0;
 
@@ -75,14 +75,14 @@ struct Cursor {
 // The codes of the results from `first` on. `x` becomes their values, if their squares are wanted.
 MPX_LANE AnyRun reduce_run(const SourceRuns& runs, const Sum& job, std::size_t first, int count,
                            Run& x, bool& flagged) {
-  const auto load = [&](const Cursor& at) {
+  const auto load = [&](const SourceIndex& at) {
     const SourceRun& source = runs[at.run];
     return load_any(source.data + at.offset(runs), source.width, first, count);
   };
   std::array<Run, kDeepest> stack;
   int depth = 0;
   std::uint32_t levels = 0;  // A bit for each that is on the stack.
-  Cursor cursor{job.first_run};
+  SourceIndex cursor{job.first_run};
   AnyRun next = load(cursor);
   for (;;) {
     const SourceRun& source = runs[cursor.run];

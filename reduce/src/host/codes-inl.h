@@ -18,12 +18,12 @@ namespace mpx::detail::HWY_NAMESPACE {
 
 // Takes whole vectors from `begin`, and returns the index of the first element left.
 template <class Tag>
-MPX_LANE std::size_t integer_loop(Tag tag, const Step& step, std::size_t begin, std::size_t end) {
+MPX_LANE std::size_t integer_loop(Tag tag, const Pass& pass, std::size_t begin, std::size_t end) {
   using T = hn::TFromD<Tag>;
-  const T* const a = as<T>(step.a.data);
-  const T* const b = as<T>(step.b.data);
-  const auto [first, second] = step.sinks;
-  const Op op = step.op;
+  const T* const a = as<T>(pass.a.data);
+  const T* const b = as<T>(pass.b.data);
+  const auto [first, second] = pass.sinks;
+  const Op op = pass.op;
   std::size_t i = begin;
   for (; i + hn::Lanes(tag) <= end; i += hn::Lanes(tag)) {
     auto x = hn::LoadU(tag, a + i);
@@ -38,9 +38,9 @@ MPX_LANE std::size_t integer_loop(Tag tag, const Step& step, std::size_t begin, 
 }
 
 template <class T>
-void integer_step(const Step& step, std::size_t count) {
-  const std::size_t done = integer_loop(hn::ScalableTag<T>(), step, 0, count);
-  integer_loop(hn::CappedTag<T, 1>(), step, done, count);
+void integer_pass(const Pass& pass, std::size_t count) {
+  const std::size_t done = integer_loop(hn::ScalableTag<T>(), pass, 0, count);
+  integer_loop(hn::CappedTag<T, 1>(), pass, done, count);
 }
 
 inline void stream_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {

@@ -40,7 +40,7 @@ class Compressor {
     const auto& [now, before, load, store] = job_.residuals;
     if (now == nullptr) return;
     std::memcpy(before + first_, now + first_, count_ * sizeof(float));
-    step({.a = y(),
+    pass({.a = y(),
           .b = {bytes_of(now + first_), DType::fp32, load},
           .sinks = {bytes_of(y_.data())}});
   }
@@ -49,7 +49,7 @@ class Compressor {
     if (job_.to.scales != nullptr) {
       flagged_ |= encode_blocks(y_.data(), count_, job_.to.from(first_), /*keep_nonzero=*/false);
     } else if (job_.to.codes != nullptr) {
-      step({.a = y(), .b = {}, .out = job_.to.format.dtype, .sinks = {plain_codes()}});
+      pass({.a = y(), .b = {}, .out = job_.to.format.dtype, .sinks = {plain_codes()}});
     }
   }
 
@@ -65,22 +65,22 @@ class Compressor {
     auto* const sink = static_cast<std::byte*>(job_.sum.sinks[0]);
     std::byte* const output =
         sink != nullptr ? sink + first_ * width(out) : bytes_of(unwanted_.data());
-    step({.a = value, .b = {}, .factor = job_.late, .out = out, .sinks = {output}});
+    pass({.a = value, .b = {}, .factor = job_.late, .out = out, .sinks = {output}});
     if (job_.residuals.now == nullptr) return;
 
-    // Two fused steps are faster than one general step on mixed types.
+    // Two fused passes are faster than one general pass on mixed types.
     Operand given = {output, out, -1};
     if (out != DType::fp32) {
-      step({.a = {output, out}, .b = {}, .sinks = {bytes_of(decoded_.data())}});
+      pass({.a = {output, out}, .b = {}, .sinks = {bytes_of(decoded_.data())}});
       given = {bytes_of(decoded_.data()), DType::fp32, -1};
     }
-    step({.a = y(job_.late),
+    pass({.a = y(job_.late),
           .b = given,
           .factor = job_.residuals.store,
           .sinks = {bytes_of(job_.residuals.now + first_)}});
   }
 
-  void step(const Step& work) { flagged_ |= run_step(work, count_); }
+  void pass(const Pass& work) { flagged_ |= run_pass(work, count_); }
   Operand y(float weight = 1) { return {bytes_of(y_.data()), DType::fp32, weight}; }
   [[nodiscard]] std::byte* plain_codes() const {
     return job_.to.codes + first_ * width(job_.to.format.dtype);

@@ -29,7 +29,7 @@ const float* widen(const Source& source, std::size_t first, std::size_t count, T
   if (operand.dtype == DType::fp32 && operand.weight == 1 && count % kSums == 0) {
     return as<float>(operand.data);
   }
-  run_step({.a = operand, .b = {}, .sinks = {reinterpret_cast<std::byte*>(tile.data())}}, count);
+  run_pass({.a = operand, .b = {}, .sinks = {reinterpret_cast<std::byte*>(tile.data())}}, count);
   std::fill(tile.begin() + count, tile.begin() + hwy::RoundUpTo(count, kSums), 0.0F);
   return tile.data();
 }
@@ -107,7 +107,7 @@ bool saturate_tiles(const Saturation& job) {
       most = Max(most, magnitude(x));
       hn::StoreU(saturated(x, scale, largest), FloatTag(), &tile[i]);
     }
-    run_step({.a = {reinterpret_cast<const std::byte*>(tile.data())},
+    run_pass({.a = {reinterpret_cast<const std::byte*>(tile.data())},
               .b = {},
               .out = job.out,
               .sinks = {static_cast<std::byte*>(job.sink) + first * width(job.out)}},

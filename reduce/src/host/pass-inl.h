@@ -1,4 +1,4 @@
-// The loops of a Step, for one Highway target.
+// The loops of a Pass, for one Highway target.
 //
 // A fused loop takes the common case: a sum whose results are in range. It stops before the first
 // quad that is anything else. The general loops, which decode, combine and encode a tile with the
@@ -32,32 +32,32 @@ MPX_LANE void prefetch_quad(const std::byte* from) {
   for (std::size_t at = 0; at < kQuad * kWidth; at += 64) __builtin_prefetch(from + at);
 }
 
-enum class Shape { one, two, two_weighted };
+enum class Operands { one, two, two_weighted };
 
 // Returns the index of the first element that it left undone.
-template <DType In, DType Out, Shape kShape>
-std::size_t fused_loop(const Step& step, std::size_t begin, std::size_t end) {
+template <DType In, DType Out, Operands kOperands>
+std::size_t fused_loop(const Pass& pass, std::size_t begin, std::size_t end) {
   using Load = typename Passage<In, Out>::Load;
   using Store = typename Passage<In, Out>::Store;
   // The units are folded into the constants. Should one of those overflow, no result is in range.
   // Should the factor underflow, it has lost bits.
-  constexpr float kUnit = (kShape == Shape::two ? Load::kUnit : 1) / Store::kUnit;
-  if (kUnit < 1 && step.factor * kUnit * (1 / kUnit) != step.factor) return begin;
-  const Floats weight_a = floats(step.a.weight * Load::kUnit);
-  const Floats weight_b = floats(step.b.weight * Load::kUnit);
-  const Floats factor = floats(step.factor * kUnit);
-  const std::byte* const a = step.a.data;
-  const std::byte* const b = step.b.data;
-  std::byte* const first = step.sinks[0];
-  std::byte* const second = step.sinks[1];
+  constexpr float kUnit = (kOperands == Operands::two ? Load::kUnit : 1) / Store::kUnit;
+  if (kUnit < 1 && pass.factor * kUnit * (1 / kUnit) != pass.factor) return begin;
+  const Floats weight_a = floats(pass.a.weight * Load::kUnit);
+  const Floats weight_b = floats(pass.b.weight * Load::kUnit);
+  const Floats factor = floats(pass.factor * kUnit);
+  const std::byte* const a = pass.a.data;
+  const std::byte* const b = pass.b.data;
+  std::byte* const first = pass.sinks[0];
+  std::byte* const second = pass.sinks[1];
 
   const auto compute = [&](std::size_t i) HWY_ATTR __attribute__((always_inline)) {
     prefetch_quad<width(In)>(a + i * width(In) + kPrefetchBytes);
     const Quad x = Load::load(a + i * width(In));
-    if constexpr (kShape == Shape::one) return x * weight_a * factor;
+    if constexpr (kOperands == Operands::one) return x * weight_a * factor;
     prefetch_quad<width(In)>(b + i * width(In) + kPrefetchBytes);
     const Quad y = Load::load(b + i * width(In));
-    if constexpr (kShape == Shape::two) return (x + y) * factor;
+    if constexpr (kOperands == Operands::two) return (x + y) * factor;
     return (x * weight_a + y * weight_b) * factor;
   };
   // An inf or NaN among the operands survives every operation, so the store's one test finds all.
@@ -131,8 +131,8 @@ bool combine_loop(float* a, const float* b, std::size_t count) {
   return any(flagged);
 }
 
-using FusedLoop = std::size_t (*)(const Step&, std::size_t, std::size_t);
-using FusedLoops = std::array<FusedLoop, 3>;  // By Shape.
+using FusedLoop = std::size_t (*)(const Pass&, std::size_t, std::size_t);
+using FusedLoops = std::array<FusedLoop, 3>;  // By Operands.
 
 // The fused loops keep a type, or lead to or from fp32. A sum's tree needs no others.
 struct TypeLoops {
@@ -143,9 +143,9 @@ struct TypeLoops {
 };
 
 template <DType In, DType Out>
-inline constexpr FusedLoops kFused = {fused_loop<In, Out, Shape::one>,
-                                      fused_loop<In, Out, Shape::two>,
-                                      fused_loop<In, Out, Shape::two_weighted>};
+inline constexpr FusedLoops kFused = {fused_loop<In, Out, Operands::one>,
+                                      fused_loop<In, Out, Operands::two>,
+                                      fused_loop<In, Out, Operands::two_weighted>};
 
 template <DType T>
 inline constexpr TypeLoops kLoopsOf = {decode_loop<T>,         encode_loop<T>,
@@ -154,22 +154,22 @@ inline constexpr TypeLoops kLoopsOf = {decode_loop<T>,         encode_loop<T>,
 
 inline constexpr auto kLoops = table_of_floats<TypeLoops>([](auto type) { return kLoopsOf<type>; });
 
-inline FusedLoop find_fused_loop(const Step& step) {
-  Shape shape = Shape::one;
-  if (step.b.data != nullptr) {
-    if (step.op == Op::max || step.op == Op::min || step.a.dtype != step.b.dtype) return nullptr;
-    shape = step.a.weight == 1 && step.b.weight == 1 ? Shape::two : Shape::two_weighted;
+inline FusedLoop find_fused_loop(const Pass& pass) {
+  Operands operands = Operands::one;
+  if (pass.b.data != nullptr) {
+    if (pass.op == Op::max || pass.op == Op::min || pass.a.dtype != pass.b.dtype) return nullptr;
+    operands = pass.a.weight == 1 && pass.b.weight == 1 ? Operands::two : Operands::two_weighted;
   }
-  const auto index = static_cast<std::size_t>(shape);
-  if (step.a.dtype == step.out) return kLoops[index_of(step.out)].within[index];
-  if (step.out == DType::fp32) return kLoops[index_of(step.a.dtype)].to_fp32[index];
-  if (step.a.dtype == DType::fp32) return kLoops[index_of(step.out)].from_fp32[index];
+  const auto index = static_cast<std::size_t>(operands);
+  if (pass.a.dtype == pass.out) return kLoops[index_of(pass.out)].within[index];
+  if (pass.out == DType::fp32) return kLoops[index_of(pass.a.dtype)].to_fp32[index];
+  if (pass.a.dtype == DType::fp32) return kLoops[index_of(pass.out)].from_fp32[index];
   return nullptr;
 }
 
 // Up to kTile elements from `begin`. A short last quad is padded with zeros, which raise the
 // flag only under a weight that is not finite, when the real elements raise it too.
-inline bool general_tile(const Step& step, std::size_t begin, std::size_t count) {
+inline bool general_tile(const Pass& pass, std::size_t begin, std::size_t count) {
   HWY_ALIGN std::array<float, kTile> a;
   HWY_ALIGN std::array<float, kTile> b;
   HWY_ALIGN std::array<std::byte, kTile * sizeof(float)> codes;
@@ -187,29 +187,29 @@ inline bool general_tile(const Step& step, std::size_t begin, std::size_t count)
   };
 
   bool flagged = false;
-  decode_operand(step.a, a.data());
-  if (step.b.data != nullptr) {
-    decode_operand(step.b, b.data());
-    const auto combine = step.op == Op::max   ? combine_loop<Op::max>
-                         : step.op == Op::min ? combine_loop<Op::min>
+  decode_operand(pass.a, a.data());
+  if (pass.b.data != nullptr) {
+    decode_operand(pass.b, b.data());
+    const auto combine = pass.op == Op::max   ? combine_loop<Op::max>
+                         : pass.op == Op::min ? combine_loop<Op::min>
                                               : combine_loop<Op::sum>;
     flagged = combine(a.data(), b.data(), padded);
   }
-  flagged |= kLoops[index_of(step.out)].encode(a.data(), step.factor, codes.data(), padded);
-  const std::size_t size = width(step.out);
-  for (std::byte* sink : step.sinks) {
+  flagged |= kLoops[index_of(pass.out)].encode(a.data(), pass.factor, codes.data(), padded);
+  const std::size_t size = width(pass.out);
+  for (std::byte* sink : pass.sinks) {
     if (sink != nullptr) std::memcpy(sink + begin * size, codes.data(), count * size);
   }
   return flagged;
 }
 
-inline bool float_step(const Step& step, std::size_t count) {
-  const FusedLoop fused = find_fused_loop(step);
+inline bool float_pass(const Pass& pass, std::size_t count) {
+  const FusedLoop fused = find_fused_loop(pass);
   bool flagged = false;
   for (std::size_t done = 0;; done += kTile) {
-    if (fused != nullptr) done = fused(step, done, count);
+    if (fused != nullptr) done = fused(pass, done, count);
     if (done >= count) return flagged;
-    flagged |= general_tile(step, done, std::min(kTile, count - done));
+    flagged |= general_tile(pass, done, std::min(kTile, count - done));
   }
 }
 

@@ -13,12 +13,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {
 
-bool any_step(const Step& step, std::size_t count) {
-  if (!is_integer(step.out)) return float_step(step, count);
-  if (step.out == DType::int32) {
-    integer_step<std::int32_t>(step, count);
+bool any_pass(const Pass& pass, std::size_t count) {
+  if (!is_integer(pass.out)) return float_pass(pass, count);
+  if (pass.out == DType::int32) {
+    integer_pass<std::int32_t>(pass, count);
   } else {
-    integer_step<std::uint8_t>(step, count);
+    integer_pass<std::uint8_t>(pass, count);
   }
   return false;
 }
@@ -41,14 +41,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace mpx::detail {
 
-HWY_EXPORT(any_step);
+HWY_EXPORT(any_pass);
 HWY_EXPORT(round_all);
 HWY_EXPORT(scan);
 HWY_EXPORT(stream_bytes);
 HWY_EXPORT(target_name);
 
-bool run_step(const Step& step, std::size_t count) {
-  return HWY_DYNAMIC_DISPATCH(any_step)(step, count);
+bool run_pass(const Pass& pass, std::size_t count) {
+  return HWY_DYNAMIC_DISPATCH(any_pass)(pass, count);
 }
 
 bool round_values(float* values, std::size_t count, DType dtype) {

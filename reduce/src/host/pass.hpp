@@ -17,7 +17,7 @@ struct Operand {
 
 // Writes ((a * a.weight) op (b * b.weight)) * factor, rounded to `out`, to both sinks. Each
 // operation is one fp32 operation. `b` and the second sink may be absent.
-struct Step {
+struct Pass {
   Operand a;
   Operand b;
   Op op = Op::sum;  // A mean is a sum.
@@ -28,9 +28,9 @@ struct Step {
 
 // Returns whether an operand was inf or NaN or an operation overflowed. The caller holds a
 // StandardFloatMode.
-bool run_step(const Step& step, std::size_t count);
+bool run_pass(const Pass& pass, std::size_t count);
 
-// Rounds fp32 values to a float type where they are, and gives the flag as a Step does. They
+// Rounds fp32 values to a float type where they are, and gives the flag as a Pass does. They
 // have room up to a multiple of 64.
 bool round_values(float* values, std::size_t count, DType dtype);
 

@@ -112,7 +112,7 @@ HWY_EXPORT(decode_tiles);
 void check_block_size(std::size_t block_size) {
   if (std::has_single_bit(block_size) && block_size >= kMxBlock && block_size <= kLargestBlock)
     return;
-  refuse("block_size is " + std::to_string(block_size) + ", but must be a power of two from " +
+  reject("block_size is " + std::to_string(block_size) + ", but must be a power of two from " +
          std::to_string(kMxBlock) + " to " + std::to_string(kLargestBlock));
 }
 

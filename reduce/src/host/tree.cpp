@@ -61,7 +61,7 @@ class Tree {
   void run_tile(std::size_t first) {
     depth_ = 0;
     for (const Source& source : job_.sources) {
-      // Combining is put off until another source comes, so that the last step writes the sinks.
+      // Combining is put off until another source comes, so that the last pass writes the sinks.
       while (depth_ > 1 && stack_[depth_ - 2].level == stack_[depth_ - 1].level) combine_top();
       stack_[depth_] = {source.scales != nullptr ? decoded(source, skipped_ + first)
                                                  : operand_of(source, skipped_ + first),
@@ -71,13 +71,13 @@ class Tree {
     }
     while (depth_ > (can_finish_with_two() ? 2 : 1)) combine_top();
 
-    Step last = depth_ == 2 ? pair_on_top() : Step{.a = stack_[0].value, .b = {}};
+    Pass last = depth_ == 2 ? pair_on_top() : Pass{.a = stack_[0].value, .b = {}};
     last.factor = job_.factor;
     last.out = job_.out;
     last.sinks = sinks_from(job_, first);
     std::byte* const distant = job_.streaming ? last.sinks[0] : nullptr;
     if (last.sinks[0] == nullptr || distant != nullptr) last.sinks[0] = tile(kPoolFloats);
-    flagged_ |= run_step(last, count_);
+    flagged_ |= run_pass(last, count_);
     if (distant != nullptr) copy_past_cache(distant, last.sinks[0], count_ * width(job_.out));
     if (job_.sum_squares) {
       run_measurement({.source = {last.sinks[0], job_.out},
@@ -96,7 +96,7 @@ class Tree {
     return {values};
   }
 
-  // A step computes in fp32, so an fp32 accumulator rounds nothing.
+  // A pass computes in fp32, so an fp32 accumulator rounds nothing.
   [[nodiscard]] bool needs_rounding(const Operand& value) const {
     return job_.accum != DType::fp32 && (value.dtype != job_.accum || value.weight != 1);
   }
@@ -109,8 +109,8 @@ class Tree {
     store({.a = stack_[position].value, .b = {}}, position);
   }
 
-  Step pair_on_top() {
-    // Two fused steps are faster than one general step on mixed types.
+  Pass pair_on_top() {
+    // Two fused passes are faster than one general pass on mixed types.
     if (stack_[depth_ - 2].value.dtype != stack_[depth_ - 1].value.dtype) {
       for (const std::size_t position : {depth_ - 2, depth_ - 1}) {
         if (stack_[position].value.dtype != held_) round_to_accumulator(position);
@@ -125,14 +125,14 @@ class Tree {
     ++stack_[depth_ - 1].level;
   }
 
-  // Makes the result of `step` the node at `position`.
-  void store(Step step, std::size_t position) {
-    step.out = held_;
-    step.sinks = {tile(position * tile_)};
-    flagged_ |= run_step(step, count_);
+  // Makes the result of `pass` the node at `position`.
+  void store(Pass pass, std::size_t position) {
+    pass.out = held_;
+    pass.sinks = {tile(position * tile_)};
+    flagged_ |= run_pass(pass, count_);
     if (held_ != job_.accum)
-      flagged_ |= round_values(reinterpret_cast<float*>(step.sinks[0]), count_, job_.accum);
-    stack_[position].value = {step.sinks[0], held_};
+      flagged_ |= round_values(reinterpret_cast<float*>(pass.sinks[0]), count_, job_.accum);
+    stack_[position].value = {pass.sinks[0], held_};
   }
 
   std::byte* tile(std::size_t offset) { return pool_.data() + offset * sizeof(float); }
@@ -158,7 +158,7 @@ Operand operand_of(const Source& source, std::size_t first) {
 }
 
 bool reduce_tree(const Reduction& job, std::size_t skipped) {
-  // A tree of one step needs no tiles.
+  // A tree of one pass needs no tiles.
   const std::size_t n = job.sources.size();
   const auto [first, second] = job.sinks;
   if (n > 2 || job.sum_squares || job.accum != DType::fp32 || job.sources[0].scales != nullptr ||
@@ -166,7 +166,7 @@ bool reduce_tree(const Reduction& job, std::size_t skipped) {
       (first == nullptr && second == nullptr)) {
     return Tree(job, skipped).run();
   }
-  return run_step({.a = operand_of(job.sources[0], skipped),
+  return run_pass({.a = operand_of(job.sources[0], skipped),
                    .b = n == 2 ? operand_of(job.sources[1], skipped) : Operand(),
                    .op = job.op,
                    .factor = job.factor,

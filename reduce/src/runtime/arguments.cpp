@@ -26,13 +26,13 @@ std::uintptr_t address(const void* pointer) { return reinterpret_cast<std::uintp
 std::string name(DType dtype) { return std::string(to_string(dtype)); }
 
 void check_float_type(DType dtype, std::string_view role) {
-  if (is_integer(dtype)) refuse(std::string(role) + " needs a float type, not " + name(dtype));
+  if (is_integer(dtype)) reject(std::string(role) + " needs a float type, not " + name(dtype));
 }
 
 }  // namespace
 
 void check_dtype(DType dtype) {
-  if (index_of(dtype) >= kDTypes) refuse(std::to_string(index_of(dtype)) + " is not a valid dtype");
+  if (index_of(dtype) >= kDTypes) reject(std::to_string(index_of(dtype)) + " is not a valid dtype");
 }
 
 // Asking CUDA would start it in programs that never use it. But the addresses of device memory are
@@ -53,7 +53,7 @@ bool host_can_read(const void* data) {
 
 void check_buffer(const ConstBuffer& buffer, std::string_view role) {
   check_dtype(buffer.dtype);
-  const auto fail = [&](const std::string& fault) { refuse(std::string(role) + " " + fault); };
+  const auto fail = [&](const std::string& fault) { reject(std::string(role) + " " + fault); };
   if (buffer.memory != Memory::host && buffer.memory != Memory::device) {
     fail("has no valid kind of memory");
   }
@@ -73,14 +73,14 @@ void check_buffer(const ConstBuffer& buffer, std::string_view role) {
 
 void check_conversion(const ConstBuffer& input, const Buffer& output) {
   if (input.memory != output.memory && input.count != 0 && output.count != 0)
-    refuse("input and output are in different kinds of memory");
+    reject("input and output are in different kinds of memory");
   if (!is_integer(input.dtype) && !is_integer(output.dtype)) return;
   if (input.dtype != output.dtype) {
-    refuse("cannot convert " + name(input.dtype) + " to " + name(output.dtype) +
+    reject("cannot convert " + name(input.dtype) + " to " + name(output.dtype) +
            ": integers keep their type");
   }
   if (input.multiplier.pointer() != nullptr || input.multiplier.value() != 1) {
-    refuse(name(input.dtype) + " inputs take no multiplier");
+    reject(name(input.dtype) + " inputs take no multiplier");
   }
 }
 
@@ -98,11 +98,11 @@ void check_pair(const ConstBuffer& input, const Buffer& output, Place& place) {
   check_multiplier(input, output);
 
   if (input.count != output.count) {
-    refuse("input has " + std::to_string(input.count) + " elements, but output has " +
+    reject("input has " + std::to_string(input.count) + " elements, but output has " +
            std::to_string(output.count));
   }
   const bool in_place = input.data == output.data && width(input.dtype) == width(output.dtype);
-  if (!in_place && overlap(input, output)) refuse("input and output partly overlap");
+  if (!in_place && overlap(input, output)) reject("input and output partly overlap");
   place.add(input, "input");
   place.add(output, "output");
 }
@@ -123,7 +123,7 @@ void check_pairs(ConstBufferList inputs, BufferList outputs, Place& place) {
 
 void check_same_length(ConstBufferList inputs, BufferList outputs) {
   if (inputs.size() == outputs.size()) return;
-  refuse("there are " + std::to_string(inputs.size()) + " inputs, but " +
+  reject("there are " + std::to_string(inputs.size()) + " inputs, but " +
          std::to_string(outputs.size()) + " outputs");
 }
 
@@ -152,7 +152,7 @@ void check_multiplier(const ConstBuffer& input, const Buffer& output) {
   const ConstBuffer factor = multiplier_buffer(input.multiplier, input.memory);
   check_buffer(factor, "multiplier");
   if (overlap(factor, output)) {
-    refuse("the multiplier lies in the output, which the call overwrites; pass a copy of it");
+    reject("the multiplier lies in the output, which the call overwrites; pass a copy of it");
   }
 }
 
@@ -160,28 +160,28 @@ float reduction_factor(Op op, double scale, std::size_t n) {
   if (op != Op::sum) to_string(op);  // It refuses a number that has no name.
   if (op != Op::mean && scale == 1) return 1;
   if (op == Op::max || op == Op::min) {
-    refuse(std::string(to_string(op)) + " needs scale 1, not " + number_text(scale));
+    reject(std::string(to_string(op)) + " needs scale 1, not " + number_text(scale));
   }
   const StandardFloatMode mode;
   const double divisor = op == Op::mean ? static_cast<double>(n) : 1;
   const float factor =
       StandardFloatMode::settled(static_cast<float>(StandardFloatMode::settled(scale) / divisor));
-  if (!std::isfinite(factor)) refuse("scale " + number_text(scale) + " is not finite in fp32");
+  if (!std::isfinite(factor)) reject("scale " + number_text(scale) + " is not finite in fp32");
   return factor;
 }
 
 DType partial_type(DType input, Op op, DType accum, double scale) {
   check_dtype(accum);
   if (is_integer(input)) {
-    if (op == Op::mean) refuse(name(input) + " has no mean; sum it and divide");
-    if (scale != 1) refuse(name(input) + " needs scale 1, not " + number_text(scale));
+    if (op == Op::mean) reject(name(input) + " has no mean; sum it and divide");
+    if (scale != 1) reject(name(input) + " needs scale 1, not " + number_text(scale));
     if (op == Op::sum && accum != DType::fp32 && accum != input) {
-      refuse(name(input) + " sums in its own type, not in " + name(accum));
+      reject(name(input) + " sums in its own type, not in " + name(accum));
     }
     return input;
   }
   if (op == Op::max || op == Op::min) return DType::fp32;
-  if (is_integer(accum)) refuse(name(input) + " needs a float accumulator, not " + name(accum));
+  if (is_integer(accum)) reject(name(input) + " needs a float accumulator, not " + name(accum));
   return accum;
 }
 

@@ -27,7 +27,7 @@ Device parse_device(std::string_view name) {
   const char* const end = name.data() + name.size();
   const auto [rest, error] = std::from_chars(name.data() + colon + 1, end, device.index);
   if (error != std::errc() || rest != end || device.index < 0 || device.type == DeviceType::cpu)
-    detail::refuse("'" + std::string(name) + "' is not a device, such as cpu, cuda or cuda:1");
+    detail::reject("'" + std::string(name) + "' is not a device, such as cpu, cuda or cuda:1");
   return device;
 }
 

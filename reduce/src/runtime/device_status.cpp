@@ -120,7 +120,7 @@ void DeviceStatus::listen_to(const std::shared_ptr<Alarm>& alarm) {
 
 void DeviceStatus::check_readable() const {
   if (readable_) return;
-  refuse("this call was captured in a graph, so it has no Result; name a Status in its options");
+  reject("this call was captured in a graph, so it has no Result; name a Status in its options");
 }
 
 bool DeviceStatus::ready() const {

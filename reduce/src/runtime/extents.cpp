@@ -44,7 +44,7 @@ std::optional<std::pair<std::size_t, std::size_t>> Extents::find_clash() {
 void Extents::check_apart() {
   const auto clash = find_clash();
   if (!clash) return;
-  refuse("buffers " + std::to_string(clash->first) + " and " + std::to_string(clash->second) +
+  reject("buffers " + std::to_string(clash->first) + " and " + std::to_string(clash->second) +
          " overlap, or one holds the other's multiplier, where the call writes");
 }
 

@@ -28,7 +28,7 @@ void Place::settle(const ConstBuffer& buffer, std::string_view role) {
           device_holding(data, name, stream_, known ? device_->index : current_device()));
     }
     if (device_.value_or(own) != own) {
-      refuse(std::string(name) + " is on " + to_string(own) + ", but the call runs on " +
+      reject(std::string(name) + " is on " + to_string(own) + ", but the call runs on " +
              to_string(*device_));
     }
     device_ = own;
@@ -37,12 +37,12 @@ void Place::settle(const ConstBuffer& buffer, std::string_view role) {
   if (buffer.multiplier.pointer() != nullptr) join(buffer.multiplier.pointer(), "the multiplier");
 }
 
-void Place::refuse_capture() const {
+void Place::reject_capture() const {
   if (device().memory() == Memory::host) return;
   DeviceKernels& kernels = device_kernels_on(device().index);
   kernels.check_stream(stream_);
   if (!kernels.capturing(stream_)) return;
-  refuse("a graph cannot capture this call, since it depends on what the host computes each step");
+  reject("a graph cannot capture this call, since it depends on what the host computes each step");
 }
 
 LocalCall::LocalCall(const Place& place, const Status* total)

@@ -13,12 +13,12 @@ std::string number_text(double value) {
 
 void check_value(bool holds, std::string_view name, double value, std::string_view rule) {
   if (!holds)
-    refuse(std::string(name) + " is " + number_text(value) + ", but must be " + std::string(rule));
+    reject(std::string(name) + " is " + number_text(value) + ", but must be " + std::string(rule));
 }
 
 void check_range(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most) {
   if (value >= least && value <= most) return;
-  refuse(std::string(name) + " is " + std::to_string(value) + ", but must be from " +
+  reject(std::string(name) + " is " + std::to_string(value) + ", but must be from " +
          std::to_string(least) + " to " +
          (most == kLargestCounter ? "2^53" : std::to_string(most)));
 }

@@ -38,7 +38,7 @@ Status::Status() : state_(std::make_shared<detail::StatusState>()) {}
 Status::Status(const Device& device) : Status() {
   if (device.memory() == Memory::host) return;
   if (device.index == Device::kAutomatic)
-    detail::refuse("Status: the device needs an index; pass the communicator's device()");
+    detail::reject("Status: the device needs an index; pass the communicator's device()");
   attach(*state_, detail::device_kernels_on(device.index), {});
 }
 
@@ -81,9 +81,9 @@ void StatusAccess::check(const Status& status, const DeviceKernels& kernels, Str
   const DeviceStatus* const own = status.state_->device.get();
   // Its reset() would have left nothing in the graph.
   if (own == nullptr && kernels.capturing(stream))
-    refuse("for graph capture, make the status beforehand as Status(comm.device())");
+    reject("for graph capture, make the status beforehand as Status(comm.device())");
   if (own != nullptr && own->device() != kernels.device()) {
-    refuse("the status is on " + to_string(Device::cuda(own->device())) + ", but the call is on " +
+    reject("the status is on " + to_string(Device::cuda(own->device())) + ", but the call is on " +
            to_string(Device::cuda(kernels.device())));
   }
 }

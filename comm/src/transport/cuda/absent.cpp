@@ -13,7 +13,7 @@ namespace {
 
 std::string load_nccl(const std::string& /*path*/) { throw_absent(); }
 std::vector<char> make_nccl_id() { throw_absent(); }
-std::shared_ptr<Transport> connect_nccl(const std::vector<char>& /*id*/, const Roster& /*roster*/,
+std::shared_ptr<Transport> connect_nccl(const std::vector<char>& /*id*/, const Group& /*group*/,
                                         int /*device*/) {
   throw_absent();
 }

@@ -67,13 +67,13 @@ class Ending {
 // under the lock blocks either, and a watchdog can always get it.
 class NcclTransport final : public Transport {
  public:
-  NcclTransport(const Roster& roster, int device) : roster_(roster), device_(device) {}
+  NcclTransport(const Group& group, int device) : group_(group), device_(device) {}
   NcclTransport(const NcclTransport&) = delete;
   NcclTransport& operator=(const NcclTransport&) = delete;
 
   ~NcclTransport() override {
     end(/*gracefully=*/connected_);
-    if (ending_) ending_->wait(std::min(roster_.timeout, kFarewell));
+    if (ending_) ending_->wait(std::min(group_.timeout, kFarewell));
   }
 
   void connect(const ncclUniqueId& id) {
@@ -81,18 +81,18 @@ class NcclTransport final : public Transport {
     config.blocking = 0;
     nccl().check(nccl().comm_init_rank_config(&comm_, size(), id, rank(), &config),
                  "ncclCommInitRankConfig");
-    if (!settle(roster_.timeout)) {
+    if (!settle(group_.timeout)) {
       std::vector<int> others;
       for (int other = 0; other < size(); ++other) {
         if (other != rank()) others.push_back(other);
       }
-      roster_.throw_timeout(others);
+      group_.throw_timeout(others);
     }
     connected_ = true;
   }
 
-  [[nodiscard]] int rank() const override { return roster_.rank; }
-  [[nodiscard]] int size() const override { return roster_.size; }
+  [[nodiscard]] int rank() const override { return group_.rank; }
+  [[nodiscard]] int size() const override { return group_.size; }
 
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream stream) override {
@@ -102,11 +102,11 @@ class NcclTransport final : public Transport {
     gpu::check(cudaStreamWaitEvent(own, posted_.get(), 0), "cudaStreamWaitEvent");
     start_group(sends, receives, own);
     // Until then the group is not on the stream.
-    if (!settle(roster_.timeout)) {
+    if (!settle(group_.timeout)) {
       std::vector<int> peers;
       for (const Send& send : sends) peers.push_back(send.peer);
       for (const Receive& receive : receives) peers.push_back(receive.peer);
-      roster_.throw_timeout(peers);
+      group_.throw_timeout(peers);
     }
     auto free =
         std::find_if(batches_.begin(), batches_.end(), [](const Slot& slot) { return !slot.open; });
@@ -182,7 +182,7 @@ class NcclTransport final : public Transport {
     return true;
   }
 
-  const Roster& roster_;
+  const Group& group_;
   int device_;
   gpu::OwnedStream stream_ = gpu::make_stream();
   // A stream stays in a capture until that ends, and other calls may come meanwhile.
@@ -204,12 +204,12 @@ std::vector<char> make_nccl_id() {
   return {std::begin(id.internal), std::end(id.internal)};
 }
 
-std::shared_ptr<Transport> connect_nccl(const std::vector<char>& id, const Roster& roster,
+std::shared_ptr<Transport> connect_nccl(const std::vector<char>& id, const Group& group,
                                         int device) {
   ncclUniqueId own{};
   std::copy_n(id.begin(), std::min(id.size(), sizeof own.internal), own.internal);
   const gpu::OnDevice on(device);
-  auto transport = std::make_shared<NcclTransport>(roster, device);
+  auto transport = std::make_shared<NcclTransport>(group, device);
   transport->connect(own);
   return transport;
 }

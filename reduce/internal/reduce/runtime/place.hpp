@@ -34,7 +34,7 @@ class Place {
 
   // For work whose outcome the host needs. Throws an Error if a graph is capturing the stream, or
   // it is another device's.
-  void refuse_capture() const;
+  void reject_capture() const;
 
  private:
   void settle(const ConstBuffer& buffer, std::string_view role);
