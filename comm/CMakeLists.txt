@@ -1,12 +1,12 @@
-mpx_add_layer(comm
+file(GLOB algorithms CONFIGURE_DEPENDS src/algorithms/*.cpp)
+mpx_add_layer(comm ${algorithms}
   src/communicator.cpp src/error_feedback.cpp src/options.cpp
-  src/algorithms/direct.cpp src/algorithms/local_exchange.cpp src/algorithms/recursive_doubling.cpp
   src/channel/shm_channel.cpp src/channel/transport_channel.cpp
   src/device/context.cpp src/device/watchdog.cpp
-  src/engine/call.cpp src/engine/data_path.cpp src/engine/engine.cpp src/engine/settings.cpp
+  src/engine/call.cpp src/engine/engine.cpp src/engine/resources.cpp src/engine/settings.cpp
   src/engine/setup.cpp src/engine/worker.cpp
-  src/handshake/agreement.cpp src/handshake/control.cpp src/handshake/shm_handshake.cpp
-  src/handshake/signature.cpp src/handshake/transport_handshake.cpp src/handshake/withdrawal.cpp
+  src/handshake/agreement.cpp src/handshake/control.cpp src/handshake/fingerprint.cpp
+  src/handshake/withdrawal.cpp
   src/message/message.cpp src/message/payload.cpp src/message/wire.cpp
   src/shm/arena.cpp src/shm/descriptor.cpp src/shm/monitor.cpp src/shm/shared_file.cpp
   src/topology/butterfly.cpp src/topology/group.cpp src/topology/topology.cpp

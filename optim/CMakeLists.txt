@@ -6,7 +6,7 @@ mpx_add_layer(optim
   src/kernels/update.cpp
   src/state/access.cpp src/state/optimizer.cpp src/state/options.cpp src/state/partition.cpp
   src/state/residuals.cpp src/state/shard.cpp
-  src/step/clock.cpp src/step/group.cpp src/step/reduction.cpp src/step/step.cpp)
+  src/step/clock.cpp src/step/group.cpp src/step/plan.cpp src/step/reduction.cpp src/step/step.cpp)
 mpx_simd_sources(src/kernels/update.cpp)
 target_link_libraries(mpx_optim PUBLIC mpx_scaler PRIVATE mpx_xxhash)
 

@@ -40,7 +40,9 @@ def commands_of(build: Path) -> dict[Path, tuple[list[str], str | None]]:
             if not source.is_relative_to(build):
                 commands.setdefault(source.resolve(), (flags, header[1] if header else None))
     # A build has either these or the files beside them.
-    for absent in ROOT.glob("*/*/cuda/absent.cpp"):
+    for absent in (
+        path for depth in ("*/*", "*/src/*") for path in ROOT.glob(f"{depth}/cuda/absent.cpp")
+    ):
         beside = (v for file, v in commands.items() if file.is_relative_to(absent.parents[1]))
         commands.setdefault(absent, next(beside))
     return commands

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "boundary.hpp"
-#include "comm/assemble.hpp"
 #include "handles.hpp"
 #include "mpx/error.hpp"
 
@@ -112,9 +111,8 @@ void connect(const mpx_comm_options_t* options, mpx_comm_t* comm,
   try {
     required(comm, "comm") = nullptr;
     read(options, chosen);
-  } catch (const Error&) {
-    // There is no communicator to refuse on yet. An invalid option fails set-up on all ranks.
-    chosen.ranks_per_host = detail::kUnreadableOptions;
+  } catch (const Error& error) {
+    chosen.refusal = error.what();
     guarded("set-up", [&] { make(chosen); });
     throw;
   }

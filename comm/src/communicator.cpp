@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "comm/collectively.hpp"
+#include "comm/agreement.hpp"
 #include "comm/deferred.hpp"
 #include "comm/feedback_state.hpp"
 #include "engine/engine.hpp"
@@ -61,6 +61,12 @@ Result start(const Communicator& comm, const Request& request, bool async) try {
   return detail::ResultAccess::of(std::move(outcome));
 } catch (const std::bad_alloc&) {
   detail::fail_collectively(to_string(request.collective), comm);
+}
+
+[[noreturn]] void refuse_with(const Communicator& comm, ErrorCode code, std::string_view reason) {
+  const detail::Fault fault = detail::attempt([&] { throw Error(code, std::string(reason)); });
+  detail::agree(comm, {.operation = {}, .fault = fault});
+  throw Error(*fault);  // The engine has thrown already.
 }
 
 }  // namespace
@@ -245,14 +251,11 @@ Result Communicator::barrier(const BarrierOptions& options) const {
 }
 
 void Communicator::refuse(std::string_view reason) const {
-  detail::submit(*this, {.refusal = reason.empty() ? "the caller refused" : reason});
-  detail::reject(std::string(reason));  // The engine has thrown already.
+  refuse_with(*this, ErrorCode::invalid_argument, reason.empty() ? "the caller refused" : reason);
 }
 
 void Communicator::refuse_for_memory(std::string_view reason) const {
-  detail::submit(*this,
-                 {.lacks_memory = true, .refusal = reason.empty() ? "out of memory" : reason});
-  detail::reject(std::string(reason));
+  refuse_with(*this, ErrorCode::system, reason.empty() ? "out of memory" : reason);
 }
 
 }  // namespace mpx

@@ -8,8 +8,19 @@
 #include "step/step.hpp"
 
 namespace mpx {
+namespace {
 
 using detail::OptimizerAccess;
+
+constexpr std::string_view kStep = "ShardedAdamW::step";
+
+GradientCheck finish_all(detail::Step& step, std::string_view what, LossScaler* scaler,
+                         Stream stream) {
+  if (const std::optional<GradientCheck> check = step.finish(what, scaler, stream)) return *check;
+  detail::reject(std::string(what) + ": another rank is in try_step(), and is not ready");
+}
+
+}  // namespace
 
 ShardedAdamW::ShardedAdamW(const Communicator& comm, std::vector<Parameter> parameters,
                            const AdamWOptions& options) try
@@ -36,16 +47,23 @@ detail::Optimizer& detail::OptimizerAccess::optimizer(const ShardedAdamW& adam) 
 }
 
 StepResult ShardedAdamW::step(LossScaler& scaler, Stream stream) {
-  const GradientCheck check = step_->finish("ShardedAdamW::step", &scaler, stream);
-  step_->apply_as_checked("ShardedAdamW::step", &scaler, stream);
-  scaler.update();
+  const GradientCheck check = finish_all(*step_, kStep, &scaler, stream);
+  step_->apply_as_checked(kStep, &scaler, stream);
+  scaler.update_as_agreed();
   return {check, scaler.stats().at_floor};
 }
 
 StepResult ShardedAdamW::step(Stream stream) {
-  const GradientCheck check = step_->finish("ShardedAdamW::step", nullptr, stream);
-  step_->apply_as_checked("ShardedAdamW::step", nullptr, stream);
+  const GradientCheck check = finish_all(*step_, kStep, nullptr, stream);
+  step_->apply_as_checked(kStep, nullptr, stream);
   return {check, /*at_floor=*/false};
+}
+
+std::optional<GradientCheck> ShardedAdamW::try_step(bool ready, LossScaler* scaler, Stream stream) {
+  if (!step_->all_ready(kStep, ready, scaler)) return std::nullopt;
+  const std::optional<GradientCheck> check = step_->finish(kStep, scaler, stream);
+  if (check) step_->apply_as_checked(kStep, scaler, stream);
+  return check;
 }
 
 void ShardedAdamW::reduce(std::span<const std::size_t> parameters, const LossScaler& scaler,
@@ -68,11 +86,11 @@ GradientTransfer ShardedAdamW::reduce_async(std::span<const std::size_t> paramet
 }
 
 GradientCheck ShardedAdamW::finish(LossScaler& scaler, Stream stream) {
-  return step_->finish("ShardedAdamW::finish", &scaler, stream);
+  return finish_all(*step_, "ShardedAdamW::finish", &scaler, stream);
 }
 
 GradientCheck ShardedAdamW::finish(Stream stream) {
-  return step_->finish("ShardedAdamW::finish", nullptr, stream);
+  return finish_all(*step_, "ShardedAdamW::finish", nullptr, stream);
 }
 
 bool ShardedAdamW::apply(LossScaler& scaler, Stream stream) {
@@ -120,7 +138,7 @@ void ShardedAdamW::set_error_feedback(const ErrorFeedback& feedback) try {
 }
 
 void ShardedAdamW::reload_weights() try {
-  detail::agree(optimizer_->comm, "ShardedAdamW::reload_weights", {});
+  detail::agree(optimizer_->comm, {"ShardedAdamW::reload_weights"});
   optimizer_->take_first_ranks_weights();
 } catch (const std::exception&) {
   detail::fail_collectively("ShardedAdamW::reload_weights", optimizer_->comm);

@@ -10,8 +10,6 @@ from . import _core, _launcher
 from ._communicator import Communicator
 from ._errors import Error
 
-# As `ranks_per_host`, it tells all ranks that this one's options are invalid.
-_UNREADABLE = -(2**31)
 # How long a rank whose settings are invalid waits for the others, to tell them.
 _SECONDS_TO_REPORT = 600
 
@@ -51,7 +49,7 @@ def init(
             seconds, algorithm, str(device), check_arguments, ranks_per_host
         )
     except (Error, TypeError) as error:
-        fault, options = error, _core.comm_options(None, None, "cpu", None, _UNREADABLE)
+        fault, options = error, _core.refusing_options(str(error))
     try:
         comm = _connect(group, is_torch_group, seconds, options)
     except Error:

@@ -101,6 +101,9 @@ void bind_communicator(nb::module_& module) {
   module.def("comm_options", &comm_options, arg("timeout").none(), arg("algorithm").none(),
              arg("device"), arg("check_arguments").none(), arg("ranks_per_host").none());
 
+  module.def("refusing_options",
+             [](std::string why) { return CommOptions{.refusal = std::move(why)}; });
+
   nb::class_<Communicator>(module, "Communicator")
       .def_prop_ro("rank", &Communicator::rank)
       .def_prop_ro("size", &Communicator::size)

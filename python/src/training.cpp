@@ -35,7 +35,7 @@ void bind_scaler(nb::module_& module) {
       .def_prop_ro("scale", &LossScaler::scale)
       .def("unscale", &unscale, WithoutGil())
       .def("record", &LossScaler::record)
-      .def("update", &LossScaler::update, WithoutGil())
+      .def("update", &LossScaler::update_as_agreed, WithoutGil())
       .def("save_state", &LossScaler::save_state)
       .def("load_state", &LossScaler::load_state, WithoutGil());
 }
@@ -80,15 +80,12 @@ GradientTransfer reduce_async(ShardedAdamW& adam, const Indices& indices, const 
                            : adam.reduce_async(indices, stream_at(stream));
 }
 
-// Returns whether it was applied, and the norm. The scaler's update() is the caller's.
-std::tuple<bool, float> step(ShardedAdamW& adam, LossScaler* scaler, std::uintptr_t handle) {
-  const Stream stream = stream_at(handle);
-  if (scaler == nullptr) {
-    const StepResult result = adam.step(stream);
-    return {result.applied(), result.grad_norm()};
-  }
-  const float norm = adam.finish(*scaler, stream).grad_norm();
-  return {adam.apply(*scaler, stream), norm};
+// Whether it was applied, and the norm.
+std::optional<std::tuple<bool, float>> try_step(ShardedAdamW& adam, bool ready, LossScaler* scaler,
+                                                std::uintptr_t stream) {
+  const std::optional<GradientCheck> check = adam.try_step(ready, scaler, stream_at(stream));
+  if (!check) return std::nullopt;
+  return std::tuple(!check->found_inf(), check->grad_norm());
 }
 
 void bind_optimizer(nb::module_& module) {
@@ -109,7 +106,7 @@ void bind_optimizer(nb::module_& module) {
       .def("set_gradients", &set_gradients, WithoutGil())
       .def("reduce_async", &reduce_async, arg("indices"), arg("scaler").none(), arg("stream"),
            WithoutGil())
-      .def("step", &step, arg("scaler").none(), arg("stream"), Collective())
+      .def("try_step", &try_step, arg("ready"), arg("scaler").none(), arg("stream"), Collective())
       .def("discard", &ShardedAdamW::discard, WithoutGil())
       .def("reload_weights", &ShardedAdamW::reload_weights, WithoutGil())
       .def("step_count", &ShardedAdamW::step_count)

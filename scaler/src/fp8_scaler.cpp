@@ -57,18 +57,19 @@ void share_names(const Communicator& comm, Fp8State& state) {
           .push_back('\0');
   }
   Fp8State all = state;
-  const std::vector<std::string> lists = detail::gather_texts(comm, mine);
+  const std::vector<std::string> lists = detail::gather_texts(comm, "Fp8Scaler::update", mine);
   detail::agree(
-      comm, "Fp8Scaler::update", detail::attempt([&] {
-        for (std::string_view rest : lists) {
-          while (!rest.empty()) {
-            const std::string_view entry = rest.substr(0, rest.find('\0'));
-            tensor_named(all, entry.substr(1), static_cast<TensorRole>(entry[0] - '0')).shared =
-                true;
-            rest.remove_prefix(entry.size() + 1);
-          }
-        }
-      }));
+      comm,
+      {"Fp8Scaler::update", detail::attempt([&] {
+         for (std::string_view rest : lists) {
+           while (!rest.empty()) {
+             const std::string_view entry = rest.substr(0, rest.find('\0'));
+             tensor_named(all, entry.substr(1), static_cast<TensorRole>(entry[0] - '0')).shared =
+                 true;
+             rest.remove_prefix(entry.size() + 1);
+           }
+         }
+       })});
   state = std::move(all);
 }
 
@@ -88,8 +89,8 @@ std::vector<std::int32_t> largest_amaxes(const Communicator& comm, const Fp8Stat
 
 Fp8Scaler::Fp8Scaler(const Communicator& comm, const Fp8Options& options) try
     : comm_(comm), state_(std::make_unique<Fp8State>(Fp8State{options})) {
-  detail::agree(comm, "Fp8Scaler", detail::attempt([&] { detail::check_options(options); }),
-                [&](detail::Terms& terms) { state_->describe(terms); });
+  detail::agree(comm, {"Fp8Scaler", detail::attempt([&] { detail::check_options(options); }),
+                       [&](detail::Fingerprint& fingerprint) { state_->describe(fingerprint); }});
 } catch (const std::exception&) {
   detail::fail_collectively("Fp8Scaler", comm);
 }

@@ -85,21 +85,21 @@ bool Fp8State::has_news() const {
                      [](const auto& entry) { return entry.second.amax.has_value(); });
 }
 
-void Fp8State::describe(Terms& terms) const {
-  terms.add("fp8 recipe", to_string(options.recipe));
-  terms.add("history_length", static_cast<double>(options.history_length));
-  terms.add("amax_rule", to_string(options.amax_rule));
-  terms.add("margin", static_cast<double>(options.margin));
+void Fp8State::describe(Fingerprint& fingerprint) const {
+  fingerprint.add("fp8 recipe", options.recipe);
+  fingerprint.add("history_length", options.history_length);
+  fingerprint.add("amax_rule", options.amax_rule);
+  fingerprint.add("margin", options.margin);
   for (const auto& [name, tensor] : tensors) {
     if (!tensor.shared) continue;
-    terms.about({});
-    terms.add("the name of an fp8 tensor", name);
-    terms.about("fp8 tensor", name);
-    terms.add("the role", to_string(tensor.role));
-    terms.add("the length of the history", static_cast<double>(tensor.history.size()));
-    for (const float amax : tensor.history) terms.add("an amax", amax);
+    fingerprint.about({});
+    fingerprint.add("the name of an fp8 tensor", name);
+    fingerprint.about("fp8 tensor", name);
+    fingerprint.add("the role", tensor.role);
+    fingerprint.add("the length of the history", tensor.history.size());
+    for (const float amax : tensor.history) fingerprint.add("an amax", amax);
   }
-  terms.about({});
+  fingerprint.about({});
 }
 
 void Fp8State::add_to_history(Fp8Tensor& tensor, float amax) const {

@@ -43,17 +43,13 @@ float agreed_norm(const Communicator& comm, std::string_view what, ConstBufferLi
     mine = own_part(gradients, options);
     check();
   });
-  const auto describe = [&](detail::Terms& terms) {
-    terms.add("norm_type", options.norm_type);
-    terms.add_flag("sharded", options.sharded);
-    terms.add("scale", options.scale);
-    terms.add("max_norm", max_norm);
+  const auto describe = [&](detail::Fingerprint& fingerprint) {
+    fingerprint.add("norm_type", options.norm_type);
+    fingerprint.add("sharded", options.sharded);
+    fingerprint.add("scale", options.scale);
+    fingerprint.add("max_norm", max_norm);
   };
-  std::vector<PartialNorm> parts;
-  for (const detail::Share& share :
-       detail::agree(comm, what, fault, describe, {mine.unit, mine.sum})) {
-    parts.push_back({share[0], share[1]});
-  }
+  std::vector<PartialNorm> parts = detail::agree(comm, {what, fault, describe}, mine);
   // Replicas that differ, through one rank's NaN say, all get the largest of their norms.
   if (!options.sharded) {
     for (PartialNorm& part : parts)

@@ -16,6 +16,7 @@ namespace {
 
 using detail::agree;
 using detail::attempt;
+using detail::Findings;
 using detail::reject;
 using detail::ScalerCore;
 using detail::ScalerState;
@@ -34,7 +35,8 @@ ScalerState agreed_start(const Communicator& comm, const LossScalerOptions& opti
                             ", to max_scale, " + detail::number_text(options.max_scale));
     state = ScalerState::start(options);
   });
-  agree(comm, "LossScaler", fault, [&](detail::Terms& terms) { state.describe(terms); });
+  agree(comm, {"LossScaler", fault,
+               [&](detail::Fingerprint& fingerprint) { state.describe(fingerprint); }});
   return state;
 }
 
@@ -84,51 +86,37 @@ void check_unscaled_types(const ScalerState& state, BufferList outputs) {
 }
 
 // The collective part of LossScaler::allreduce, which needs nothing of the scaler's.
-class Unscaling {
- public:
-  Unscaling(const UnscaleOptions& given, float scale, detail::Fault fault)
-      : fault_(std::move(fault)), output_scale_(given.keep_scaled ? scale : 1) {
-    options_.op = given.op;
-    options_.accum = given.accum;
-    options_.scale = given.keep_scaled ? 1 : detail::inverse_of(scale);
-    options_.wire = given.wire;
-    options_.stream = given.stream;
-    if (given.feedback != nullptr) feedback_ = *given.feedback;
-  }
-
+struct Unscaling {
   Result run(const Communicator& comm, ConstBufferList gradients, BufferList outputs) {
-    agree(comm, "LossScaler::allreduce", fault_);
-    if (feedback_) feedback_->set_loss_scale(output_scale_);
-    options_.feedback = feedback_ ? &*feedback_ : nullptr;
-    return comm.allreduce(gradients, outputs, options_);
+    if (feedback && !fault) feedback->set_loss_scale(given.keep_scaled ? scale : 1);
+    const detail::Agreement agreement{"LossScaler::allreduce", fault};
+    return submit(
+        comm,
+        detail::Request{.collective = detail::Collective::allreduce,
+                        .inputs = gradients,
+                        .outputs = outputs,
+                        .op = given.op,
+                        .accum = given.accum,
+                        .scale = given.keep_scaled ? 1 : detail::inverse_of(scale),
+                        .wire = given.wire,
+                        .stream = given.stream,
+                        .feedback = feedback ? &detail::FeedbackAccess::state(*feedback) : nullptr,
+                        .agreement = &agreement});
   }
 
- private:
-  detail::Fault fault_;
-  float output_scale_;
-  ReduceOptions options_;
-  std::optional<ErrorFeedback> feedback_;
+  UnscaleOptions given;
+  std::optional<ErrorFeedback> feedback;
+  float scale;
+  detail::Fault fault;
 };
 
-struct Findings {
-  bool checked = false;
-  bool found_inf = false;
-  bool fp8_news = false;
-};
-
-// Collective. Makes the step's flag that of all ranks. `flag` is added only if all agree.
+// Collective. Makes the step's findings those of all ranks. `more` is added only if all agree.
 Findings share_step(ScalerCore& core, std::string_view what, const detail::Fault& fault = {},
-                    bool flag = false) try {
-  const auto number = [](bool value) { return value ? 1.0 : 0.0; };
-  const detail::Share mine = {number(core.step.checked), number(core.step.found_inf() || flag),
-                              number(detail::ScalerAccess::state(core.fp8).has_news())};
-  const std::vector<detail::Share> shares = agree(core.comm, what, fault, {}, mine);
-  const auto any = [&](std::size_t index) {
-    return std::any_of(shares.begin(), shares.end(),
-                       [&](const detail::Share& share) { return share[index] != 0; });
-  };
-  if (any(0) || any(1)) core.step.record(any(1));
-  return {any(0), any(1), any(2)};
+                    Findings more = {}) try {
+  more.merge(core.findings());
+  for (const Findings& other : agree(core.comm, {what, fault}, more)) more.merge(other);
+  core.step.settle(more);
+  return more;
 } catch (const std::exception&) {
   detail::fail_collectively(what, core.comm);
 }
@@ -151,6 +139,10 @@ float record_norm(ScalerCore& core, float norm) {
 
 ScalerCore::ScalerCore(const Communicator& ranks, const LossScalerOptions& options)
     : comm(ranks), state(agreed_start(comm, options)), fp8(comm, options.fp8) {}
+
+Findings ScalerCore::findings() {
+  return {step.checked, step.found_inf(), ScalerAccess::state(fp8).has_news()};
+}
 
 detail::ScalerSnapshot ScalerCore::snapshot() const { return {state, ScalerAccess::state(fp8)}; }
 
@@ -191,8 +183,8 @@ void LossScaler::set_mode(ScalerMode mode) try {
       reject("a step is under way, and its gradients carry the old scale; update() first");
     }
   });
-  agree(core_->comm, "LossScaler::set_mode", fault,
-        [&](detail::Terms& terms) { terms.add("mode", to_string(mode)); });
+  agree(core_->comm, {"LossScaler::set_mode", fault,
+                      [&](detail::Fingerprint& fingerprint) { fingerprint.add("mode", mode); }});
   const StandardFloatMode float_mode;
   const float old_scale = scale();
   core_->state.options.mode = mode;
@@ -203,7 +195,7 @@ void LossScaler::set_mode(ScalerMode mode) try {
 
 void LossScaler::reset() try {
   const StandardFloatMode mode;
-  agree(core_->comm, "LossScaler::reset", {});
+  agree(core_->comm, {"LossScaler::reset"});
   core_->restore({ScalerState::start(options()), {options().fp8}});
 } catch (const std::exception&) {
   detail::fail_collectively("LossScaler::reset", core_->comm);
@@ -221,7 +213,9 @@ Result LossScaler::allreduce(ConstBufferList gradients, BufferList outputs,
     if (!options.keep_scaled && !options.refilled) check_still_scaled(*core_, gradients);
     if (options.feedback != nullptr) check_first_use(*core_, *options.feedback);
   });
-  Unscaling unscaling(options, scale(), fault);
+  Unscaling unscaling{options, {}, scale(), fault};
+  unscaling.given.comm.reset();  // A deferred task must not hold it.
+  if (options.feedback != nullptr) unscaling.feedback = *options.feedback;
   Result result;
   if (options.async && !on_device) {
     result = detail::ResultAccess::of(detail::defer(
@@ -267,8 +261,7 @@ Result LossScaler::unscale(ConstBufferList gradients, BufferList outputs, Stream
     check_still_scaled(*core_, gradients);
     own = run(/*write=*/false).found_inf();
   });
-  const bool found_inf = share_step(*core_, "LossScaler::unscale", fault, own).found_inf;
-  record(found_inf);
+  const bool found_inf = share_step(*core_, "LossScaler::unscale", fault, {true, own}).found_inf;
   note_unscaled(*core_, outputs);
   return found_inf ? Result(true) : run(/*write=*/true);
 } catch (const std::exception&) {
@@ -288,9 +281,16 @@ void LossScaler::record(bool found_inf) { core_->step.record(found_inf); }
 
 bool LossScaler::found_inf() { return share_step(*core_, "LossScaler::found_inf").found_inf; }
 
-bool LossScaler::update() try {
+bool LossScaler::update() {
+  core_->step.agreed.reset();
+  return update_as_agreed();
+}
+
+bool LossScaler::update_as_agreed() try {
   const StandardFloatMode mode;
-  const Findings findings = share_finished_step(*core_, "LossScaler::update");
+  const std::optional<Findings> agreed = core_->step.agreed;
+  const Findings findings =
+      agreed && agreed->checked ? *agreed : share_finished_step(*core_, "LossScaler::update");
   for (auto& [feedback, stream] : core_->step.feedbacks) {
     if (findings.found_inf) feedback.undo(stream);
   }

@@ -16,24 +16,23 @@ void check_max_norm(double max_norm, std::string_view name) {
   check_value(max_norm > 0, name, max_norm, "above 0");
 }
 
+void queue_powers(const LocalCall& call, std::span<const ConstBuffer> buffers, double power,
+                  const double* unit, Stream stream) {
+  double* const total = &call.status()->sum_of_squares;
+  for (const ConstBuffer& buffer : buffers)
+    call.kernels().measure({source_of(buffer), buffer.count, power, unit, total}, stream);
+}
+
 PartialNorm measure_norm(std::span<const ConstBuffer> buffers, double norm_type,
                          const Place& place) {
-  // A call's status lends its sum as the total.
-  const auto total_of = [](const LocalCall& call) { return &call.status()->sum_of_squares; };
-  const auto measure = [&](const LocalCall& call, double power, const double* unit) {
-    for (const ConstBuffer& buffer : buffers) {
-      call.kernels().measure({source_of(buffer), buffer.count, power, unit, total_of(call)},
-                             place.stream());
-    }
-  };
   const bool plain = norm_type == 1 || norm_type == 2;
   LocalCall first(place);
-  measure(first, plain ? norm_type : INFINITY, nullptr);
+  queue_powers(first, buffers, plain ? norm_type : INFINITY, nullptr, place.stream());
   if (plain) return {1, first.read().sum_of_squares};
   if (std::isinf(norm_type)) return {first.read().sum_of_squares, 1};
 
   LocalCall second(place);
-  measure(second, norm_type, total_of(first));
+  queue_powers(second, buffers, norm_type, &first.status()->sum_of_squares, place.stream());
   const double sum = second.read().sum_of_squares;
   const double amax = first.read().sum_of_squares;
   return {amax, amax == 0 || !std::isfinite(amax) ? 1 : sum};

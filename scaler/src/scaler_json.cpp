@@ -142,8 +142,9 @@ void LossScaler::load_state(std::string_view json) try {
     const detail::Document stored(json);
     snapshot = detail::read_scaler(detail::Field(stored), options());
   });
-  detail::agree(core_->comm, "LossScaler::load_state", fault,
-                [&](detail::Terms& terms) { snapshot.describe(terms); });
+  detail::agree(core_->comm,
+                {"LossScaler::load_state", fault,
+                 [&](detail::Fingerprint& fingerprint) { snapshot.describe(fingerprint); }});
   core_->restore(std::move(snapshot));
 } catch (const std::exception&) {
   detail::fail_collectively("LossScaler::load_state", core_->comm);

@@ -81,12 +81,13 @@ ScalerStats ScalerState::stats() const {
           .recent_mean_grad_norm = mean(recent_norms)};
 }
 
-void ScalerState::describe(Terms& terms) const {
-  terms.add("mode", to_string(options.mode));
-  for_each_field(
-      *this, [&](const char* name, auto value) { terms.add(name, static_cast<double>(value)); });
-  terms.add("the recent overflow rate", mean(recent_flags));
-  terms.add("the recent mean gradient norm", mean(recent_norms));
+void ScalerState::describe(Fingerprint& fingerprint) const {
+  fingerprint.add("mode", options.mode);
+  for_each_field(*this, [&](const char* name, auto value) {
+    fingerprint.add(name, static_cast<double>(value));
+  });
+  fingerprint.add("the recent overflow rate", mean(recent_flags));
+  fingerprint.add("the recent mean gradient norm", mean(recent_norms));
 }
 
 // A scale that was loaded from outside its bounds moves only towards them.

@@ -218,7 +218,7 @@ TEST(Settings, TheLogExplainsTheAutomaticChoices) {
   });
   EXPECT_EQ(testing::internal::GetCapturedStderr(),
             "mpx: 4 ranks use the transport, not shared memory: each is on a host of its own\n"
-            "mpx: allreduce #1 of 8 elements is the first that rides with the header\n"
+            "mpx: allreduce #1 of 8 elements is the first that goes by eager recursive doubling\n"
             "mpx: allreduce #3 of 1000 elements is the first that goes by recursive doubling\n"
             "mpx: allreduce #4 of 500000 elements is the first that goes by direct exchange\n");
 }

@@ -3,7 +3,7 @@
 #include <map>
 #include <thread>
 
-#include "engine/data_path.hpp"
+#include "engine/resources.hpp"
 #include "support/expectations.hpp"
 #include "support/wires.hpp"
 

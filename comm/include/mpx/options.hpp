@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -23,7 +24,7 @@ enum class Algorithm : std::uint8_t {
   shm = 1,        ///< Shared memory. All ranks must be on one host.
   doubling = 2,   ///< Recursive doubling over the transport.
   direct = 3,     ///< Direct exchange over the transport.
-  two_level = 4,  ///< Direct exchange between hosts, of what each host has summed, at every size.
+  two_level = 4,  ///< The hierarchical algorithm, which sums within each host first, at every size.
 };
 
 /// The form in which values cross between hosts. On one host, or where `direct` or `doubling` is
@@ -62,6 +63,8 @@ struct CommOptions {
   /// `MPX_RANKS_PER_HOST`. Each machine poses as several hosts, of this many of its ranks in turn.
   /// By default, or with 0, it is one host. It must be the same on all ranks.
   std::optional<int> ranks_per_host = {};
+  /// If it is not empty, set-up fails on all ranks for this reason, as with Communicator::refuse().
+  std::string refusal = {};
 };
 
 // In the options of a collective, `stream`, `status`, `feedback` and `async` are each rank's own.

@@ -1,79 +1,72 @@
-// The failure rules, for collective operations that are built on a communicator: if one rank has a
-// fault, or the ranks disagree, all throw the same error, and the communicator stays usable.
+// The failure rules, for operations that are built on a communicator: if one rank has a fault, or
+// the ranks disagree, all throw the same error, and the communicator stays usable.
 #pragma once
 
-#include <array>
-#include <cstdint>
-#include <functional>
 #include <optional>
-#include <string>
-#include <string_view>
 #include <vector>
 
 #include "comm/collectively.hpp"
-#include "mpx/communicator.hpp"
-#include "mpx/error.hpp"
+#include "comm/fingerprint.hpp"
+#include "comm/request.hpp"
+#include "reduce/runtime/errors.hpp"
 
 namespace mpx::detail {
 
-// The values that the ranks must agree on. They are hashed, and become text only to explain a
-// disagreement. Each name follows from the values before it.
-class Terms {
- public:
-  explicit Terms(bool as_text) : as_text_(as_text) {}
+using Fault = std::optional<Error>;
 
-  // Until the next call, names are followed by "of <kind> '<name>'". An empty kind ends that.
-  void about(std::string_view kind, std::string_view name = {});
-  void add(std::string_view name, std::string_view value);
-  void add(std::string_view name, double value);
-  void add_flag(std::string_view name, bool value) { add(name, value ? "true" : "false"); }
-
-  struct Line {
-    std::string name;
-    std::string value;
-  };
-  [[nodiscard]] std::uint64_t hash() const { return hash_; }
-  [[nodiscard]] const std::vector<Line>& lines() const { return lines_; }
-
- private:
-  bool as_text_;
-  std::uint64_t hash_ = 0;
-  std::string subject_;
-  std::vector<Line> lines_;
+// What the handshake of a collective settles besides its arguments, at no further cost. Unless all
+// is well on all ranks, the collective does not run.
+struct Agreement {
+  std::string_view operation;  // Its name, in errors too. Empty for a rank that only refuses.
+  Fault fault = {};
+  Describe describe = {};  // It is not called on a rank with a fault.
+  // For ranks that keep a plan: bits for what has changed here since it was made. If any rank has
+  // some, all get those of all in place of an error, and can plan again.
+  std::uint16_t* changes = nullptr;
 };
 
-using Fault = std::optional<Error>;
-using Describe = std::function<void(Terms&)>;
-// A few numbers that each rank tells the others in the same exchange.
-using Share = std::array<double, 6>;
+// What ranks throw that are not all in one operation, and so will not all make its next call.
+struct OutOfStep : Error {
+  explicit OutOfStep(const Error& error) : Error(error) {}
+};
 
 // Runs `action`, which is local, and returns what it threw.
-Fault attempt(const std::function<void()>& action);
+template <class Action>
+Fault attempt(const Action& action) try {
+  action();
+  return std::nullopt;
+} catch (const Error& error) {
+  return error;
+} catch (const std::bad_alloc&) {
+  return out_of_memory();
+}
 
-// The same for an action that is collective over `comm`, and throws on all ranks or on none. The
-// communicator's failure is thrown on, since nothing more can be agreed.
+// The same for an action that is collective over `comm`, starts with an agreement, and throws on
+// all ranks or on none. An error after which nothing more can be agreed is thrown on.
 Fault attempt_together(const Communicator& comm, const std::function<void()>& action);
 
-// Collective. `what` names the operation, in errors and as the first term. `describe` may be empty,
-// and is not called on a rank with a fault. Returns the ranks' shares.
-std::vector<Share> agree(const Communicator& comm, std::string_view what, const Fault& fault,
-                         const Describe& describe = {}, const Share& share = {});
+// Collective. A handshake with no data.
+inline void agree(const Communicator& comm, const Agreement& agreement) {
+  submit(comm, {.collective = Collective::allgather, .agreement = &agreement});
+}
 
-// Collective. Every rank's record, in rank order. It has no padding.
+// Collective. Also returns every rank's record, in rank order. It must have no padding.
 template <class Record>
-std::vector<Record> gather(const Communicator& comm, const Record& mine) {
+std::vector<Record> agree(const Communicator& comm, const Agreement& agreement, const Record& own) {
+  static_assert(std::is_trivially_copyable_v<Record>);
   std::vector<Record> all(comm.size());
-  comm.allgather(ConstBuffer{&mine, sizeof mine, DType::uint8},
-                 Buffer{all.data(), all.size() * sizeof mine, DType::uint8});
+  const ConstBuffer input{&own, sizeof own, DType::uint8};
+  const Buffer output{all.data(), all.size() * sizeof own, DType::uint8};
+  submit(comm, {.collective = Collective::allgather,
+                .inputs = std::span(&input, 1),
+                .outputs = std::span(&output, 1),
+                .agreement = &agreement});
   return all;
 }
 
-// Collective. Every rank's text, in rank order.
-std::vector<std::string> gather_texts(const Communicator& comm, std::string_view mine);
-
-// The same for texts that may be long, or will be stored. If a rank has no memory for them, or one
-// is damaged in transit, all ranks throw, and the communicator stays usable.
-std::vector<std::string> gather_documents(const Communicator& comm, std::string_view what,
-                                          std::string_view mine);
+// Collective. Every rank's text, in rank order. If a rank has no memory for them, or one is damaged
+// in transit, all ranks throw, and the communicator stays usable.
+std::vector<std::string> gather_texts(const Communicator& comm, std::string_view operation,
+                                      std::string_view own);
 
 }  // namespace mpx::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <string_view>
 
@@ -9,10 +10,22 @@
 namespace mpx::detail {
 
 class FeedbackState;
+struct Agreement;
 
 enum class Collective : std::uint8_t { barrier, allreduce, reduce_scatter, allgather, broadcast };
+inline constexpr std::size_t kMostCollectives = std::numeric_limits<std::uint8_t>::max() + 1;
 
 std::string_view to_string(Collective collective);
+
+// Whether values change on it.
+bool is_lossy(Wire wire);
+
+// Of a buffer that is all one rank's slice, as the parts of a sharded optimizer are.
+struct Ownership {
+  int owner = 0;
+  bool in_norm = false;            // The owner adds the squares of its sums to the status.
+  std::size_t first_residual = 0;  // In the feedback, on the ranks that keep its residuals.
+};
 
 // A collective's arguments as the caller gave them. Nothing has been checked.
 struct Request {
@@ -25,26 +38,15 @@ struct Request {
   Wire wire = Wire::exact;
   int root = 0;
   bool check_inf = false;
+  bool streaming = false;  // A hint: the sums will have left the cache before they are read.
   std::span<const std::size_t> counts = {};
-  // Instead of counts: for each buffer, the one rank whose slice is all of it. Its size does not
-  // grow with the ranks.
-  std::span<const int> owners = {};
-  // For reduce_scatter: add the squares of this rank's outputs to the status.
-  bool sum_squares = false;
-  // For reduce_scatter, a hint: the outputs will have left the cache before they are read.
-  bool streaming = false;
-  // The caller has checked that device buffers are on the communicator's device.
-  bool placed = false;
-  // The refusal is for a lack of memory.
-  bool lacks_memory = false;
+  // Instead of counts, one for each buffer. The caller has then checked that the buffers are on the
+  // communicator's device, and has fitted the feedback, which a flag does not undo.
+  std::span<const Ownership> ownership = {};
   Stream stream = {};
   Status* status = nullptr;
   FeedbackState* feedback = nullptr;
-  // With owners: the feedback has been fitted, and each buffer's residuals start here in it, on the
-  // ranks that keep them. A flag then does not undo the call.
-  std::span<const std::size_t> first_residuals = {};
-  // If it is not empty, the call is invalid for this reason.
-  std::string_view refusal = {};
+  const Agreement* agreement = nullptr;  // What else the call's handshake settles.
 };
 
 // Whether both are handles to one.

@@ -1,127 +1,204 @@
-#include "algorithms/recursive_doubling.hpp"
-
+// Recursive doubling, for a small call over a transport.
+//
+// At level l, each aligned group of 2^l ranks trades all that it knows with the group beside it:
+//
+//   rank       0   1   2   3
+//   level 0    +---+   +---+
+//   level 1    +-------+
+//                  +-------+
+//
+// In a reduction that is a partial sum in the accumulator's type, so each level is one level of the
+// contract's tree. In an allgather or a broadcast it is the messages of the group's ranks, side by
+// side. A lossy wire would encode a value at every level, so it never goes this way.
+//
+// log2(n) hops, in each of which a reduction sends the whole buffer. The handshake has the same
+// levels, so the smallest calls travel eagerly, in its messages.
 #include <bit>
+#include <limits>
+
+#include "algorithms/algorithm.hpp"
+#include "handshake/transport_handshake.hpp"
 
 namespace mpx::detail {
+namespace {
 
-RecursiveDoubling::RecursiveDoubling(Payload& payload, Link& link, std::size_t message_bytes)
-    : payload_(payload),
-      call_(payload.call()),
-      link_(link),
-      levels_(butterfly(call_.rank, call_.size)),
-      capacity_(message_bytes),
-      mine_(link.allocate(2 * capacity_)),
-      theirs_(mine_ + capacity_),
-      chunkers_(call_.size),
-      chunks_(call_.size),
-      bounds_(call_.size + 1) {}
+// As much of a call as one message holds, and what a rank does with it at each level.
+class Round {
+ public:
+  Round(Resources& resources, std::size_t room, std::byte* mine, std::byte* theirs)
+      : workspace_(resources.workspace),
+        room_(room),
+        mine_(mine),
+        theirs_(theirs),
+        chunkers_(resources.topology.size()),
+        chunks_(chunkers_.size()),
+        bounds_(chunkers_.size() + 1) {}
 
-bool RecursiveDoubling::beats_direct(const Topology& topology) const {
-  // A message costs about as much as this many more bytes in it.
-  constexpr std::size_t kMessageBytes = 4096;
-  const std::size_t n = call_.size;
-  const std::size_t levels = std::bit_width(n - 1);
-  const bool two_phases =
-      call_.collective == Collective::allreduce || call_.collective == Collective::broadcast;
-  std::size_t whole = 0;
-  std::size_t direct = 0;
-  for (const Segment& s : call_.segments) {
-    whole += s.count * width(call_.reduces() ? s.partial : s.narrower);
-    direct += s.count * width(call_.reduces() ? s.in : s.narrower);
-    if (two_phases) direct += s.count * width(s.out);
+  void reserve(const Call& call) { reserve_chunks(chunks_, call, room_); }
+
+  // These plan a round, and return whether it is the last.
+  bool first(const Call& call) {
+    owners_ = call.reduces() ? 1 : call.size;
+    encoding_ = call.reduces() ? Encoding::partial : Encoding::narrower;
+    for (int owner = 0; owner < owners_; ++owner)
+      chunkers_[owner].start(call, call.reduces() ? Cut::whole : Cut::slices, owner,
+                             only(encoding_));
+    return next();
   }
-  if (whole > capacity_) return false;              // Its rounds do not overlap.
-  if (call_.memory == Memory::device) return true;  // At this size only launches count.
+  bool next() {
+    bool last = true;
+    for (int owner = 0; owner < owners_; ++owner) {
+      chunkers_[owner].next(room_ - bounds_[owner], chunks_[owner]);
+      bounds_[owner + 1] = bounds_[owner] + message_span(chunks_[owner], encoding_);
+      last = last && chunkers_[owner].done();
+    }
+    return last;
+  }
+  [[nodiscard]] std::size_t bytes() const { return bounds_[owners_]; }
 
-  // An allgather's levels add up to the whole. A direct reduce_scatter ends with the flag's levels.
-  const std::size_t doubling =
-      call_.collective == Collective::allgather ? whole / n * (n - 1) : whole * levels;
-  // A host's ranks share what it sends, and each phase has a step within the host.
-  const std::size_t hosts = topology.hosts();
-  std::size_t messages = (two_phases ? 2 : 1) * (topology.hierarchical() ? hosts : hosts - 1);
-  if (call_.collective == Collective::reduce_scatter) messages += levels;
-  return doubling + levels * kMessageBytes < direct / n * (hosts - 1) + messages * kMessageBytes;
+  void load(const Call& call) {
+    Payload payload(call, workspace_);
+    call.reduces()
+        ? payload.begin_partial(chunks_[0], mine_)
+        : payload.share(chunks_[call.rank], mine_ + bounds_[call.rank], /*to_output=*/false);
+  }
+
+  void exchange(const Call& call, Link& link, const Level& level) {
+    trade(link, level, part(call, mine_, level.mine), part(call, theirs_, level.theirs),
+          call.stream);
+  }
+
+  void merge(const Call& call, const Level& level) {
+    Payload payload(call, workspace_);
+    if (!call.reduces()) {
+      const std::span news = part(call, mine_, level.theirs);
+      payload.copy(news.data(), part(call, theirs_, level.theirs).data(), news.size());
+    } else if (level.mine.begin < level.theirs.begin) {
+      payload.add_partials(chunks_[0], mine_, theirs_, mine_);
+    } else {
+      payload.add_partials(chunks_[0], theirs_, mine_, mine_);
+    }
+  }
+
+  void store(const Call& call) {
+    Payload payload(call, workspace_);
+    if (call.reduces()) return payload.finish_partial(chunks_[0], mine_);
+    for (int owner = 0; owner < owners_; ++owner)
+      payload.unpack(chunks_[owner], mine_ + bounds_[owner], encoding_);
+  }
+
+ private:
+  // The bytes that hold what these ranks know.
+  std::span<std::byte> part(const Call& call, std::byte* message, RankRange ranks) const {
+    if (call.reduces()) return {message, bytes()};
+    return {message + bounds_[ranks.begin], message + bounds_[ranks.end]};
+  }
+
+  Workspace& workspace_;
+  std::size_t room_;
+  std::byte* mine_;
+  std::byte* theirs_;
+  Encoding encoding_ = Encoding::partial;
+  int owners_ = 0;  // A reduction has one. The rest is by owner.
+  std::vector<Chunker> chunkers_;
+  std::vector<Chunk> chunks_;
+  std::vector<std::size_t> bounds_;
+};
+
+class RecursiveDoubling final : public CollectiveAlgorithm {
+ public:
+  RecursiveDoubling(Resources& resources, std::size_t room)
+      : resources_(resources),
+        levels_(butterfly(resources.topology.rank(), resources.topology.size())),
+        room_(room),
+        messages_(resources.link.allocate(2 * room)),
+        round_(resources, room, messages_, messages_ + room) {}
+
+  std::optional<Cost> cost(const Call& call) override {
+    if (call.lossy() || call.collective == Collective::barrier) return std::nullopt;
+    const std::size_t whole = call.bytes(call.reduces() ? Encoding::partial : Encoding::narrower);
+    // Rounds do not overlap, so a call of several comes here only by force.
+    if (whole > room_) return std::numeric_limits<Cost>::max();
+    if (call.memory == Memory::device) return 1;  // At this size only launches count.
+    const std::size_t n = call.size;
+    const std::size_t levels = std::bit_width(n - 1);
+    return (call.collective == Collective::allgather ? whole / n * (n - 1) : whole * levels) +
+           levels * resources_.tuning.message_cost_bytes;
+  }
+
+  void reserve(const Call& call) override { round_.reserve(call); }
+
+  Outcome run(const Call& call) override {
+    const bool single = round_.first(call);
+    for (bool last = single;; last = round_.next()) {
+      round_.load(call);
+      for (const Level& level : levels_) {
+        round_.exchange(call, resources_.link, level);
+        round_.merge(call, level);
+      }
+      round_.store(call);
+      if (last) break;
+    }
+    // With other numbers of ranks, some get a second message from one peer.
+    return {.is_confirmed = single && round_.bytes() <= kUnsplitBytes &&
+                            std::has_single_bit(static_cast<unsigned>(call.size))};
+  }
+
+  void connect() override {
+    if (!resources_.topology.hierarchical()) return;  // All ranks are one team.
+    for (const Level& level : levels_)
+      trade(resources_.link, level, {messages_, kLine}, {messages_ + room_, kLine}, {});
+  }
+
+ private:
+  // NCCL cuts a longer message into parts that travel on their own.
+  static constexpr std::size_t kUnsplitBytes = std::size_t{16} << 10;
+
+  Resources& resources_;
+  std::vector<Level> levels_;
+  std::size_t room_;
+  std::byte* messages_;
+  Round round_;
+};
+
+class EagerDoubling final : public CollectiveAlgorithm {
+ public:
+  EagerDoubling(Resources& resources, TransportHandshake& handshake)
+      : handshake_(handshake),
+        round_(resources, handshake.eager_bytes(), handshake.mine(), handshake.theirs()) {}
+
+  std::optional<Cost> cost(const Call& call) override {
+    return !call.lossy() && round_.first(call) ? std::optional<Cost>(0) : std::nullopt;
+  }
+
+  Header start(const Call& call, Handshake& /*handshake*/, const Header& header) override {
+    round_.load(call);
+    return handshake_.exchange(header, [&](const Level& level) { round_.merge(call, level); });
+  }
+
+  Outcome run(const Call& call) override {
+    round_.store(call);
+    return {};
+  }
+
+ private:
+  TransportHandshake& handshake_;
+  Round round_;
+};
+
+}  // namespace
+
+std::unique_ptr<CollectiveAlgorithm> make_recursive_doubling(Resources& resources) {
+  if (resources.all_share_memory) return nullptr;
+  const std::size_t bytes = resources.memory == Memory::host
+                                ? resources.tuning.doubling_bytes
+                                : resources.tuning.device_doubling_bytes;
+  return std::make_unique<RecursiveDoubling>(resources, message_capacity(bytes, 1, bytes));
 }
 
-bool RecursiveDoubling::run() {
-  const bool single = start(capacity_);
-  for (bool last = single;; last = plan(capacity_)) {
-    run_round();
-    if (last) return single;
-  }
-}
-
-void RecursiveDoubling::share_status() {
-  for (const Level& level : levels_) {
-    payload_.send_status(mine_);
-    trade(link_, level, {mine_, sizeof(StatusData)}, {theirs_, sizeof(StatusData)}, call_.stream);
-    payload_.merge_status(theirs_);
-  }
-}
-
-bool RecursiveDoubling::start(std::size_t room) {
-  owners_ = call_.reduces() ? 1 : call_.size;
-  const Form form = call_.reduces() ? &Segment::partial : &Segment::narrower;
-  for (std::size_t owner = 0; owner < owners_; ++owner) {
-    chunkers_[owner].start(call_, call_.reduces() ? Cut::whole : Cut::slices,
-                           static_cast<int>(owner), {form, form, form});
-  }
-  return plan(room);
-}
-
-bool RecursiveDoubling::plan(std::size_t room) {
-  const Form form = call_.reduces() ? &Segment::partial : &Segment::narrower;
-  bool last = true;
-  for (std::size_t owner = 0; owner < owners_; ++owner) {
-    chunkers_[owner].next(room - bounds_[owner], chunks_[owner]);
-    bounds_[owner + 1] = bounds_[owner] + message_span(chunks_[owner], form);
-    last = last && chunkers_[owner].done();
-  }
-  return last;
-}
-
-void RecursiveDoubling::run_round() {
-  load(mine_);
-  for (const Level& level : levels_) {
-    trade(link_, level, part(mine_, level.mine), part(theirs_, level.theirs), call_.stream);
-    merge(level, mine_, theirs_);
-  }
-  store(mine_);
-}
-
-// The bytes of a message that hold what a group knows.
-std::span<std::byte> RecursiveDoubling::part(std::byte* message, RankRange group) const {
-  if (call_.reduces()) return {message, bounds_[1]};
-  return {message + bounds_[group.begin], message + bounds_[group.end]};
-}
-
-void RecursiveDoubling::load(std::byte* mine) {
-  if (call_.reduces()) {
-    payload_.begin_partial(chunks_[0], mine);
-  } else {
-    payload_.share(chunks_[call_.rank], mine + bounds_[call_.rank], false);
-  }
-}
-
-void RecursiveDoubling::merge(const Level& level, std::byte* mine, const std::byte* theirs) {
-  if (!call_.reduces()) {
-    const std::span news = part(mine, level.theirs);
-    payload_.copy(news.data(), theirs + bounds_[level.theirs.begin], news.size());
-  } else if (level.mine.begin < level.theirs.begin) {
-    payload_.add_partials(chunks_[0], mine, theirs, mine);
-  } else {
-    payload_.add_partials(chunks_[0], theirs, mine, mine);
-  }
-}
-
-void RecursiveDoubling::store(const std::byte* mine) {
-  if (call_.reduces()) {
-    payload_.finish_partial(chunks_[0], mine);
-    return;
-  }
-  for (std::size_t owner = 0; owner < owners_; ++owner) {
-    payload_.unpack(chunks_[owner], mine + bounds_[owner], &Segment::narrower);
-  }
+std::unique_ptr<CollectiveAlgorithm> make_eager_doubling(Resources& resources) {
+  auto* const handshake = dynamic_cast<TransportHandshake*>(resources.handshake);
+  return handshake != nullptr ? std::make_unique<EagerDoubling>(resources, *handshake) : nullptr;
 }
 
 }  // namespace mpx::detail

@@ -26,10 +26,30 @@ std::unique_ptr<DeviceKernels> kernels_for(const Device& wanted, const Group& gr
 
 }  // namespace
 
+Transport::Batch DeviceLink::start(std::span<const Transport::Send> sends,
+                                   std::span<const Transport::Receive> receives, Stream stream) {
+  watchdog_.note_post(sends, receives, stream);
+  kernels().flush();
+  try {
+    return watchdog_.transport().post(sends, receives, stream);
+  } catch (const Error&) {
+    if (watchdog_.alarm()->raised()) throw watchdog_.alarm()->report();  // That is why.
+    throw;
+  }
+}
+
+void DeviceLink::finish(Transport::Batch batch, Stream stream) {
+  kernels().flush();
+  std::vector<int> late = watchdog_.transport().wait(
+      batch, stream, Transport::Deadline::clock::now() + group().timeout);
+  watchdog_.note_wait(stream);
+  if (!late.empty()) group().throw_timeout(std::move(late));
+}
+
 DeviceContext::DeviceContext(const Device& wanted, const Group& group, Counters& counters,
-                             int window)
+                             std::size_t window)
     : kernels_(kernels_for(wanted, group)),
-      watchdog_(std::make_shared<Watchdog>(*kernels_, group)),
+      watchdog_(*kernels_, group),
       link_(watchdog_, *kernels_, group, counters, window),
       calls_(kernels_->make_sequence()) {
   DeviceStatus::unreadable(*kernels_);  // So that a capture finds it there.
@@ -39,13 +59,13 @@ DeviceContext::~DeviceContext() {
   try {
     calls_->wait();
   } catch (const Error& error) {
-    fail(error);
+    watchdog_.fail(error);
   }
 }
 
-void DeviceContext::check_working() const {
-  if (!watchdog_->has_failed()) return;
-  Alarm& alarm = *watchdog_->alarm();
+void DeviceContext::check_working() {
+  if (!watchdog_.has_failed()) return;
+  Alarm& alarm = *watchdog_.alarm();
   if (!alarm.reported()) throw alarm.report();
   throw Error(ErrorCode::aborted,
               std::string("the communicator failed earlier, ") + alarm.error().what());
@@ -54,7 +74,7 @@ void DeviceContext::check_working() const {
 void DeviceContext::check_arguments(const Call& call, const Request& request) const {
   kernels_->check_stream(call.stream);
   if (request.status != nullptr) StatusAccess::check(*request.status, *kernels_, call.stream);
-  if (request.placed) return;
+  if (!request.ownership.empty()) return;
   Place place(call.stream, device());
   for (std::size_t i = 0; i < call.segments.size(); ++i) {
     const auto add_pair = [&] {
@@ -69,26 +89,20 @@ void DeviceContext::begin(StatusData* status, Stream stream) {
   calls_->enter(stream);
   kernels_->set_guard(status);
   kernels_->clear(status, stream);
-  watchdog_->next_epoch(stream);
+  watchdog_.next_epoch(stream);
 }
 
 Result DeviceContext::end(const StatusData* status, const Status* total, Stream stream) {
   const bool captured = kernels_->capturing(stream);
   const auto result =
       captured ? DeviceStatus::unreadable(*kernels_) : DeviceStatus::take(*kernels_, stream);
-  if (!captured) result->listen_to(watchdog_->alarm());
+  if (!captured) result->listen_to(watchdog_.alarm());
   kernels_->copy(result->enter(*kernels_, stream), status, sizeof *status, stream);
-  watchdog_->report(stream);
-  if (total != nullptr) StatusAccess::add(*total, *kernels_, status, watchdog_->alarm(), stream);
+  watchdog_.report(stream);
+  if (total != nullptr) StatusAccess::add(*total, *kernels_, status, watchdog_.alarm(), stream);
   result->leave(*kernels_, stream);
   calls_->leave(stream);
   return ResultAccess::of(result);
-}
-
-void DeviceContext::fail(const Error& error) {
-  watchdog_->alarm()->raise(error);
-  watchdog_->alarm()->report();
-  link_.abort();
 }
 
 }  // namespace mpx::detail

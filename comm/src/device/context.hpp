@@ -8,12 +8,27 @@
 
 namespace mpx::detail {
 
+// The link of device memory. Its waits only order a stream, so the watchdog keeps the deadline.
+class DeviceLink final : public Link {
+ public:
+  DeviceLink(Watchdog& watchdog, Kernels& kernels, const Group& group, Counters& counters,
+             std::size_t window)
+      : Link(kernels, group, counters, window), watchdog_(watchdog) {}
+
+ private:
+  Transport::Batch start(std::span<const Transport::Send> sends,
+                         std::span<const Transport::Receive> receives, Stream stream) override;
+  void finish(Transport::Batch batch, Stream stream) override;
+
+  Watchdog& watchdog_;
+};
+
 // A communicator's hold on its GPU. Each call's work lies between begin() and end(), which order it
 // after the calls before, on whichever streams those were, since all share the scratch.
 class DeviceContext {
  public:
   // Takes the device that `wanted` means for this rank, and makes it the thread's current one.
-  DeviceContext(const Device& wanted, const Group& group, Counters& counters, int window);
+  DeviceContext(const Device& wanted, const Group& group, Counters& counters, std::size_t window);
   DeviceContext(const DeviceContext&) = delete;
   DeviceContext& operator=(const DeviceContext&) = delete;
   // Waits for the calls that are queued.
@@ -22,10 +37,10 @@ class DeviceContext {
   [[nodiscard]] Device device() const { return Device::cuda(kernels_->device()); }
   [[nodiscard]] Link& link() { return link_; }
   [[nodiscard]] const Link& link() const { return link_; }
-  [[nodiscard]] Watchdog& watchdog() const { return *watchdog_; }
+  [[nodiscard]] Watchdog& watchdog() { return watchdog_; }
 
   // Throws an Error if the work of an earlier call has failed.
-  void check_working() const;
+  void check_working();
   // Throws an Error if the call's buffers, stream or status are not on this device.
   void check_arguments(const Call& call, const Request& request) const;
 
@@ -33,12 +48,10 @@ class DeviceContext {
   void begin(StatusData* status, Stream stream);
   Result end(const StatusData* status, const Status* total, Stream stream);
 
-  void fail(const Error& error);
-
  private:
   std::unique_ptr<DeviceKernels> kernels_;
-  std::shared_ptr<Watchdog> watchdog_;
-  Link link_;
+  Watchdog watchdog_;
+  DeviceLink link_;
   std::unique_ptr<Sequence> calls_;
 };
 

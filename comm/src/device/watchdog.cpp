@@ -40,7 +40,7 @@ void Watchdog::watch(std::shared_ptr<Transport> transport) {
 
 void Watchdog::run() {
   std::uint64_t seen = 0;
-  Deadline since = Clock::now();
+  Transport::Deadline since = Clock::now();
   for (bool stopping = false; !stopping && !has_failed();) {
     try {
       look(seen, since);
@@ -60,7 +60,7 @@ void Watchdog::run() {
 }
 
 // Throws what has gone wrong. The heartbeat's progress has been `seen` since `since`.
-void Watchdog::look(std::uint64_t& seen, Deadline& since) {
+void Watchdog::look(std::uint64_t& seen, Transport::Deadline& since) {
   const std::uint64_t progress = load(heartbeat_->progress);
   const auto tag = std::bit_cast<Tag>(load(heartbeat_->tag));
   if (std::exchange(seen, progress) != progress || tag.peers == 0) since = Clock::now();
@@ -71,7 +71,7 @@ void Watchdog::look(std::uint64_t& seen, Deadline& since) {
     group_.throw_timeout(peer_lists_.at(tag.peers - 1));
   } catch (const Error& error) {
     std::string place = "on the device";
-    if (tag.is_call != 0) {
+    if (tag.number != 0) {
       place.append(", in ").append(to_string(static_cast<Collective>(tag.collective)));
       place.append(" #").append(std::to_string(tag.number));
     }
@@ -84,25 +84,22 @@ bool Watchdog::has_failed() {
   return alarm_->raised();
 }
 
-bool Watchdog::abort() noexcept {
-  alarm_->raise({ErrorCode::aborted, "the communicator has failed"});
+void Watchdog::fail(const Error& error) {
+  alarm_->raise(error);
+  alarm_->report();
   std::atomic_ref(heartbeat_->give_up).store(1);
   wake_.notify_one();
-  return true;  // Freeing device memory waits for the device.
 }
 
 void Watchdog::name_call(Collective collective, std::uint64_t number) {
-  call_ = {.peers = 0,
-           .collective = static_cast<std::uint64_t>(collective) & 7U,
-           .is_call = 1,
-           .number = number & ((std::uint64_t{1} << 44) - 1)};
+  call_ = {0, static_cast<std::uint8_t>(collective), number % (std::uint64_t{1} << 40)};
 }
 
 void Watchdog::tick(Tick tick, Stream stream) {
   Tag tag = {};
   if (!open_.empty()) {
     tag = call_;
-    tag.peers = open_.front().peers;
+    tag.peers = open_.front();
   }
   tick.heartbeat = heartbeat_.get();
   tick.number = ++ticks_;
@@ -114,38 +111,26 @@ void Watchdog::next_epoch(Stream stream) { tick({.listen = true, .next_epoch = t
 
 void Watchdog::report(Stream stream) { tick({}, stream); }
 
-std::uint16_t Watchdog::index_of_peers(std::span<const Send> sends,
-                                       std::span<const Receive> receives) {
+void Watchdog::note_post(std::span<const Transport::Send> sends,
+                         std::span<const Transport::Receive> receives, Stream stream) {
   peers_.clear();
-  for (const Send& send : sends) peers_.push_back(send.peer);
-  for (const Receive& receive : receives) peers_.push_back(receive.peer);
-  const std::lock_guard lock(mutex_);
-  if (const auto known = peer_indices_.find(peers_); known != peer_indices_.end())
-    return known->second;
-  if (peer_lists_.size() == kMostPeerLists) return 1;
-  peer_lists_.push_back(peers_);
-  return peer_indices_[peers_] = static_cast<std::uint16_t>(peer_lists_.size());
-}
-
-Transport::Batch Watchdog::post(std::span<const Send> sends, std::span<const Receive> receives,
-                                Stream stream) {
-  open_.push_back({0, index_of_peers(sends, receives)});
-  report(stream);
-  kernels_.flush();
-  try {
-    return open_.back().batch = transport_->post(sends, receives, stream);
-  } catch (const Error&) {
-    if (alarm_->raised()) throw alarm_->report();  // That is why.
-    throw;
+  for (const Transport::Send& send : sends) peers_.push_back(send.peer);
+  for (const Transport::Receive& receive : receives) peers_.push_back(receive.peer);
+  {
+    const std::lock_guard lock(mutex_);
+    if (!peer_indices_.contains(peers_) && peer_lists_.size() < kMostPeerLists) {
+      peer_lists_.push_back(peers_);
+      peer_indices_[peers_] = static_cast<std::uint16_t>(peer_lists_.size());
+    }
+    const auto known = peer_indices_.find(peers_);
+    open_.push_back(known != peer_indices_.end() ? known->second : 1);
   }
+  report(stream);
 }
 
-std::vector<int> Watchdog::wait(Batch batch, Stream stream, Deadline deadline) {
-  kernels_.flush();
-  std::vector<int> late = transport_->wait(batch, stream, deadline);
-  std::erase_if(open_, [&](const Open& open) { return open.batch == batch; });
+void Watchdog::note_wait(Stream stream) {
+  open_.erase(open_.begin());
   tick({.listen = true}, stream);
-  return late;
 }
 
 }  // namespace mpx::detail

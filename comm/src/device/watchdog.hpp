@@ -13,22 +13,23 @@
 
 namespace mpx::detail {
 
-// A device's transport, with the deadline that its waits cannot keep: they only order a stream, and
-// the caller may by then be blocked inside CUDA.
+// Keeps the deadline that a device's waits cannot: they only order a stream, and the caller may by
+// then be blocked inside CUDA.
 //
 // The stream itself reports through a Heartbeat as it passes each post and each wait. So time spent
 // behind the caller's own work does not count, a graph's replays are covered, and the thread that
 // watches calls nothing that a capture forbids. On a failure it tells the device first, so that
 // queued kernels write nothing, and then aborts the transport, which frees the stream.
-class Watchdog final : public Transport {
+class Watchdog {
  public:
   Watchdog(DeviceKernels& kernels, const Group& group);
-  ~Watchdog() override;
+  ~Watchdog();
 
   // Starts watching. The watching thread calls progress(), which throws what has gone wrong, and
   // abort(). The transport must allow both beside any other call.
   void watch(std::shared_ptr<Transport> transport);
 
+  [[nodiscard]] Transport& transport() const { return *transport_; }
   [[nodiscard]] const std::shared_ptr<Alarm>& alarm() const { return alarm_; }
   // Whether the alarm is raised, or the device knows that it should be.
   bool has_failed();
@@ -39,31 +40,25 @@ class Watchdog final : public Transport {
   void next_epoch(Stream stream);
   // Tells the host what the guard says by then.
   void report(Stream stream);
+  // Before a batch is posted, and after the stream has been made to wait for the oldest.
+  void note_post(std::span<const Transport::Send> sends,
+                 std::span<const Transport::Receive> receives, Stream stream);
+  void note_wait(Stream stream);
 
-  [[nodiscard]] int rank() const override { return group_.rank; }
-  [[nodiscard]] int size() const override { return group_.size; }
-  Batch post(std::span<const Send> sends, std::span<const Receive> receives,
-             Stream stream) override;
-  std::vector<int> wait(Batch batch, Stream stream, Deadline deadline) override;
-  bool abort() noexcept override;
+  // Raises the alarm for an error that the caller has got already.
+  void fail(const Error& error);
 
  private:
   // What a stream waits for. It travels as a tick's tag, which is 0 if there is nothing.
   struct Tag {
     std::uint64_t peers : 16;  // One more than its index in `peer_lists_`.
-    std::uint64_t collective : 3;
-    std::uint64_t is_call : 1;
-    std::uint64_t number : 44;
-  };
-  struct Open {
-    Batch batch;
-    std::uint16_t peers;
+    std::uint64_t collective : 8 * sizeof(Collective);
+    std::uint64_t number : 40;  // 0 in the set-up.
   };
 
-  std::uint16_t index_of_peers(std::span<const Send> sends, std::span<const Receive> receives);
   void tick(Tick tick, Stream stream);
   void run();
-  void look(std::uint64_t& seen, Deadline& since);
+  void look(std::uint64_t& seen, Transport::Deadline& since);
 
   DeviceKernels& kernels_;
   const Group& group_;
@@ -73,7 +68,7 @@ class Watchdog final : public Transport {
 
   Tag call_ = {};
   std::uint32_t ticks_ = 0;
-  std::vector<Open> open_;  // Oldest first, which is the order in which they are waited for.
+  std::vector<std::uint16_t> open_;  // The peers of each open batch, oldest first.
   std::vector<int> peers_;
 
   std::mutex mutex_;  // For what follows.

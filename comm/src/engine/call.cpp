@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <string>
 
 #include "mpx/error.hpp"
@@ -21,8 +22,8 @@ ConstBuffer output_of(const Segment& s) { return {s.output, s.kept.size(), s.out
 }  // namespace
 
 std::string_view to_string(Collective collective) {
-  static constexpr std::array<std::string_view, 5> kNames = {
-      "barrier", "allreduce", "reduce_scatter", "allgather", "broadcast"};
+  static constexpr std::array kNames = {"barrier", "allreduce", "reduce_scatter", "allgather",
+                                        "broadcast"};
   return kNames.at(static_cast<std::size_t>(collective));
 }
 
@@ -35,7 +36,6 @@ void Call::assign(const Request& request) {
   has_feedback = request.feedback != nullptr;
   root = request.root;
   check_inf = request.check_inf;
-  sum_squares = request.sum_squares;
   streaming = request.streaming;
   stream = request.stream;
   segments.clear();
@@ -48,7 +48,8 @@ void Call::assign(const Request& request) {
   factor = reduction_factor(op, scale, size);
   check_dtype(accum);
   if (op == Op::max || op == Op::min) accum = DType::fp32;  // Ignored, so ranks may differ in it.
-  if (wire != Wire::exact) to_string(wire);                 // It refuses a number that has no name.
+  to_string(wire);                                          // It rejects a number that has no name.
+  lossy_ = is_lossy(wire) && size > 1;                      // A single rank sends nothing.
   plan.format = format_of(wire);
   check_rank("root ", root, size);
   check_same_length(request.inputs, request.outputs);
@@ -65,8 +66,7 @@ void Call::assign(const Request& request) {
     const auto add = [&] {
       add_segment(request.inputs[i], request.outputs[i],
                   counts.empty() ? counts : counts.subspan(i * size, size),
-                  request.owners.empty() ? Segment::kShared : request.owners[i]);
-      if (!request.first_residuals.empty()) segments[i].first_residual = request.first_residuals[i];
+                  request.ownership.empty() ? Ownership{Segment::kShared} : request.ownership[i]);
     };
     buffers == 1 ? add() : about_buffer(i, add);
   }
@@ -75,7 +75,7 @@ void Call::assign(const Request& request) {
 }
 
 void Call::add_segment(ConstBuffer input, const Buffer& output, std::span<const std::size_t> counts,
-                       int owner) {
+                       const Ownership& ownership) {
   const std::size_t input_count = input.count;
   if (collective == Collective::broadcast && rank != root) input.count = 0;  // It is never read.
   check_buffer(input, "input");
@@ -97,7 +97,9 @@ void Call::add_segment(ConstBuffer input, const Buffer& output, std::span<const 
                   .narrower = width(input.dtype) < width(output.dtype) ? input.dtype : output.dtype,
                   .coded = plan.format.dtype,
                   .first_block = blocks,
-                  .owner = owner};
+                  .owner = ownership.owner,
+                  .in_norm = ownership.in_norm,
+                  .first_residual = ownership.first_residual};
   if (collective == Collective::reduce_scatter) {
     cut_slices(segment, output.count, counts);
     segment.kept = owned(segment, Cut::slices, rank);
@@ -177,6 +179,53 @@ void Call::check_segments_apart() {
     extents_.add_pair(input_of(segments[i]), output_of(segments[i]), i);
   }
   extents_.check_apart();
+}
+
+void Call::describe(Fingerprint& fingerprint) const {
+  fingerprint.add("collective", collective);
+  fingerprint.add("number of buffers", segments.size());
+  fingerprint.add("memory", static_cast<std::uint64_t>(memory),
+                  [&] { return memory == Memory::host ? "host" : "device"; });
+  fingerprint.add("wire", wire);
+  fingerprint.add("whether there is error feedback", has_feedback);
+  if (reduces()) {
+    fingerprint.add("op", op);
+    fingerprint.add("accumulator", accum);
+    // With the sign of a zero, which the results take.
+    fingerprint.add("scale", std::bit_cast<std::uint64_t>(scale),
+                    [&] { return number_text(scale); });
+  } else {
+    fingerprint.add("root", root);
+    fingerprint.add("check_inf", check_inf);
+  }
+  const bool gathers = collective == Collective::allgather;
+  for (const Segment& segment : segments) {
+    if (fingerprint.explains() && segments.size() > 1)
+      fingerprint.about("buffer " + to_string(&segment - segments.data()));
+    fingerprint.add("input dtype", segment.in);
+    fingerprint.add("output dtype", segment.out);
+    const bool shared = segment.owner == Segment::kShared;
+    const bool unequal = segment.bounds != Segment::kEqual;
+    if (gathers || collective == Collective::reduce_scatter) {
+      fingerprint.add("owner", segment.owner,
+                      [&] { return shared ? "" : to_string(segment.owner); });
+      fingerprint.add("the list of counts", unequal ? 1 : 0,
+                      [&] { return unequal ? "unequal counts" : "equal counts"; });
+    }
+    if (!unequal)
+      fingerprint.add("count", gathers && shared ? segment.given.size() : segment.count);
+    for (int other = 0; unequal && other < size; ++other) {
+      fingerprint.add(fingerprint.explains() ? "count for rank " + to_string(other) : "",
+                      owned(segment, Cut::slices, other).size());
+    }
+  }
+}
+
+std::size_t Call::bytes(Encoding encoding) const {
+  std::size_t total = 0;
+  for (const Segment& segment : segments)
+    total += segment.count * width(type_of(segment, encoding));
+  return total;
 }
 
 Range Call::owned(const Segment& segment, Cut cut, int owner) const {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
+#include "comm/fingerprint.hpp"
 #include "comm/request.hpp"
 #include "message/wire.hpp"
 #include "reduce/formats.hpp"
@@ -35,8 +37,10 @@ struct Segment {
   std::size_t first_block = 0;   // How many blocks the segments before it have.
   std::size_t bounds = kEqual;   // Where its slices' bounds are in Call::bounds.
 
-  int owner = kShared;             // The rank whose slice is all of it, if the caller named one.
-  std::size_t first_residual = 0;  // With an owner, as in Request::first_residuals.
+  // As in an Ownership, if the caller gave one.
+  int owner = kShared;
+  bool in_norm = false;
+  std::size_t first_residual = 0;
 
   static constexpr std::size_t kEqual = ~std::size_t{0};
   static constexpr int kShared = -1;
@@ -49,6 +53,15 @@ struct Segment {
   }
 };
 
+// Which of a segment's types a message holds.
+enum class Encoding : std::uint8_t { input, output, partial, narrower, coded };
+
+inline DType type_of(const Segment& segment, Encoding encoding) {
+  static constexpr std::array kTypes = {&Segment::in, &Segment::out, &Segment::partial,
+                                        &Segment::narrower, &Segment::coded};
+  return segment.*kTypes[static_cast<std::size_t>(encoding)];
+}
+
 // The library cuts a segment only at multiples of this, which keeps vectors and cache lines whole.
 inline constexpr std::size_t kBlockElements = 128;
 
@@ -59,20 +72,26 @@ enum class Cut : std::uint8_t {
   slices,  // As the collective defines: each rank its slice, or the root everything.
 };
 
-// A checked collective, with its options copied. One object serves call after
-// call, so its vectors stop allocating.
+// A checked collective, with its options copied. One object serves call after call, so that its
+// vectors stop allocating.
 class Call {
  public:
   Call(int own_rank, int ranks) : rank(own_rank), size(ranks) {}
 
   // Throws an Error if this rank's arguments are invalid.
   void assign(const Request& request);
+  // What the ranks must agree on.
+  void describe(Fingerprint& fingerprint) const;
 
   [[nodiscard]] bool reduces() const {
     return collective == Collective::allreduce || collective == Collective::reduce_scatter;
   }
-  // A single rank sends nothing, and so loses nothing.
-  [[nodiscard]] bool lossy() const { return wire != Wire::exact && size > 1; }
+  [[nodiscard]] bool lossy() const { return lossy_; }
+  [[nodiscard]] Encoding on_wire(Encoding exact) const { return lossy_ ? Encoding::coded : exact; }
+  // Whether a rank's input is one of a reduction's or a broadcast's.
+  [[nodiscard]] bool contributes(int other) const { return reduces() || other == root; }
+  // Of the elements of all segments.
+  [[nodiscard]] std::size_t bytes(Encoding encoding) const;
   // Who owns what, where slices go to their owners first.
   [[nodiscard]] Cut reduction_cut() const {
     return collective == Collective::reduce_scatter ? Cut::slices : Cut::even;
@@ -92,7 +111,6 @@ class Call {
   bool has_feedback = false;
   int root = 0;
   bool check_inf = false;
-  bool sum_squares = false;
   bool streaming = false;
   Stream stream;
   std::vector<Segment> segments;
@@ -102,11 +120,12 @@ class Call {
 
  private:
   void add_segment(ConstBuffer input, const Buffer& output, std::span<const std::size_t> counts,
-                   int owner);
+                   const Ownership& ownership);
   void cut_slices(Segment& segment, std::size_t own_count, std::span<const std::size_t> counts);
   void check_in_place(const Segment& segment) const;
   void check_segments_apart();
 
+  bool lossy_ = false;
   Extents extents_;
 };
 

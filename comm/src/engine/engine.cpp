@@ -1,6 +1,7 @@
 #include "engine/engine.hpp"
 
-#include <bit>
+#include <xxhash.h>
+
 #include <utility>
 
 #include "comm/feedback_state.hpp"
@@ -10,9 +11,6 @@
 
 namespace mpx::detail {
 namespace {
-
-// NCCL cuts a longer message into parts that travel on their own.
-constexpr std::size_t kUnsplitBytes = std::size_t{16} << 10;
 
 Group group_of(const Transport* transport, const Settings& settings) {
   if (transport == nullptr) reject("set-up: the transport is null");
@@ -35,21 +33,34 @@ bool is_withdrawn() {
   }
 }
 
+void describe(Fingerprint& fingerprint, const Agreement& agreement, const Call& call) {
+  if (!agreement.operation.empty()) fingerprint.add("the call", agreement.operation);
+  if (agreement.describe) agreement.describe(fingerprint);
+  call.describe(fingerprint);
+}
+
+// A call that raises the flag leaves the residuals as they were, unless an optimizer sees to that.
+void settle_feedback(const Call& call, const Request& request, const Workspace& workspace) {
+  if (!call.has_feedback || !call.lossy()) return;
+  FeedbackState& state = *request.feedback;
+  state.mark_used();
+  if (!request.ownership.empty()) return;
+  workspace.kernels.copy_if_flagged(state.now(), state.before(), state.count() * sizeof(float),
+                                    workspace.status, call.stream);
+}
+
 }  // namespace
 
 template <class Name, class Action>
-void Engine::guarded(const Name& name, const Action& action) {
-  std::optional<Error> refusal;
-  try {
-    refusal = action();
-  } catch (...) {
-    failure_ = with_subject(name, fail());
-    if (context_) context_->fail(*failure_);
-    throw Error(*failure_);
-  }
+Fault Engine::guarded(const Name& name, const Action& action) try {
+  Fault refusal = action();
   next_ = Next::header;
   monitor_.finish_call();
-  if (refusal) throw with_subject(name, *refusal);
+  return refusal;
+} catch (...) {
+  failure_ = with_subject(name, fail());
+  if (context_) context_->watchdog().fail(*failure_);
+  throw Error(*failure_);
 }
 
 Error Engine::fail() {
@@ -83,31 +94,32 @@ auto Engine::enter(std::string_view what) {
 }
 
 Engine::Engine(const Parts& parts, const CommOptions& options)
-    : settings_(Settings::resolve(options)),
-      tuning_(parts.tuning),
+    : settings_(Settings::resolve(options, parts.tuning)),
       group_(group_of(parts.host.get(), settings_)),
-      call_(group_.rank, group_.size),
       monitor_(group_),
-      host_link_(parts.host, host_kernels(), group_, counters_, tuning_.window, &monitor_),
+      host_link_(parts.host, group_, counters_, settings_.tuning.window, monitor_),
       control_(host_link_),
-      calls_(tuning_.first_sequence) {
+      call_(group_.rank, group_.size),
+      calls_(settings_.tuning.first_sequence) {
   settings_.log = settings_.log && group_.rank == 0;
 }
 
 void Engine::set_up(const Parts& parts) {
-  guarded([] { return "set-up"; },
-          [&] {
-            std::optional<Error> refusal = connect(parts);
-            control_.check_in();
-            return refusal;
-          });
+  const auto name = [] { return "set-up"; };
+  const Fault refusal = guarded(name, [&] {
+    Fault fault = connect(parts);
+    control_.check_in();
+    return fault;
+  });
+  if (refusal) throw with_subject(name, *refusal);
   counters_ = {};
 }
 
 Device Engine::device() const { return context_ ? context_->device() : Device::cpu(); }
 
 Algorithm Engine::algorithm() const {
-  if (!host_->doubling && settings_.algorithm != Algorithm::two_level) return Algorithm::shm;
+  if (host_->resources.all_share_memory && settings_.algorithm != Algorithm::two_level)
+    return Algorithm::shm;
   return settings_.algorithm == Algorithm::shm ? Algorithm::automatic : settings_.algorithm;
 }
 
@@ -119,8 +131,8 @@ std::size_t Engine::scratch_bytes() const {
 std::shared_ptr<Pending> Engine::defer(Worker::Task task) {
   const auto entered = enter("an asynchronous call");
   const bool background = host_link_.transport().works_in_background();
-  if (!background && !std::exchange(explained_inline_, true)) {
-    settings_.explain(
+  if (!background && !std::exchange(logged_inline_, true)) {
+    settings_.write_log(
         "asynchronous calls finish before they return, since the transport does not work in the "
         "background; MPI needs MPI_THREAD_MULTIPLE");
   }
@@ -142,7 +154,7 @@ void Engine::abandon(std::string_view what) noexcept try {
   const auto entered = enter(what);
   drain();
   if (failure_) return;
-  guarded([&] { return what; }, []() -> std::optional<Error> { throw out_of_memory(); });
+  guarded([&] { return what; }, []() -> Fault { throw out_of_memory(); });
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the caller throws its own.
 }
 
@@ -151,8 +163,9 @@ Result Engine::run(const Request& request) {
   drain();
   ++calls_;
   ++counters_.calls;
+  const bool refuses = request.agreement != nullptr && request.agreement->operation.empty();
   const auto name = [&] {
-    return std::string(request.refusal.empty() ? to_string(request.collective) : "call") + " #" +
+    return std::string(refuses ? "call" : to_string(request.collective)) + " #" +
            std::to_string(calls_);
   };
   if (failure_) {
@@ -160,73 +173,95 @@ Result Engine::run(const Request& request) {
                 name() + ": the communicator failed earlier, in " + failure_->what());
   }
   Result result;
-  guarded(name, [&] { return attempt(request, result); });
-  return result;
+  const Fault refusal = guarded(name, [&] { return attempt(request, result); });
+  if (!refusal) return result;
+  const Error error = request.agreement == nullptr || refuses
+                          ? with_subject(name, *refusal)
+                          : with_subject([&] { return request.agreement->operation; }, *refusal);
+  if (out_of_step_) throw OutOfStep(error);
+  throw Error(error);
 }
 
-std::optional<Error> Engine::attempt(const Request& request, Result& result) {
+Fault Engine::attempt(const Request& request, Result& result) {
   if (context_) context_->check_working();
   monitor_.check();
-  const std::optional<Error> fault = check(request);
-  if (context_ && !settings_.check_arguments) {
-    // The other ranks may have queued this call, even if this one's buffers say that they are on
-    // the host. They would take the next one's messages for its own.
-    if (fault)
+  static const Agreement kNone;
+  const Agreement& agreement = request.agreement != nullptr ? *request.agreement : kNone;
+  const std::string_view operation = agreement.operation;
+  Call& call = call_;
+  const Fault invalid = agreement.fault ? Fault() : check(request, call);
+  // The other ranks may then queue a call with no handshake, even if this one's buffers say that
+  // they are on the host. They would take the next call's messages for its own.
+  const bool unchecked = context_ && !settings_.check_arguments && operation.empty();
+
+  Header header;
+  if (!operation.empty()) header.operation = XXH3_64bits(operation.data(), operation.size());
+  if (agreement.changes != nullptr) header.changes = *agreement.changes;
+  if (const Fault& fault = invalid ? invalid : agreement.fault) {
+    if (unchecked)
       reject(std::string(fault->what()) +
              "; with check_arguments off, that fails the communicator");
-    if (call_.memory == Memory::device) {
-      result = queue_on_device(request);
-      return std::nullopt;
-    }
+    header.objections = invalid ? Header::kInvalid : Header::kDisputed;
+    next_ = Next::data;
+    return explain(handshake_->exchange(header), agreement, invalid);
   }
-  Header header{.refused = 1};
-  bool riding = false;
-  if (!fault) {
-    signature_.assign(call_);
-    header = {.hash = signature_.hash()};
-    *host_->status = {};
-    riding = call_.memory == Memory::host && !needs_direct() && handshake_->board();
-    (is_for_device() ? device_ : host_)->reserve_for(call_);
+
+  const bool on_device = is_for_device(call);
+  Selector::Choice& choice = (on_device ? device_ : host_)->selector.select(call);
+  CollectiveAlgorithm& algorithm = *choice.algorithm;
+  algorithm.reserve(call);
+  if (!unchecked || call.memory == Memory::host) {
+    fingerprint_.clear();
+    describe(fingerprint_, agreement, call);
+    header.arguments = fingerprint_.hash();
+    *host_->resources.workspace.status = {};
+    next_ = Next::data;
+    const Header merged = algorithm.start(call, *handshake_, header);
+    if (!merged.is_clear()) return explain(merged, agreement, invalid);
   }
-  next_ = Next::data;
-  if (handshake_->exchange(header, riding).refused != 0) {
-    next_ = Next::check_in;
-    Error error = signature_.explain(control_, fault);
-    control_.check_in();
-    if (error.code() == ErrorCode::transport) throw Error(error);
-    return error;
-  }
-  if (is_for_device()) {
-    result = queue_on_device(request);
-  } else {
-    result = finish_on_host(riding ? Route::rider : choose(*host_), request);
-  }
+  if (settings_.log) log(call, choice);
+  result =
+      on_device ? queue_on_device(call, request, algorithm) : run_on_host(call, request, algorithm);
   return std::nullopt;
 }
 
-bool Engine::is_for_device() const {
-  return call_.memory == Memory::device || (context_ && call_.collective == Collective::barrier);
+// Why the handshake has stopped a call. Nothing, if the caller only has to plan it again.
+Fault Engine::explain(const Header& merged, const Agreement& agreement, const Fault& invalid) {
+  if (agreement.changes != nullptr && merged.changes != 0 &&
+      (merged.objections & ~Header::kDisputed) == 0) {
+    *agreement.changes = merged.changes;
+    return std::nullopt;
+  }
+  next_ = Next::check_in;
+  out_of_step_ = (merged.objections & Header::kOutOfStep) != 0;
+  Fault error = control_.compare(
+      {agreement.operation, invalid ? invalid : agreement.fault,
+       [&](Fingerprint& fingerprint) { describe(fingerprint, agreement, call_); }});
+  control_.check_in();
+  if (error) return error;
+  throw Error(ErrorCode::transport,
+              "the ranks' arguments agree, so a header was damaged in transit");
 }
 
-// Takes the request as the current call. Returns what is invalid in it, if anything.
-std::optional<Error> Engine::check(const Request& request) {
-  if (!request.refusal.empty()) {
-    return Error(request.lacks_memory ? ErrorCode::system : ErrorCode::invalid_argument,
-                 std::string(request.refusal));
-  }
+bool Engine::is_for_device(const Call& call) const {
+  return call.memory == Memory::device || (context_ && call.collective == Collective::barrier);
+}
+
+// Makes `call` from the request. Returns what is invalid in it, if anything.
+Fault Engine::check(const Request& request, Call& call) {
   try {
     if (const auto lost = worker_.take_lost_error())
       reject("nobody waited for an asynchronous call that failed: " + *lost);
-    call_.assign(request);
-    if (is_for_device() && !context_) {
+    call.assign(request);
+    const bool on_device = is_for_device(call);
+    if (on_device && !context_) {
       reject(
           "the buffers are in device memory, but this communicator has no device; make it with "
           "Device::cuda() in its options");
     }
-    if (is_for_device()) context_->check_arguments(call_, request);
-    if (call_.has_feedback && call_.lossy())
-      call_.plan.fit_feedback(call_, request, *topology_,
-                              is_for_device() ? device() : Device::cpu());
+    if (on_device) context_->check_arguments(call, request);
+    if (call.has_feedback && call.lossy())
+      call.plan.fit_feedback(call, request, *topology_, on_device ? device() : Device::cpu());
   } catch (const Error& error) {
     // The feedback may have found no memory.
     if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::system) throw;
@@ -235,86 +270,42 @@ std::optional<Error> Engine::check(const Request& request) {
   return std::nullopt;
 }
 
-// RecursiveDoubling would encode a value at every level.
-bool Engine::needs_direct() const {
-  return settings_.algorithm == Algorithm::direct || settings_.algorithm == Algorithm::two_level ||
-         call_.lossy();
+Result Engine::run_on_host(const Call& call, const Request& request,
+                           CollectiveAlgorithm& algorithm) {
+  StatusData& status = *host_->resources.workspace.status;
+  if (algorithm.run(call).flag_is_partial)
+    status.found_inf = handshake_->share_flag(status.found_inf != 0) ? 1 : 0;
+  settle_feedback(call, request, host_->resources.workspace);
+  if (request.status != nullptr) StatusAccess::add(*request.status, status);
+  return Result(status.found_inf != 0);
 }
 
-Engine::Route Engine::choose(const DataPath& path) const {
-  if (!path.doubling || needs_direct()) return Route::direct;
-  if (settings_.algorithm == Algorithm::doubling) return Route::doubling;
-  return path.doubling->beats_direct(*topology_) ? Route::doubling : Route::direct;
-}
-
-void Engine::settle_feedback(const Request& request, Link& link, const DataPath& path) const {
-  if (!call_.has_feedback || !call_.lossy()) return;
-  FeedbackState& state = *request.feedback;
-  state.mark_used();
-  if (!request.first_residuals.empty()) return;
-  link.kernels().copy_if_flagged(state.now(), state.before(), state.count() * sizeof(float),
-                                 path.status, call_.stream);
-}
-
-Result Engine::finish_on_host(Route route, const Request& request) {
-  DataPath& path = *host_;
-  if (settings_.log) explain(route);
-  if (route == Route::doubling) path.doubling->run();
-  if (route == Route::direct) path.direct.run();
-  if (route == Route::direct && call_.collective == Collective::reduce_scatter) {
-    // Other ranks hold the rest of the result.
-    if (path.doubling) {
-      path.doubling->share_status();
-    } else {
-      const Header own{.found_inf = path.status->found_inf != 0 ? 1U : 0U};
-      path.status->found_inf = handshake_->exchange(own, false).found_inf;
-    }
-  }
-  settle_feedback(request, host_link_, path);
-  if (request.status != nullptr) StatusAccess::add(*request.status, *path.status);
-  return Result(path.status->found_inf != 0);
-}
-
-Result Engine::queue_on_device(const Request& request) {
-  DataPath& path = *device_;
-  context_->watchdog().name_call(call_.collective, calls_);
-  context_->begin(path.status, call_.stream);
-  bool one_piece = false;
-  if (call_.collective != Collective::barrier) {
-    const Route route = choose(path);
-    if (settings_.log) explain(route);
-    if (route == Route::doubling) {
-      // With other numbers of ranks, some get a second message from one peer.
-      one_piece = path.doubling->run() && path.doubling->round_bytes() <= kUnsplitBytes &&
-                  std::has_single_bit(static_cast<unsigned>(call_.size));
-    }
-    if (route == Route::direct) path.direct.run();
-  }
+Result Engine::queue_on_device(const Call& call, const Request& request,
+                               CollectiveAlgorithm& algorithm) {
+  Resources& resources = device_->resources;
+  context_->watchdog().name_call(call.collective, calls_);
+  context_->begin(resources.workspace.status, call.stream);
   // A rank that aborts may leave its peers with old bytes and no error. The epoch shows that of one
-  // small message from a peer. After more, each rank confirms under a new epoch that it saw the
-  // call through, which also gives a reduce_scatter its flag.
-  if (!one_piece && call_.size > 1) {
-    context_->watchdog().next_epoch(call_.stream);
-    path.direct.share_status();
+  // short message from a peer. After more, each rank confirms in a new epoch that it saw the call
+  // through, which also gives a reduce_scatter its flag.
+  if (!algorithm.run(call).is_confirmed && call.size > 1) {
+    context_->watchdog().next_epoch(call.stream);
+    resources.share_status(call.stream);
   }
-  settle_feedback(request, context_->link(), path);
-  return context_->end(path.status, request.status, call_.stream);
+  settle_feedback(call, request, resources.workspace);
+  return context_->end(resources.workspace.status, request.status, call.stream);
 }
 
-void Engine::explain(Route route) {
-  static constexpr std::array kRoutes = {"rides with the header", "goes by recursive doubling",
-                                         "goes by direct exchange"};
-  const auto index = static_cast<std::size_t>(route);
-  const std::uint32_t bit = 1U << (static_cast<std::size_t>(call_.collective) * kRoutes.size() +
-                                   index + (call_.memory == Memory::device ? 16 : 0));
-  if ((std::exchange(explained_, explained_ | bit) & bit) != 0) return;
+void Engine::log(const Call& call, Selector::Choice& choice) {
+  const auto collective = static_cast<std::size_t>(call.collective);
+  if (choice.logged[collective]) return;
+  choice.logged.set(collective);
   std::size_t elements = 0;
-  for (const Segment& segment : call_.segments) elements += segment.count;
-  settings_.explain(std::string(to_string(call_.collective)) + " #" + std::to_string(calls_) +
-                    " of " + std::to_string(elements) + " elements" +
-                    (call_.memory == Memory::device ? " on the device" : "") +
-                    " is the first that " + kRoutes.at(index) +
-                    (route == Route::direct && topology_->hierarchical() ? " in two levels" : ""));
+  for (const Segment& segment : call.segments) elements += segment.count;
+  settings_.write_log(std::string(to_string(call.collective)) + " #" + std::to_string(calls_) +
+                      " of " + std::to_string(elements) + " elements" +
+                      (is_for_device(call) ? " on the device" : "") +
+                      " is the first that goes by " + std::string(choice.name));
 }
 
 }  // namespace mpx::detail

@@ -5,23 +5,19 @@
 #include <optional>
 #include <string>
 
+#include "algorithms/selector.hpp"
 #include "comm/assemble.hpp"
 #include "device/context.hpp"
-#include "engine/call.hpp"
-#include "engine/data_path.hpp"
 #include "engine/home_process.hpp"
 #include "engine/settings.hpp"
 #include "engine/worker.hpp"
 #include "handshake/control.hpp"
-#include "handshake/handshake.hpp"
-#include "handshake/signature.hpp"
-#include "shm/arena.hpp"
-#include "shm/monitor.hpp"
+#include "transport/host_link.hpp"
 
 namespace mpx::detail {
 
-// What a Communicator is a handle to. It takes each call through the handshake, picks the call's
-// route, and keeps the failure rules.
+// What a Communicator is a handle to. It checks each call, has the selector choose an algorithm,
+// takes the call through the handshake and that algorithm, and keeps the failure rules.
 class Engine {
  public:
   Engine(const Parts& parts, const CommOptions& options);
@@ -54,28 +50,34 @@ class Engine {
   [[nodiscard]] bool is_at_home() const { return home_.is_this(); }
 
  private:
-  enum class Route : std::uint8_t { rider, doubling, direct };
+  // For one kind of memory.
+  struct Backend {
+    template <class... Arguments>
+    explicit Backend(Algorithm forced, Arguments&&... arguments)
+        : resources(std::forward<Arguments>(arguments)...), selector(resources, forced) {}
+
+    Resources resources;
+    Selector selector;
+  };
   // What the peers expect of this rank next, should it have to withdraw.
   enum class Next : std::uint8_t { check_in, header, data };
 
   // These return an error that all ranks have and that leaves the communicator usable.
-  std::optional<Error> connect(const Parts& parts);
-  std::optional<Error> connect_device(const Parts& parts);
-  std::optional<Error> attempt(const Request& request, Result& result);
+  Fault connect(const Parts& parts);
+  Fault connect_device(const Parts& parts);
+  Fault attempt(const Request& request, Result& result);
+  Fault explain(const Header& merged, const Agreement& agreement, const Fault& invalid);
 
   void connect_host();
-  [[nodiscard]] bool is_for_device() const;
-  std::optional<Error> check(const Request& request);
-  [[nodiscard]] bool needs_direct() const;
-  [[nodiscard]] Route choose(const DataPath& path) const;
-  Result finish_on_host(Route route, const Request& request);
-  Result queue_on_device(const Request& request);
-  void settle_feedback(const Request& request, Link& link, const DataPath& path) const;
-  void explain(Route route);
+  [[nodiscard]] bool is_for_device(const Call& call) const;
+  Fault check(const Request& request, Call& call);
+  Result run_on_host(const Call& call, const Request& request, CollectiveAlgorithm& algorithm);
+  Result queue_on_device(const Call& call, const Request& request, CollectiveAlgorithm& algorithm);
+  void log(const Call& call, Selector::Choice& choice);
 
-  // Runs `action`. If it throws, the communicator has failed.
+  // Runs `action`, and returns its Fault. If it throws, the communicator has failed.
   template <class Name, class Action>
-  void guarded(const Name& name, const Action& action);
+  Fault guarded(const Name& name, const Action& action);
   // Handles the current exception, and tells whom it can.
   Error fail();
   // Keeps other threads out, unless this one is in a deferred task.
@@ -83,27 +85,27 @@ class Engine {
 
   HomeProcess home_;
   Settings settings_;
-  Tuning tuning_;
   Group group_;
   std::optional<Topology> topology_;
   Counters counters_;
-  Call call_;
-  Signature signature_;
   Monitor monitor_;
-  Link host_link_;
+  HostLink host_link_;
   Control control_;
   std::optional<DeviceContext> context_;
   std::unique_ptr<Arena> arena_;
-  std::optional<DataPath> host_;
-  std::optional<DataPath> device_;
   std::unique_ptr<Handshake> handshake_;
+  std::optional<Backend> host_;
+  std::optional<Backend> device_;
+  // attempt() fills these anew for each call. They are kept for their memory.
+  Call call_;
+  Fingerprint fingerprint_;
 
   std::uint64_t calls_;
-  std::uint32_t explained_ = 0;  // A bit for each memory, collective and route.
-  std::optional<Error> failure_;
+  Fault failure_;
   std::atomic<int> failed_with_ = 0;  // Its code, for any thread.
   Next next_ = Next::check_in;
-  bool explained_inline_ = false;
+  bool out_of_step_ = false;  // As the latest handshake that failed has shown.
+  bool logged_inline_ = false;
   std::atomic<bool> busy_ = false;
   Worker worker_;  // The last, since its tasks use the rest.
 };

@@ -3,17 +3,43 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <limits>
 
-#include "comm/assemble.hpp"
 #include "mpx/error.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/names.hpp"
 
 namespace mpx::detail {
 namespace {
+
+struct Tunable {
+  const char* variable;
+  std::size_t Tuning::*field;
+  std::size_t least = 512;
+  std::size_t most = 1 << 30;
+};
+
+constexpr std::array<Tunable, 16> kTunables = {{
+    {"MPX_SHM_EAGER_BYTES", &Tuning::shm_eager_bytes},
+    {"MPX_TRANSPORT_EAGER_BYTES", &Tuning::transport_eager_bytes, 0, 1 << 20},
+    {"MPX_DOUBLING_BYTES", &Tuning::doubling_bytes},
+    {"MPX_DEVICE_DOUBLING_BYTES", &Tuning::device_doubling_bytes},
+    {"MPX_MESSAGE_COST_BYTES", &Tuning::message_cost_bytes, 0},
+    {"MPX_SHM_SLOT_BYTES", &Tuning::shm_slot_bytes},
+    {"MPX_TRANSPORT_SLOT_BYTES", &Tuning::transport_slot_bytes},
+    {"MPX_DEVICE_SLOT_BYTES", &Tuning::device_slot_bytes},
+    {"MPX_SHM_BUDGET_BYTES", &Tuning::shm_budget_bytes},
+    {"MPX_TRANSPORT_BUDGET_BYTES", &Tuning::transport_budget_bytes},
+    {"MPX_HIERARCHICAL_BUDGET_BYTES", &Tuning::hierarchical_budget_bytes},
+    {"MPX_DEVICE_BUDGET_BYTES", &Tuning::device_budget_bytes},
+    {"MPX_WINDOW", &Tuning::window, 1, 4096},
+    {"MPX_DEVICE_WINDOW", &Tuning::device_window, 1, 4096},
+    {"MPX_STREAMING_BYTES", &Tuning::streaming_bytes, 0},
+    {"MPX_MPI_MESSAGE_BYTES", &Tuning::mpi_message_bytes, 4096},
+}};
 
 // Files of variables leave spaces and carriage returns around a value, and sometimes its quotes.
 std::string_view trimmed(std::string_view text) {
@@ -35,7 +61,7 @@ void with_variable(const char* name, const Use& use) {
   }
 }
 
-[[noreturn]] void reject_as(std::string_view text, const char* kind) {
+[[noreturn]] void reject_as(std::string_view text, std::string_view kind) {
   reject(std::string("'").append(text).append("' is not ").append(kind));
 }
 
@@ -45,6 +71,22 @@ int parse_ranks(std::string_view text) {
   if (error != std::errc() || end != text.data() + text.size())
     reject_as(text, "a number of ranks");
   return number;
+}
+
+// "4096", "64K" or "1.5 MiB". A K is 1,024, as in mpx-bench's sizes.
+std::size_t parse_size(std::string_view text, const Tunable& tunable) {
+  constexpr std::array<Names, 4> kUnits = {
+      {{"", "b"}, {"k", "kb kib"}, {"m", "mb mib"}, {"g", "gb gib"}}};
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const std::size_t unit = find_name(kUnits, trimmed(text.substr(end - text.data())));
+  number = std::ldexp(number, static_cast<int>(10 * unit));
+  if (error != std::errc() || unit == kUnits.size() || number != std::floor(number))
+    reject_as(text, "a whole number such as 4096, 64K or 8M");
+  if (number < static_cast<double>(tunable.least) || number > static_cast<double>(tunable.most))
+    reject_as(text,
+              "from " + std::to_string(tunable.least) + " to " + std::to_string(tunable.most));
+  return static_cast<std::size_t>(number);
 }
 
 // "600", "1.5 min" or "1h30m".
@@ -100,8 +142,7 @@ void apply(const CommOptions& options, Settings& settings) {
       settings.check_arguments = parse_name(kSwitch, "value", value) == 1;
     });
   }
-  if (options.ranks_per_host == kUnreadableOptions)
-    reject("its arguments are invalid, and its own error says how");
+  if (!options.refusal.empty()) reject("its arguments are invalid: " + options.refusal);
   if (options.ranks_per_host) {
     check_range("ranks_per_host", *options.ranks_per_host, 0, std::numeric_limits<int>::max());
     settings.ranks_per_host = *options.ranks_per_host;
@@ -118,29 +159,30 @@ void apply(const CommOptions& options, Settings& settings) {
         {{"off", "none 0 false no"}, {"info", "1 on true yes"}}};
     settings.log = parse_name(kLevels, "level", value) == 1;
   });
+  for (const Tunable& tunable : kTunables) {
+    with_variable(tunable.variable,
+                  [&](auto value) { settings.tuning.*tunable.field = parse_size(value, tunable); });
+  }
 }
 
 }  // namespace
 
-Settings Settings::resolve(const CommOptions& options) {
+Settings Settings::resolve(const CommOptions& options, const Tuning& defaults) noexcept {
   Settings settings;
-  try {
-    apply(options, settings);
-  } catch (const Error& error) {
-    settings.fault = error.what();
-  }
+  settings.tuning = defaults;
+  settings.fault = attempt([&] { apply(options, settings); });
   return settings;
 }
 
-std::chrono::nanoseconds timeout_of(const CommOptions& options) noexcept {
-  try {
-    return Settings::resolve(options).timeout;
-  } catch (const std::bad_alloc&) {
-    return Settings().timeout;
-  }
+void Settings::describe(Fingerprint& fingerprint) const {
+  fingerprint.add("algorithm (MPX_ALGORITHM)", algorithm);
+  fingerprint.add("device", to_string(Device{device.type}));
+  fingerprint.add("check_arguments (MPX_CHECK_ARGUMENTS)", check_arguments ? "on" : "off");
+  fingerprint.add("ranks_per_host (MPX_RANKS_PER_HOST)", ranks_per_host);
+  for (const Tunable& tunable : kTunables) fingerprint.add(tunable.variable, tuning.*tunable.field);
 }
 
-void Settings::explain(const std::string& choice) const {
+void Settings::write_log(const std::string& choice) const {
   if (log) std::fputs(("mpx: " + choice + "\n").c_str(), stderr);
 }
 

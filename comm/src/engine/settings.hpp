@@ -4,6 +4,8 @@
 #include <chrono>
 #include <string>
 
+#include "comm/agreement.hpp"
+#include "comm/tuning.hpp"
 #include "mpx/options.hpp"
 
 namespace mpx::detail {
@@ -16,16 +18,15 @@ struct Settings {
   int ranks_per_host = 0;                                       // MPX_RANKS_PER_HOST
   std::string nccl;                                             // MPX_NCCL
   Device device;
-  // What is invalid, if anything. It is not thrown here, since every rank has to hear of it.
-  std::string fault;
+  Tuning tuning;
+  Fault fault;  // What is invalid. It is not thrown here, since every rank has to hear of it.
 
-  static Settings resolve(const CommOptions& options);
+  static Settings resolve(const CommOptions& options, const Tuning& defaults = {}) noexcept;
 
+  // What must be the same on all ranks.
+  void describe(Fingerprint& fingerprint) const;
   // Writes a line to standard error if MPX_LOG asks for it.
-  void explain(const std::string& choice) const;
+  void write_log(const std::string& choice) const;
 };
-
-// For what comes before set-up. If it cannot be had, it is the default.
-std::chrono::nanoseconds timeout_of(const CommOptions& options) noexcept;
 
 }  // namespace mpx::detail

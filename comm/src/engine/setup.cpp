@@ -8,29 +8,20 @@
 #include "transport/nccl.hpp"
 
 namespace mpx::detail {
-std::optional<Error> Engine::connect(const Parts& parts) {
+
+Fault Engine::connect(const Parts& parts) {
+  // All versions start with this exchange.
   std::vector<std::string> protocols;
-  for (const std::uint64_t protocol : control_.gather(tuning_.protocol))
+  for (const std::uint64_t protocol : control_.gather(settings_.tuning.protocol))
     protocols.push_back(std::to_string(protocol));
   if (!all_equal(protocols)) {
     return Error(ErrorCode::mismatch,
                  "the ranks run different versions of mpx; their protocol differs: " +
                      values_by_rank(protocols));
   }
-  const std::vector<std::string> machines = control_.gather_text(parts.host->host());
-  group_.set_hosts(machines, settings_.ranks_per_host);
-  const std::string faults = faults_by_rank(control_.gather_text(settings_.fault));
-  if (!faults.empty()) return Error(ErrorCode::invalid_argument, faults);
-  const std::array<std::pair<const char*, std::string>, 4> shared = {
-      {{"algorithm (MPX_ALGORITHM)", std::string(to_string(settings_.algorithm))},
-       {"device", to_string(Device{settings_.device.type})},
-       {"check_arguments (MPX_CHECK_ARGUMENTS)", settings_.check_arguments ? "on" : "off"},
-       {"ranks_per_host (MPX_RANKS_PER_HOST)", std::to_string(settings_.ranks_per_host)}}};
-  for (const auto& [name, value] : shared) {
-    const std::vector<std::string> values = control_.gather_text(value);
-    if (!all_equal(values))
-      return Error(ErrorCode::mismatch, name + (" differs: " + values_by_rank(values)));
-  }
+  group_.set_hosts(control_.gather_text(parts.host->host()), settings_.ranks_per_host);
+  const auto describe = [&](Fingerprint& fingerprint) { settings_.describe(fingerprint); };
+  if (Fault fault = control_.compare({{}, settings_.fault, describe})) return fault;
   if (settings_.algorithm == Algorithm::shm && !all_equal(group_.hosts)) {
     return Error(ErrorCode::invalid_argument,
                  "algorithm shm needs all ranks on one host, but " + values_by_rank(group_.hosts));
@@ -40,6 +31,7 @@ std::optional<Error> Engine::connect(const Parts& parts) {
 }
 
 void Engine::connect_host() {
+  const Tuning& tuning = settings_.tuning;
   const bool forced =
       settings_.algorithm == Algorithm::doubling || settings_.algorithm == Algorithm::direct;
   const bool one_host = all_equal(group_.hosts);
@@ -55,66 +47,59 @@ void Engine::connect_host() {
     if (!forced) why_not = unmonitored;
   } else if (topology.hierarchical()) {
     const std::size_t message_bytes =
-        link_message_bytes(topology, Memory::host, /*shared=*/true, tuning_);
+        link_message_bytes(topology, Memory::host, /*shared=*/true, tuning);
     const std::size_t messages =
         topology.local_ranks().size() > 1 ? topology.most_owners(topology.host()) : 0;
-    arena_ = std::make_unique<Arena>(host_link_, monitor_, topology.local_ranks(),
-                                     messages * message_bytes);
+    arena_ = std::make_unique<Arena>(host_link_, topology.local_ranks(), messages * message_bytes);
   } else if (one_host && !forced) {
-    arena_ = std::make_unique<Arena>(host_link_, monitor_, tuning_);
+    arena_ = std::make_unique<Arena>(host_link_, tuning);
   }
   if (arena_) why_not = arena_->connect(control_);
   if (!why_not.empty()) arena_.reset();
 
-  host_.emplace(call_, topology, Memory::host, host_link_, arena_.get(), tuning_);
-  if (host_->doubling) {
-    handshake_ = std::make_unique<TransportHandshake>(host_link_, *host_->doubling,
-                                                      tuning_.transport_eager_bytes);
+  if (arena_ && !topology.hierarchical()) {
+    handshake_ = std::make_unique<ShmHandshake>(*arena_, tuning.first_sequence);
   } else {
-    handshake_ = std::make_unique<ShmHandshake>(*arena_, host_->payload, tuning_.first_sequence);
+    handshake_ = std::make_unique<TransportHandshake>(host_link_, tuning.transport_eager_bytes);
   }
+  host_.emplace(settings_.algorithm, Memory::host, topology, tuning, host_link_, arena_.get(),
+                handshake_.get());
   if (group_.size == 1) return;
   std::string choice = std::to_string(group_.size) + " ranks ";
   if (topology.hierarchical())
     choice +=
-        "on " + std::to_string(topology.hosts()) + " hosts work in two levels, and within a host ";
-  settings_.explain(choice + (arena_ ? "use shared memory, " +
-                                           std::to_string(arena_->region_bytes()) + " bytes each"
-                                     : "use the transport, not shared memory: " + why_not));
+        "on " + std::to_string(topology.hosts()) + " hosts are a hierarchy, and within a host ";
+  settings_.write_log(choice + (arena_ ? "use shared memory, " +
+                                             std::to_string(arena_->region_bytes()) + " bytes each"
+                                       : "use the transport, not shared memory: " + why_not));
 }
 
-std::optional<Error> Engine::connect_device(const Parts& parts) {
+Fault Engine::connect_device(const Parts& parts) {
   // All that can fail on one rank alone comes first, while the others can still be told.
   std::vector<char> id;
-  std::string fault;
-  int code = 0;
-  try {
-    context_.emplace(settings_.device, group_, counters_, tuning_.device_window);
-    device_.emplace(call_, *topology_, Memory::device, context_->link(), nullptr, tuning_);
+  const Fault own = detail::attempt([&] {
+    context_.emplace(settings_.device, group_, counters_, settings_.tuning.device_window);
+    device_.emplace(settings_.algorithm, Memory::device, *topology_, settings_.tuning,
+                    context_->link(), nullptr, nullptr);
     if (!parts.device) {
       const std::string version = load_nccl(settings_.nccl);
       if (group_.rank == 0) id = make_nccl_id();
-      settings_.explain("device buffers go over NCCL " + version + "; rank 0 is on " +
-                        to_string(device()));
+      settings_.write_log("device buffers go over NCCL " + version + "; rank 0 is on " +
+                          to_string(device()));
     }
-  } catch (const Error& error) {
-    fault = error.what();
-    code = static_cast<int>(error.code());
-  }
-  for (const int any : control_.gather(code)) {
-    if (any != 0)
-      return Error(static_cast<ErrorCode>(any), faults_by_rank(control_.gather_text(fault)));
-  }
+  });
+  if (Fault fault = control_.compare({{}, own})) return fault;
   context_->watchdog().watch(
       parts.device
           ? parts.device
           : connect_nccl(control_.broadcast(std::span<const char>(id)), group_, device().index));
 
   // NCCL connects to a peer, and allocates for it, at the first message.
-  context_->begin(device_->status, {});
-  device_->direct.share_status();
-  if (topology_->hierarchical()) device_->doubling->share_status();
-  context_->end(device_->status, nullptr, {}).wait();
+  StatusData* const status = device_->resources.workspace.status;
+  context_->begin(status, {});
+  device_->resources.share_status({});
+  device_->selector.connect();
+  context_->end(status, nullptr, {}).wait();
   return std::nullopt;
 }
 

@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "comm/agreement.hpp"
 #include "topology/butterfly.hpp"
 #include "transport/link.hpp"
 
@@ -21,6 +22,11 @@ class Control {
 
   // Throws on all ranks if one has withdrawn. A series of exchanges must end with one of its own.
   void check_in();
+
+  // The error that all ranks get if any has a fault, or else if they differ in what they describe.
+  // Set-up calls it directly, and a collective once its handshake has shown that something is
+  // wrong.
+  Fault compare(const Agreement& agreement);
 
   // Every rank's record, in rank order.
   template <class Record>

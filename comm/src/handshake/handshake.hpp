@@ -1,34 +1,46 @@
 #pragma once
 
 #include "comm/withdrawal.hpp"
-#include "handshake/signature.hpp"
 
 namespace mpx::detail {
 
+// What each rank says of the call that it is about to make.
 struct Header {
+  // Why the call cannot run, as bits.
+  static constexpr std::uint32_t kDisputed = 1;   // Arguments differ, or an agreement has a fault.
+  static constexpr std::uint32_t kInvalid = 2;    // Some rank's arguments are invalid.
+  static constexpr std::uint32_t kOutOfStep = 4;  // The ranks are in different operations.
+
   Withdrawal withdrawal = {};
-  Signature::Hash hash = {};
-  std::uint32_t refused = 0;    // Some rank's arguments are invalid, or differ.
-  std::uint32_t found_inf = 0;  // For the exchange that ends a reduce_scatter.
+  std::uint64_t operation = 0;  // The hash of an agreement's, if there is one.
+  std::uint64_t arguments = 0;  // The hash of the fingerprint.
+  std::uint32_t objections = 0;
+  std::uint16_t changes = 0;    // As in an Agreement.
+  std::uint16_t found_inf = 0;  // For share_flag().
 
   void merge(const Header& other) {
     withdrawal.merge(other.withdrawal);
-    refused |= other.refused | (hash == other.hash ? 0U : 1U);
+    objections |= other.objections | (arguments == other.arguments ? 0 : kDisputed) |
+                  (operation == other.operation ? 0 : kOutOfStep);
+    changes |= other.changes;
     found_inf |= other.found_inf;
+  }
+  [[nodiscard]] bool is_clear() const {
+    return objections == 0 && changes == 0 && withdrawal.rank_plus_one == 0;
   }
 };
 
 // The exchange that opens every call. Its messages have one size whatever the arguments, so ranks
-// that disagree still match. A small call in host memory rides along, and needs nothing more.
+// that disagree still match. They have room for a small call's data, which is then called eager.
 class Handshake {
  public:
   virtual ~Handshake() = default;
 
-  // Plans the current call as a rider. Returns whether it fits.
-  virtual bool board() = 0;
+  // Returns all ranks' headers merged.
+  virtual Header exchange(const Header& header) = 0;
 
-  // Returns all ranks' headers merged. If `riding`, and nothing was refused, the call is complete.
-  virtual Header exchange(const Header& header, bool riding) = 0;
+  // At the end of a call. Returns whether any rank's flag is set.
+  virtual bool share_flag(bool found_inf) = 0;
 
   // For a withdrawal from the next exchange. Empty if that is not over the transport.
   [[nodiscard]] virtual std::span<std::byte> withdrawal_memory() const { return {}; }

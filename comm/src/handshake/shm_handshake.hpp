@@ -1,22 +1,53 @@
 #pragma once
 
-#include <vector>
-
 #include "handshake/handshake.hpp"
-#include "message/payload.hpp"
 #include "shm/arena.hpp"
 
 namespace mpx::detail {
 
-// The handshake in shared memory. Each rank posts a notice, with its header and its part of a
-// rider, and reads everyone's. Two notices a rank suffice: it writes the one for exchange k + 2
-// only after it has seen every peer's for k + 1, which they posted after reading those for k.
+// The handshake in shared memory. Each rank posts a notice with its header, and reads everyone's.
+// Two notices a rank suffice: it writes the one for exchange k + 2 only after it has seen every
+// peer's for k + 1, which they posted after reading those for k.
 class ShmHandshake final : public Handshake {
  public:
-  ShmHandshake(Arena& arena, Payload& payload, std::uint64_t first_sequence);
+  ShmHandshake(Arena& arena, std::uint64_t first_sequence)
+      : arena_(arena), sequence_(first_sequence) {
+    advance();
+  }
 
-  bool board() override;
-  Header exchange(const Header& header, bool riding) override;
+  [[nodiscard]] std::size_t eager_bytes() const { return arena_.notice_bytes() - kApart; }
+  // Where a rank's eager message of the coming exchange lies, until the exchange after that. The
+  // places change hands as a channel's slots do, so that the last reader of one writes it next.
+  [[nodiscard]] std::byte* eager_message(int rank) const {
+    const int keeper = rank + turn_ < arena_.size() ? rank + turn_ : rank + turn_ - arena_.size();
+    return arena_.notice(keeper, sequence_ % 2) + kApart;
+  }
+
+  // Calls arrived(peer) as soon as each peer's notice is there.
+  template <class Arrived>
+  Header exchange(const Header& header, const Arrived& arrived) {
+    Notice& own = notice(arena_.index());
+    own.header = header;
+    own.sequence.store(sequence_, std::memory_order_release);
+    count(arena_.link().counters().within_host, arena_.size() - 1, sizeof(Header));
+    Header merged = header;
+    for (int peer = 0; peer < arena_.size(); ++peer) {
+      if (peer == arena_.index()) continue;
+      arena_.wait(peer, [&](int rank) {
+        return notice(rank).sequence.load(std::memory_order_acquire) == sequence_;
+      });
+      arrived(peer);
+      merged.merge(notice(peer).header);
+    }
+    advance();
+    return merged;
+  }
+  Header exchange(const Header& header) override {
+    return exchange(header, [](int /*peer*/) {});
+  }
+  bool share_flag(bool found_inf) override {
+    return exchange({.found_inf = found_inf}).found_inf != 0;
+  }
 
  private:
   struct Notice {
@@ -25,18 +56,14 @@ class ShmHandshake final : public Handshake {
   };
   static_assert(sizeof(Notice) <= kLine);
 
-  [[nodiscard]] const Chunk& chunk_of(int rank) const {
-    return chunks_[call_.reduces() ? 0 : rank];
+  [[nodiscard]] Notice& notice(int rank) const {
+    return *reinterpret_cast<Notice*>(arena_.notice(rank, sequence_ % 2));
   }
-  void finish_rider();
+  void advance() { turn_ = static_cast<int>(++sequence_ / 2 % arena_.size()); }
 
   Arena& arena_;
-  Payload& payload_;
-  const Call& call_;
-  std::uint64_t sequence_;
-  Form form_ = nullptr;
-  std::vector<Chunk> chunks_;  // By owner. A reduction uses the first alone.
-  std::vector<Contribution> messages_;
+  std::uint64_t sequence_;  // Of the coming exchange.
+  int turn_ = 0;
 };
 
 }  // namespace mpx::detail

@@ -55,7 +55,7 @@ std::span<std::byte> check_in_memory() noexcept {
 }
 
 void withdraw_from_setup(Transport& transport, const CommOptions& options) {
-  withdraw(transport, check_in_memory(), timeout_of(options));
+  withdraw(transport, check_in_memory(), Settings::resolve(options).timeout);
   transport.abort();
   throw with_subject([] { return "set-up"; }, out_of_memory());
 }

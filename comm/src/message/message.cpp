@@ -9,22 +9,23 @@ std::size_t message_capacity(std::size_t budget, std::size_t count, std::size_t 
   return std::max(kSmallestMessage, kFirstPiece + std::bit_floor(std::min(most, budget / count)));
 }
 
-std::size_t message_bytes(const Chunk& chunk, Form form) {
+std::size_t message_bytes(const Chunk& chunk, Encoding encoding) {
   if (chunk.empty()) return 0;
   std::size_t last_start = kFirstPiece;
-  for (std::size_t i = 0; i + 1 < chunk.size(); ++i) last_start += stride(chunk[i], form);
-  return last_start + piece_bytes(*chunk.back().segment, chunk.back().count, form);
+  for (std::size_t i = 0; i + 1 < chunk.size(); ++i) last_start += stride(chunk[i], encoding);
+  return last_start + piece_bytes(*chunk.back().segment, chunk.back().count, encoding);
 }
 
 void reserve_chunks(std::span<Chunk> chunks, const Call& call, std::size_t room) {
-  for (Chunk& chunk : chunks) chunk.reserve(std::min(call.segments.size(), room / kLine));
+  const std::size_t pieces = std::min(call.segments.size(), room / kLine);
+  for (Chunk& chunk : chunks) chunk.reserve(pieces);
 }
 
-void Chunker::start(const Call& call, Cut cut, int owner, const Forms& forms) {
+void Chunker::start(const Call& call, Cut cut, int owner, const Encodings& encodings) {
   call_ = &call;
   cut_ = cut;
   owner_ = owner;
-  forms_ = forms;
+  encodings_ = encodings;
   passed_ = 0;
   entered_ = 0;
   rest_ = {};
@@ -43,10 +44,12 @@ void Chunker::next(std::size_t room, Chunk& chunk) {
   chunk.clear();
   for (std::size_t used = kFirstPiece; !done() && used < room;) {
     const Segment& segment = call_->segments[entered_ - 1];
-    const auto block_bytes = [&](Form form) { return piece_bytes(segment, kBlockElements, form); };
-    Form widest = forms_[0];
-    for (const Form form : {forms_[1], forms_[2]}) {
-      if (form != widest && block_bytes(form) > block_bytes(widest)) widest = form;
+    const auto block_bytes = [&](Encoding encoding) {
+      return piece_bytes(segment, kBlockElements, encoding);
+    };
+    Encoding widest = encodings_[0];
+    for (const Encoding encoding : {encodings_[1], encodings_[2]}) {
+      if (encoding != widest && block_bytes(encoding) > block_bytes(widest)) widest = encoding;
     }
     std::size_t count = rest_.size();
     if (piece_bytes(segment, count, widest) > room - used) {

@@ -22,11 +22,11 @@ struct Piece {
   std::size_t passed;  // How many of its owner's elements come before it.
 };
 using Chunk = std::vector<Piece>;
+using Chunks = std::span<const Chunk>;
 
-// Which of a segment's types a message holds.
-using Form = DType Segment::*;
 // All that a chunk travels in. They need not differ.
-using Forms = std::array<Form, 3>;
+using Encodings = std::array<Encoding, 3>;
+constexpr Encodings only(Encoding encoding) { return {encoding, encoding, encoding}; }
 
 inline constexpr std::size_t kLine = 64;
 inline constexpr std::size_t kFirstPiece = kLine;  // Where the first piece's elements start.
@@ -39,23 +39,23 @@ constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
   return (value + unit - 1) / unit * unit;
 }
 
-inline bool has_scales(const Segment& segment, Form form) {
-  return form == &Segment::coded && width(segment.coded) == 1;
+inline bool has_scales(const Segment& segment, Encoding encoding) {
+  return encoding == Encoding::coded && width(segment.coded) == 1;
 }
 
 // Where the scales start, after `count` codes.
 constexpr std::size_t scales_offset(std::size_t count) { return round_up(count, sizeof(float)); }
 
 // MX scales take as much room as an amax does.
-inline std::size_t piece_bytes(const Segment& segment, std::size_t count, Form form) {
+inline std::size_t piece_bytes(const Segment& segment, std::size_t count, Encoding encoding) {
   static_assert(kWireBlock == kBlockElements && kWireBlock / kMxBlock == sizeof(float));
-  if (!has_scales(segment, form)) return count * width(segment.*form);
+  if (!has_scales(segment, encoding)) return count * width(type_of(segment, encoding));
   return scales_offset(count) + round_up(count, kWireBlock) / kMxBlock;
 }
 
 // From the start of a piece's elements to the start of the next piece's.
-inline std::size_t stride(const Piece& piece, Form form) {
-  return round_up(piece_bytes(*piece.segment, piece.count, form) + kPrefix, kLine);
+inline std::size_t stride(const Piece& piece, Encoding encoding) {
+  return round_up(piece_bytes(*piece.segment, piece.count, encoding) + kPrefix, kLine);
 }
 
 // The largest size of message, with up to `most` bytes of elements, of which `count` fit in
@@ -63,11 +63,11 @@ inline std::size_t stride(const Piece& piece, Form form) {
 std::size_t message_capacity(std::size_t budget, std::size_t count, std::size_t most);
 
 // 0 for an empty chunk, which is not sent.
-std::size_t message_bytes(const Chunk& chunk, Form form);
+std::size_t message_bytes(const Chunk& chunk, Encoding encoding);
 
 // From the start of a message to that of the next in the same slot.
-inline std::size_t message_span(const Chunk& chunk, Form form) {
-  return round_up(message_bytes(chunk, form), kLine);
+inline std::size_t message_span(const Chunk& chunk, Encoding encoding) {
+  return round_up(message_bytes(chunk, encoding), kLine);
 }
 
 // Makes room in each chunk for any that a message of `room` bytes can hold of the call.
@@ -76,7 +76,7 @@ void reserve_chunks(std::span<Chunk> chunks, const Call& call, std::size_t room)
 // Walks the elements that one rank owns, a chunk at a time.
 class Chunker {
  public:
-  void start(const Call& call, Cut cut, int owner, const Forms& forms);
+  void start(const Call& call, Cut cut, int owner, const Encodings& encodings);
 
   [[nodiscard]] bool done() const { return rest_.size() == 0; }
 
@@ -89,7 +89,7 @@ class Chunker {
   const Call* call_ = nullptr;
   Cut cut_ = Cut::whole;
   int owner_ = 0;
-  Forms forms_ = {};
+  Encodings encodings_ = {};
   std::size_t passed_ = 0;
   std::size_t entered_ = 0;  // How many segments. `rest_` is what is left of the last of them.
   Range rest_;

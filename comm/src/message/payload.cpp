@@ -19,25 +19,6 @@ Source packed_source(const std::byte* elements, DType dtype) {
 
 }  // namespace
 
-void Payload::send_status(std::byte* message) {
-  kernels_.copy(message, status_, sizeof(StatusData), call_.stream);
-}
-
-void Payload::merge_status(const std::byte* message) {
-  kernels_.merge(status_, reinterpret_cast<const StatusData*>(message), call_.stream);
-}
-
-void Payload::share_status(Channel& channel, int index, std::span<std::size_t> sizes) {
-  channel.begin(/*overwrite=*/false, call_.stream);
-  send_status(channel.take(Phase::gather, 0, index));
-  std::fill(sizes.begin(), sizes.end(), sizeof(StatusData));
-  channel.publish(Phase::gather, 0, sizes, sizes);
-  for (int peer = 0; peer < std::ssize(sizes); ++peer) {
-    if (peer != index) merge_status(channel.view(Phase::gather, 0, peer));
-  }
-  channel.release(Phase::gather, 0);
-}
-
 void Payload::copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   if (bytes != 0) kernels_.copy(to, from, bytes, call_.stream);
 }
@@ -49,14 +30,14 @@ void Payload::pack(const Chunk& chunk, std::byte* message) {
     kernels_.store(reinterpret_cast<float*>(message + at - kPrefix), segment.multiplier,
                    call_.stream);
     copy(message + at, segment.input_at(piece.first), piece.count * width(segment.in));
-    at += stride(piece, &Segment::in);
+    at += stride(piece, Encoding::input);
   }
 }
 
-Source Payload::source_in(const std::byte* elements, const Piece& piece, Form form) const {
-  const DType dtype = piece.segment->*form;
-  if (form == &Segment::in) return packed_source(elements, dtype);
-  if (!has_scales(*piece.segment, form)) return {elements, dtype};
+Source Payload::source_in(const std::byte* elements, const Piece& piece, Encoding encoding) const {
+  const DType dtype = type_of(*piece.segment, encoding);
+  if (encoding == Encoding::input) return packed_source(elements, dtype);
+  if (!has_scales(*piece.segment, encoding)) return {elements, dtype};
   return {.data = elements,
           .dtype = dtype,
           .scale = call_.plan.format.scale,
@@ -64,7 +45,7 @@ Source Payload::source_in(const std::byte* elements, const Piece& piece, Form fo
 }
 
 Quantized Payload::coded_at(std::byte* elements, const Piece& piece) const {
-  const bool scaled = elements != nullptr && has_scales(*piece.segment, &Segment::coded);
+  const bool scaled = elements != nullptr && has_scales(*piece.segment, Encoding::coded);
   return {call_.plan.format, elements, scaled ? elements + scales_offset(piece.count) : nullptr};
 }
 
@@ -78,17 +59,18 @@ void Payload::for_each_sum(const Chunk& chunk, std::span<const Contribution> ter
   std::size_t codes_at = kFirstPiece;
   for (const Piece& piece : chunk) {
     for (std::size_t i = 0; i < terms.size(); ++i) {
-      const auto& [message, form, level] = terms[i];
-      const std::size_t at = form == &Segment::in        ? in_at
-                             : form == &Segment::partial ? partial_at
-                                                         : codes_at;
-      sources_[i] = message == nullptr ? input_source(piece) : source_in(message + at, piece, form);
+      const auto& [message, encoding, level, sender] = terms[i];
+      const std::size_t at = encoding == Encoding::input     ? in_at
+                             : encoding == Encoding::partial ? partial_at
+                                                             : codes_at;
+      sources_[i] =
+          message == nullptr ? input_source(piece) : source_in(message + at, piece, encoding);
       sources_[i].level = level;
     }
     visit(piece);
-    in_at += stride(piece, &Segment::in);
-    partial_at += stride(piece, &Segment::partial);
-    codes_at += stride(piece, &Segment::coded);
+    in_at += stride(piece, Encoding::input);
+    partial_at += stride(piece, Encoding::partial);
+    codes_at += stride(piece, Encoding::coded);
   }
 }
 
@@ -97,7 +79,7 @@ void Payload::sum_exactly(const Chunk& chunk, std::span<const Contribution> term
   std::size_t at = kFirstPiece;
   for_each_sum(chunk, terms, [&](const Piece& piece) {
     round_partial(piece, sources_, message + at);
-    at += stride(piece, &Segment::partial);
+    at += stride(piece, Encoding::partial);
   });
 }
 
@@ -109,43 +91,45 @@ void Payload::sum_for(int owner, const Chunk& chunk, std::span<const Contributio
       kernels_.compress({.sum = {.sources = sources_,
                                  .accum = piece.segment->partial,
                                  .count = piece.count,
-                                 .status = status_},
+                                 .status = work_.status},
                          .to = coded_at(message + at, piece),
                          .residuals = call_.plan.proxy_residuals(owner, piece.passed)},
                         call_.stream);
-      at += stride(piece, &Segment::coded);
+      at += stride(piece, Encoding::coded);
     });
   } else {
     sum_exactly(chunk, inputs, message);
   }
-  send_status(message);
+  work_.send_status(message, call_.stream);
 }
 
 // A device takes only so many sources that do not lie evenly apart. The sums of aligned groups of
 // as many ranks are subtrees too, and do.
 std::span<const Contribution> Payload::sum_groups(const Chunk& chunk,
                                                   std::span<const Contribution> terms) {
-  groups_.clear();
-  std::byte* message = spare_.data();
+  work_.groups.clear();
+  std::byte* message = work_.spare.data();
   while (!terms.empty()) {
     std::size_t taken = 0;
     std::size_t ranks = 0;
     while (taken < terms.size() && ranks < kMostScatteredSources)
       ranks += std::size_t{1} << terms[taken++].level;
     sum_exactly(chunk, terms.first(taken), message);
-    groups_.push_back(
-        {message, &Segment::partial, std::countr_zero(std::max(ranks, kMostScatteredSources))});
-    message += message_span(chunk, &Segment::partial);
+    work_.groups.push_back(
+        {message, Encoding::partial, std::countr_zero(std::max(ranks, kMostScatteredSources))});
+    message += message_span(chunk, Encoding::partial);
     terms = terms.subspan(taken);
   }
-  return groups_;
+  return work_.groups;
 }
 
 void Payload::reduce(const Chunk& chunk, std::span<const Contribution> terms, std::byte* result) {
+  if (chunk.empty()) return;
   for (const Contribution& term : terms) {
-    if (term.form != &Segment::in) merge_status(term.message);
+    if (term.encoding != Encoding::input) work_.merge_status(term.message, call_.stream);
   }
-  if (terms.size() > kMostScatteredSources && !spare_.empty()) terms = sum_groups(chunk, terms);
+  if (terms.size() > kMostScatteredSources && !work_.spare.empty())
+    terms = sum_groups(chunk, terms);
   std::size_t at = kFirstPiece;
   for_each_sum(chunk, terms, [&](const Piece& piece) {
     std::byte* const copy = result != nullptr ? result + at : nullptr;
@@ -156,9 +140,9 @@ void Payload::reduce(const Chunk& chunk, std::span<const Contribution> terms, st
     } else {
       convert(piece, sources_[0], {piece.segment->output_at(piece.first), copy});
     }
-    at += stride(piece, call_.lossy() ? &Segment::coded : &Segment::out);
+    at += stride(piece, call_.lossy() ? Encoding::coded : Encoding::output);
   });
-  if (result != nullptr && !chunk.empty()) send_status(result);
+  if (result != nullptr) work_.send_status(result, call_.stream);
 }
 
 void Payload::share(const Chunk& chunk, std::byte* message, bool to_output) {
@@ -177,28 +161,28 @@ void Payload::share(const Chunk& chunk, std::byte* message, bool to_output) {
     if (output != nullptr || rounded != nullptr) {
       convert(piece, input_source(piece), {output, rounded});
     }
-    at += stride(piece, &Segment::narrower);
+    at += stride(piece, Encoding::narrower);
   }
-  if (message != nullptr && !chunk.empty()) send_status(message);
+  if (message != nullptr && !chunk.empty()) work_.send_status(message, call_.stream);
 }
 
-void Payload::unpack(const Chunk& chunk, const std::byte* message, Form form) {
+void Payload::unpack(const Chunk& chunk, const std::byte* message, Encoding encoding) {
   std::size_t at = kFirstPiece;
   for (const Piece& piece : chunk) {
     const Segment& segment = *piece.segment;
-    const DType dtype = segment.*form;
+    const DType dtype = type_of(segment, encoding);
     const Sinks output = {segment.output_at(piece.first)};
     // In place, this output was read a moment ago.
     const bool cached = call_.reduces() && segment.input == segment.output;
-    const bool streaming = !cached && call_.output_bytes >= streaming_bytes_;
-    if (form == &Segment::coded) {
-      kernels_.reduce({.sources = std::array{source_in(message + at, piece, form)},
+    const bool streaming = !cached && call_.output_bytes >= work_.streaming_bytes;
+    if (encoding == Encoding::coded) {
+      kernels_.reduce({.sources = std::array{source_in(message + at, piece, encoding)},
                        .factor = call_.plan.late,
                        .out = segment.out,
                        .sinks = output,
                        .count = piece.count,
                        .streaming = streaming,
-                       .status = status_},
+                       .status = work_.status},
                       call_.stream);
     } else {
       // The owner has looked for inf and NaN already.
@@ -208,35 +192,35 @@ void Payload::unpack(const Chunk& chunk, const std::byte* message, Form form) {
                         .sinks = output,
                         .count = piece.count,
                         .streaming = streaming,
-                        .status = status_},
+                        .status = work_.status},
                        call_.stream);
     }
-    at += stride(piece, form);
+    at += stride(piece, encoding);
   }
-  if (!chunk.empty()) merge_status(message);
+  if (!chunk.empty()) work_.merge_status(message, call_.stream);
 }
 
 void Payload::begin_partial(const Chunk& chunk, std::byte* message) {
   std::size_t at = kFirstPiece;
   for (const Piece& piece : chunk) {
     round_partial(piece, std::array{input_source(piece)}, message + at);
-    at += stride(piece, &Segment::partial);
+    at += stride(piece, Encoding::partial);
   }
-  send_status(message);
+  work_.send_status(message, call_.stream);
 }
 
 void Payload::add_partials(const Chunk& chunk, const std::byte* left, const std::byte* right,
                            std::byte* sum) {
   if (chunk.empty()) return;  // Nothing was traded.
-  merge_status(left);
-  merge_status(right);
+  work_.merge_status(left, call_.stream);
+  work_.merge_status(right, call_.stream);
   std::size_t at = kFirstPiece;
   for (const Piece& piece : chunk) {
     const DType dtype = piece.segment->partial;
     round_partial(piece, std::array{Source{left + at, dtype}, Source{right + at, dtype}}, sum + at);
-    at += stride(piece, &Segment::partial);
+    at += stride(piece, Encoding::partial);
   }
-  send_status(sum);
+  work_.send_status(sum, call_.stream);
 }
 
 void Payload::finish_partial(const Chunk& chunk, const std::byte* message) {
@@ -244,7 +228,7 @@ void Payload::finish_partial(const Chunk& chunk, const std::byte* message) {
   for (const Piece& piece : chunk) {
     sources_.assign(1, {message + at, piece.segment->partial});
     finish(piece, nullptr);
-    at += stride(piece, &Segment::partial);
+    at += stride(piece, Encoding::partial);
   }
 }
 
@@ -259,7 +243,7 @@ void Payload::finish_lossy(const Piece& piece, std::byte* result) {
                              .out = segment.out,
                              .sinks = {segment.output_at(piece.first)},
                              .count = piece.count,
-                             .status = status_},
+                             .status = work_.status},
                      .to = coded_at(result, piece),
                      .late = call_.plan.late,
                      .residuals = residuals},
@@ -283,9 +267,9 @@ void Payload::finish(const Piece& piece, std::byte* result) {
                      .out = segment.out,
                      .sinks = part == 1 ? Sinks{segment.output_at(edges[1]), result} : Sinks{},
                      .count = count,
-                     .sum_squares = part == 1 && call_.sum_squares,
+                     .sum_squares = part == 1 && segment.in_norm,
                      .streaming = call_.streaming,
-                     .status = status_},
+                     .status = work_.status},
                     call_.stream);
     if (edges[part + 1] == end) return;
     for (Source& source : sources_) {
@@ -302,7 +286,7 @@ void Payload::round_partial(const Piece& piece, std::span<const Source> sources,
                    .out = partial,
                    .sinks = {to},
                    .count = piece.count,
-                   .status = status_},
+                   .status = work_.status},
                   call_.stream);
 }
 
@@ -312,7 +296,7 @@ void Payload::convert(const Piece& piece, const Source& source, Sinks sinks) {
                     .sinks = sinks,
                     .count = piece.count,
                     .check_inf = call_.check_inf,
-                    .status = status_},
+                    .status = work_.status},
                    call_.stream);
 }
 

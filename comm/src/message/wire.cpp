@@ -37,6 +37,8 @@ Residuals advanced(Residuals residuals, std::size_t count) {
 
 }  // namespace
 
+bool is_lossy(Wire wire) { return format_of(wire).dtype != DType::fp32; }
+
 BlockFormat format_of(Wire wire) {
   switch (wire) {
     case Wire::bf16: return {DType::bf16};
@@ -44,13 +46,14 @@ BlockFormat format_of(Wire wire) {
     case Wire::mxfp8: return wire_blocks(DType::e4m3fn, BlockScale::mx);
     case Wire::fp8: return wire_blocks(DType::e4m3fn, BlockScale::amax);
     case Wire::int8: return wire_blocks(kInt8, BlockScale::amax);
-    default: return {DType::fp32};
+    case Wire::exact: break;
   }
+  return {DType::fp32};
 }
 
 void WirePlan::assign(const Call& call, const Request& request) {
   proxy_ = owners_ = {};
-  if (call.wire == Wire::exact) {
+  if (!is_lossy(call.wire)) {
     if (request.feedback != nullptr) reject("error feedback needs a lossy wire");
     return;
   }
@@ -85,14 +88,14 @@ void WirePlan::fit_feedback(const Call& call, const Request& request, const Topo
     }
   };
   // An optimizer has given each segment its place, and its outputs are not rounded again.
-  const bool placed = !request.first_residuals.empty();
+  const bool placed = !request.ownership.empty();
   const bool rounds_output = call.collective != Collective::reduce_scatter ||
                              std::any_of(call.segments.begin(), call.segments.end(),
                                          [](const Segment& s) { return s.out != DType::fp32; });
   if (!placed && state.has_optimizer) reject("the error feedback belongs to an optimizer");
   shape.add(static_cast<std::uint64_t>(call.collective));
   shape.add(call.blocks);
-  for (const int owner : topology.owners_of()) {
+  for (const int owner : topology.own_owners()) {
     if (placed || !call.reduces()) break;
     starts_[owner] = count;
     add(owner);

@@ -11,7 +11,8 @@ namespace mpx::detail {
 class Call;
 class Topology;
 
-// The blocks of a wire with 8-bit codes, or else only the dtype of its elements.
+// The blocks of a wire with 8-bit codes, or else only the dtype of its elements. That is fp32 for
+// a wire that loses nothing.
 BlockFormat format_of(Wire wire);
 
 class WirePlan {

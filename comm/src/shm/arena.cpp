@@ -9,8 +9,6 @@
 namespace mpx::detail {
 namespace {
 
-// For the slots of one rank. Larger ones would only push each other out of the cache.
-constexpr std::size_t kBudget = std::size_t{2} << 20;
 constexpr std::size_t kPage = 4096;
 
 // A region is the progress, the notices and the slots.
@@ -25,17 +23,17 @@ std::vector<int> all_ranks(const Link& link) {
 
 }  // namespace
 
-// Every rank reads every rider, so they shrink as ranks grow.
-Arena::Arena(Link& link, Monitor& monitor, const Tuning& tuning)
-    : Arena(link, monitor, all_ranks(link),
-            message_capacity(kBudget, Channel::kDepth * link.group().size, tuning.shm_slot_bytes),
+// Every rank reads every eager message, so they shrink as ranks grow.
+Arena::Arena(HostLink& link, const Tuning& tuning)
+    : Arena(link, all_ranks(link),
+            message_capacity(tuning.shm_budget_bytes, Channel::kDepth * link.group().size,
+                             tuning.shm_slot_bytes),
             kApart + message_capacity(tuning.shm_eager_bytes, link.group().size,
                                       tuning.shm_eager_bytes)) {}
 
-Arena::Arena(Link& link, Monitor& monitor, std::span<const int> members, std::size_t slot_bytes,
+Arena::Arena(HostLink& link, std::span<const int> members, std::size_t slot_bytes,
              std::size_t notice_bytes)
     : link_(link),
-      monitor_(monitor),
       members_(members.begin(), members.end()),
       index_(static_cast<int>(std::ranges::find(members, group().rank) - members.begin())),
       notice_bytes_(round_up(notice_bytes, kApart)),
@@ -68,7 +66,7 @@ std::byte* Arena::slot(int rank, int owner, std::size_t index) const {
 bool Arena::keep_waiting(Backoff::Clock::duration waited) const {
   // With other hosts, this rank has transfers of its own under way.
   if (waited >= Backoff::kYieldFor || size() < group().size) link_.transport().progress();
-  return waited < group().timeout && !monitor_.must_stop(Backoff::Clock::now());
+  return waited < group().timeout && !link_.monitor().must_stop(Backoff::Clock::now());
 }
 
 }  // namespace mpx::detail

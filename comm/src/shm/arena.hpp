@@ -14,8 +14,8 @@
 #include "handshake/control.hpp"
 #include "message/message.hpp"
 #include "shm/backoff.hpp"
-#include "shm/monitor.hpp"
 #include "shm/shared_file.hpp"
+#include "transport/host_link.hpp"
 
 namespace mpx::detail {
 
@@ -25,9 +25,9 @@ class Arena {
   using Progress = std::array<Counter, 4>;
 
   // For the handshake and the channel of all the link's ranks.
-  Arena(Link& link, Monitor& monitor, const Tuning& tuning);
+  Arena(HostLink& link, const Tuning& tuning);
   // For the channel of this host's ranks, which it numbers as `members` does.
-  Arena(Link& link, Monitor& monitor, std::span<const int> members, std::size_t slot_bytes,
+  Arena(HostLink& link, std::span<const int> members, std::size_t slot_bytes,
         std::size_t notice_bytes = 0);
 
   // Collective over all of the link's ranks. Unless each could map its arena, it says why on all.
@@ -58,7 +58,7 @@ class Arena {
         if (other != peer && other != index_ && !ready(other)) late.push_back(members_[other]);
       }
       link_.counters().waiting += waited;
-      monitor_.throw_late(late);
+      link_.monitor().throw_late(late);
     }
     if (waited.count() != 0) link_.counters().waiting += waited;
   }
@@ -70,8 +70,7 @@ class Arena {
   [[nodiscard]] std::byte* region(int rank) const { return data_ + rank * region_bytes_; }
   [[nodiscard]] bool keep_waiting(Backoff::Clock::duration waited) const;
 
-  Link& link_;
-  Monitor& monitor_;
+  HostLink& link_;
   std::vector<int> members_;
   int index_;
   std::size_t notice_bytes_;

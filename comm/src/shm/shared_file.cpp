@@ -56,16 +56,9 @@ void SharedFile::create(std::size_t bytes) {
 
 std::string SharedFile::connect(Control& control, std::span<const int> members, std::size_t bytes,
                                 const std::function<void()>& use) {
-  std::string fault;
-  const auto attempt = [&](const auto& action) {
-    try {
-      action();
-    } catch (const Error& error) {
-      fault = error.what();
-    }
-  };
+  Fault fault;
   const bool is_maker = control.rank() == members.front();
-  if (is_maker) attempt([&] { create(bytes); });
+  if (is_maker) fault = attempt([&] { create(bytes); });
   const Address made = control.gather(Address{getpid(), file_.number(), token_})[members.front()];
   token_ = made.token;
 
@@ -74,20 +67,21 @@ std::string SharedFile::connect(Control& control, std::span<const int> members, 
     try {
       file_ = open_through_proc(std::to_string(made.pid), made.descriptor, token_);
     } catch (const Error&) {
-      attempt([&] { inbox.emplace(); });
+      fault = attempt([&] { inbox.emplace(); });
     }
   }
   const std::vector<Token> inboxes = control.gather(inbox ? inbox->address() : 0);
   if (std::ranges::max(inboxes) != 0) {
     for (const int rank : members) {
-      if (is_maker && inboxes[rank] != 0)
-        attempt([&] { Inbox::send(inboxes[rank], file_, token_); });
+      if (is_maker && inboxes[rank] != 0 && !fault)
+        fault = attempt([&] { Inbox::send(inboxes[rank], file_, token_); });
     }
     control.check_in();
-    if (inbox) attempt([&] { file_ = inbox->receive(token_); });
+    if (inbox) fault = attempt([&] { file_ = inbox->receive(token_); });
   }
-  if (file_.number() >= 0) attempt(use);
-  return faults_by_rank(control.gather_text(fault));
+  if (!fault && file_.number() >= 0) fault = attempt(use);
+  const Fault any = control.compare({{}, fault});
+  return any ? any->what() : "";
 }
 
 void SharedFile::reserve(std::size_t offset, std::size_t bytes) const {

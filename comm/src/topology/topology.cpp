@@ -13,8 +13,7 @@ Topology::Topology(std::vector<int> hosts, int rank)
       ranks_on_(*std::max_element(host_of_.begin(), host_of_.end()) + 1),
       turn_(host_of_.size()),
       index_of_peer_(host_of_.size(), -1) {
-  const auto size = static_cast<int>(host_of_.size());
-  for (int other = 0; other < size; ++other) {
+  for (int other = 0; other < size(); ++other) {
     std::vector<int>& group = ranks_on_[host_of_[other]];
     local_rank_of_.push_back(static_cast<int>(group.size()));
     group.push_back(other);
@@ -24,7 +23,7 @@ Topology::Topology(std::vector<int> hosts, int rank)
     for (const int other : group) turn_[other] = turn++;
   }
   owners_.resize(local_ranks().size());
-  for (int other = 0; other < size; ++other) {
+  for (int other = 0; other < size(); ++other) {
     const int ours = proxy(host(), other);
     owners_[local_rank_of(ours)].push_back(other);
     if (ours != rank_ && proxy(host_of(other), rank_) != other) continue;
@@ -39,15 +38,15 @@ Topology Topology::flat(int ranks, int rank) {
   return {std::move(hosts), rank};
 }
 
-// A host's ranks take the other owners in turn. Among hosts of one size, each rank so deals only
-// with those of its own index, which share a rail on many networks.
+// A host's ranks take the other owners in turn. Among hosts of one size, each rank so talks only
+// to those of its own index, which share a rail on many networks.
 int Topology::proxy(int host, int owner) const {
   const std::span<const int> group = ranks_on(host);
   return host == host_of(owner) ? owner : group[turn_[owner] % group.size()];
 }
 
 std::vector<Subtree> Topology::subtrees(int least) const {
-  std::vector<Subtree> terms;
+  std::vector<Subtree> found;
   const auto size = static_cast<unsigned>(host_of_.size());
   for (unsigned first = 0; first < size;) {
     const int host = host_of_[first];
@@ -58,11 +57,11 @@ std::vector<Subtree> Topology::subtrees(int least) const {
     if (first != 0) span = std::min(span, 1U << std::countr_zero(first));
     const auto ranks = static_cast<int>(std::min(span, run));
     const int index = local_rank_of_[first];
-    if (ranks >= least) terms.push_back({host, index, ranks, std::countr_zero(span)});
-    for (int i = 0; ranks < least && i < ranks; ++i) terms.push_back({host, index + i});
+    if (ranks >= least) found.push_back({host, index, ranks, std::countr_zero(span)});
+    for (int i = 0; ranks < least && i < ranks; ++i) found.push_back({host, index + i});
     first += ranks;
   }
-  return terms;
+  return found;
 }
 
 std::size_t Topology::most_owners(int host) const {
@@ -70,13 +69,19 @@ std::size_t Topology::most_owners(int host) const {
 }
 
 std::size_t Topology::most_peers() const {
-  std::size_t duties = 0;
+  std::size_t owners = 0;
   bool even = true;
   for (int host = 0; host < hosts(); ++host) {
-    duties = std::max(duties, most_owners(host));
+    owners = std::max(owners, most_owners(host));
     even = even && ranks_on(host).size() == ranks_on(0).size();
   }
-  return even ? duties : std::min(host_of_.size(), duties + hosts() - 1);
+  return even ? owners : std::min(host_of_.size(), owners + hosts() - 1);
+}
+
+std::size_t Topology::most_subtrees() const {
+  std::vector<std::size_t> counts(hosts());
+  for (const Subtree& subtree : subtrees(kAlwaysWorthSumming)) ++counts[subtree.host];
+  return std::ranges::max(counts);
 }
 
 }  // namespace mpx::detail

@@ -1,8 +1,8 @@
 // Which ranks share a host, and who speaks for whom between hosts.
 //
-// Each element has an owner. On every host, one rank is that owner's proxy: it gathers what the
+// Each element has an owner. On every host, one rank is that owner's proxy: it collects what the
 // host contributes to the owner's elements, and hands the results out again. An owner is its own
-// proxy. Where no two ranks share a host, each rank is everyone's proxy on its own.
+// proxy. In a flat topology each rank counts as a host, and so is the proxy of every owner.
 #pragma once
 
 #include <cstddef>
@@ -20,6 +20,9 @@ struct Subtree {
   int level = 0;  // As in a Source.
 };
 
+// A partial sum is at most this many times as wide as an input.
+inline constexpr int kAlwaysWorthSumming = 4;
+
 class Topology {
  public:
   // `hosts` has an index for each rank. They are numbered in the order of their first ranks.
@@ -29,20 +32,21 @@ class Topology {
 
   // Whether some host has several ranks.
   [[nodiscard]] bool hierarchical() const { return ranks_on_.size() < host_of_.size(); }
+  [[nodiscard]] int size() const { return static_cast<int>(host_of_.size()); }
   [[nodiscard]] int hosts() const { return static_cast<int>(ranks_on_.size()); }
   [[nodiscard]] int host_of(int rank) const { return host_of_[rank]; }
   [[nodiscard]] std::span<const int> ranks_on(int host) const { return ranks_on_[host]; }
   [[nodiscard]] int local_rank_of(int rank) const { return local_rank_of_[rank]; }
   [[nodiscard]] int proxy(int host, int owner) const;
 
-  // The rest is as this rank sees it. Its neighbours are the ranks of its host, itself among them.
+  // The rest is as this rank sees it. Its local ranks are those of its host, itself among them.
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int host() const { return host_of_[rank_]; }
   [[nodiscard]] std::span<const int> local_ranks() const { return ranks_on(host()); }
-  // The owners whose proxy a neighbour is, in the order of their ranks.
-  [[nodiscard]] std::span<const int> owners_of(int neighbour) const { return owners_[neighbour]; }
-  [[nodiscard]] std::span<const int> owners_of() const { return owners_of(local_rank_of(rank_)); }
-  // This rank's duties and proxies, in order.
+  // By local rank: the owners whose proxy it is, in the order of their ranks.
+  [[nodiscard]] const std::vector<std::vector<int>>& owners() const { return owners_; }
+  [[nodiscard]] std::span<const int> own_owners() const { return owners_[local_rank_of(rank_)]; }
+  // Those owners and this rank's proxies, in order. It is among them itself.
   [[nodiscard]] std::span<const int> remote_peers() const { return peers_; }
   [[nodiscard]] int index_of_peer(int rank) const { return index_of_peer_[rank]; }
 
@@ -53,6 +57,7 @@ class Topology {
   // Bounds that hold for all ranks, so that they can size their messages alike.
   [[nodiscard]] std::size_t most_owners(int host) const;
   [[nodiscard]] std::size_t most_peers() const;
+  [[nodiscard]] std::size_t most_subtrees() const;  // On one host.
 
  private:
   int rank_;

@@ -1,22 +1,11 @@
 #include "transport/link.hpp"
 
-#include <algorithm>
 #include <mutex>
-#include <utility>
-
-#include "reduce/runtime/waiting.hpp"
-#include "shm/monitor.hpp"
 
 namespace mpx::detail {
 
-Link::Link(std::shared_ptr<Transport> transport, Kernels& kernels, const Group& group,
-           Counters& counters, int window, Monitor* monitor)
-    : transport_(std::move(transport)),
-      kernels_(kernels),
-      group_(group),
-      counters_(counters),
-      window_(window),
-      monitor_(monitor) {
+Link::Link(Kernels& kernels, const Group& group, Counters& counters, std::size_t window)
+    : kernels_(kernels), group_(group), counters_(counters), window_(window) {
   open_.reserve(kRequestsPerPlace * window + 1);
   sends_.reserve(group.size);
   receives_.reserve(group.size);
@@ -44,7 +33,7 @@ Link::Ticket Link::post(Stream stream) {
   if (requests == 0) return 0;
   while (!open_.empty() && open_requests_ + requests > kRequestsPerPlace * window_)
     wait(closed_ + 1, stream);
-  open_.push_back({transport_->post(sends_, receives_, stream), requests});
+  open_.push_back({start(sends_, receives_, stream), requests});
   open_requests_ += requests;
   sends_.clear();
   receives_.clear();
@@ -53,33 +42,15 @@ Link::Ticket Link::post(Stream stream) {
 
 void Link::wait(Ticket ticket, Stream stream) {
   for (; closed_ < ticket; ++closed_) {
-    wait_for_oldest(stream);
+    finish(open_.front().batch, stream);
     open_requests_ -= open_.front().requests;
     open_.erase(open_.begin());
   }
 }
 
-void Link::wait_for_oldest(Stream stream) {
-  const bool in_turns = monitor_ != nullptr && transport_->resumes_waits();
-  Transport::Deadline now = Transport::Deadline::clock::now();
-  const Transport::Deadline deadline = now + group_.timeout;
-  while (true) {
-    const bool stop = monitor_ != nullptr && monitor_->must_stop(now);
-    const Transport::Deadline until = in_turns ? std::min(deadline, now + kLookEvery) : deadline;
-    std::vector<int> late = transport_->wait(open_.front().batch, stream, stop ? now : until);
-    const Transport::Deadline before = std::exchange(now, Transport::Deadline::clock::now());
-    counters_.waiting += now - before;
-    if (late.empty()) return;
-    if (!stop && until != deadline) continue;
-    if (monitor_ != nullptr) monitor_->throw_late(std::move(late));
-    group_.throw_timeout(std::move(late));
-  }
-}
-
 void Link::post_and_wait(Stream stream) { wait(post(stream), stream); }
 
-void Link::abort() noexcept {
-  if (transport_->abort()) return;
+void Link::keep_memory_forever() noexcept {
   // It stays reachable until the process ends, and moving it there allocates nothing.
   static union Kept {
     Kept() : blocks() {}

@@ -11,22 +11,19 @@
 
 namespace mpx::detail {
 
-class Monitor;
-
-// A transport, with a deadline on every wait, and the only memory that it is ever shown. Posting
-// and waiting allocate nothing.
+// A transport in batches, with a deadline on every wait, and the only memory that it is ever shown.
+// Posting and waiting allocate nothing. The host's link and a device's keep the deadline in their
+// own ways.
 class Link {
  public:
-  // A batch is for at most `window` places, and a few such batches are open at a time. A device's
-  // link has no monitor, since its waits do not block.
-  Link(std::shared_ptr<Transport> transport, Kernels& kernels, const Group& group,
-       Counters& counters, int window, Monitor* monitor = nullptr);
+  // A batch is for at most `window` places, and a few such batches are open at a time.
+  Link(Kernels& kernels, const Group& group, Counters& counters, std::size_t window);
+  virtual ~Link() = default;
 
   [[nodiscard]] const Group& group() const { return group_; }
-  [[nodiscard]] Transport& transport() const { return *transport_; }
   [[nodiscard]] Kernels& kernels() const { return kernels_; }
   [[nodiscard]] Counters& counters() const { return counters_; }
-  [[nodiscard]] int window() const { return window_; }
+  [[nodiscard]] int window() const { return static_cast<int>(window_); }
 
   // The memory lives as long as the transport may touch it.
   std::byte* allocate(std::size_t bytes);
@@ -49,7 +46,12 @@ class Link {
     return open_.empty() && sends_.empty() && receives_.empty();
   }
 
-  void abort() noexcept;
+ protected:
+  virtual Transport::Batch start(std::span<const Transport::Send> sends,
+                                 std::span<const Transport::Receive> receives, Stream stream) = 0;
+  virtual void finish(Transport::Batch batch, Stream stream) = 0;
+  // For a transport that may touch it after an abort.
+  void keep_memory_forever() noexcept;
 
  private:
   // A send and a receive in each of four batches.
@@ -60,14 +62,10 @@ class Link {
     std::size_t requests;
   };
 
-  void wait_for_oldest(Stream stream);
-
-  std::shared_ptr<Transport> transport_;
   Kernels& kernels_;
   const Group& group_;
   Counters& counters_;
-  int window_;
-  Monitor* monitor_;
+  std::size_t window_;
   std::vector<Open> open_;  // Oldest first.
   std::size_t open_requests_ = 0;
   Ticket closed_ = 0;

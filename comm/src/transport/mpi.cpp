@@ -34,13 +34,10 @@ void check(int result, const char* function) {
   if (result != MPI_SUCCESS) throw Error(ErrorCode::transport, function + (": " + text_of(result)));
 }
 
-// Over TCP, Open MPI sends 64 KiB or more only once the receiver has answered. That answer waits
-// behind the receiver's own data, so the two directions of a link would take turns.
 template <class Use>
-void in_parts(std::size_t bytes, const Use& use) {
-  constexpr std::size_t kLongest = std::size_t{63} << 10;
-  for (std::size_t at = 0; at < bytes; at += kLongest)
-    use(at, static_cast<int>(std::min(kLongest, bytes - at)));
+void in_parts(std::size_t bytes, std::size_t longest, const Use& use) {
+  for (std::size_t at = 0; at < bytes; at += longest)
+    use(at, static_cast<int>(std::min(longest, bytes - at)));
 }
 
 bool finalized() {
@@ -180,7 +177,8 @@ MPI_Comm duplicate(const Gate& gate, MPI_Comm comm, std::chrono::nanoseconds tim
 class MpiTransport final : public Transport {
  public:
   // It takes over `comm`, and allocates nothing.
-  MpiTransport(const Gate& gate, MPI_Comm comm) : gate_(gate), comm_(comm) {
+  MpiTransport(const Gate& gate, MPI_Comm comm, std::size_t longest)
+      : gate_(gate), comm_(comm), longest_(longest) {
     requests_.reserve(kUsualRequests);
     statuses_.reserve(kUsualRequests);
     transfers_.reserve(kUsualRequests);
@@ -213,14 +211,14 @@ class MpiTransport final : public Transport {
     };
     const auto lock = gate_.lock();
     for (const Receive& r : receives) {
-      in_parts(r.bytes, [&](std::size_t at, int bytes) {
+      in_parts(r.bytes, longest_, [&](std::size_t at, int bytes) {
         check(MPI_Irecv(static_cast<std::byte*>(r.data) + at, bytes, MPI_BYTE, r.peer, kTag, comm_,
                         add(r.peer, true)),
               "MPI_Irecv");
       });
     }
     for (const Send& s : sends) {
-      in_parts(s.bytes, [&](std::size_t at, int bytes) {
+      in_parts(s.bytes, longest_, [&](std::size_t at, int bytes) {
         check(MPI_Isend(static_cast<const std::byte*>(s.data) + at, bytes, MPI_BYTE, s.peer, kTag,
                         comm_, add(s.peer, false)),
               "MPI_Isend");
@@ -308,6 +306,7 @@ class MpiTransport final : public Transport {
 
   Gate gate_;
   MPI_Comm comm_;
+  std::size_t longest_;  // Of a message to MPI.
   int rank_ = 0;
   int size_ = 0;
   bool aborted_ = false;
@@ -325,12 +324,13 @@ class MpiTransport final : public Transport {
 
 Communicator from_mpi(MPI_Comm comm, const CommOptions& options) try {
   const Gate gate;
-  MPI_Comm own = duplicate(gate, comm, detail::timeout_of(options));
+  const detail::Settings settings = detail::Settings::resolve(options);
+  MPI_Comm own = duplicate(gate, comm, settings.timeout);
   std::shared_ptr<Transport> transport;
   try {
-    transport = std::make_shared<MpiTransport>(gate, own);
+    transport = std::make_shared<MpiTransport>(gate, own, settings.tuning.mpi_message_bytes);
   } catch (const std::bad_alloc&) {
-    MpiTransport on_stack(gate, own);
+    MpiTransport on_stack(gate, own, settings.tuning.mpi_message_bytes);
     detail::withdraw_from_setup(on_stack, options);
   }
   return Communicator(std::move(transport), options);

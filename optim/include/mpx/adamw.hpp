@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -127,9 +128,14 @@ class MPX_EXPORT ShardedAdamW {
   ShardedAdamW& operator=(ShardedAdamW&& other) noexcept;
   ~ShardedAdamW();
 
-  /// Collective. finish() and apply(), and then the scaler's update().
+  /// Collective. finish() and apply(), and then the scaler's update(), in three collectives. There
+  /// are two more when the set of gradients that some rank has is new, or their dtypes are.
   StepResult step(LossScaler& scaler, Stream stream = {});
   StepResult step(Stream stream = {});
+  /// Collective, for a trainer whose own checks would cost a collective. If all ranks are `ready`,
+  /// it is step() without the update() of the scaler, which may be null. Otherwise all ranks get
+  /// nothing, and nothing has changed.
+  std::optional<GradientCheck> try_step(bool ready, LossScaler* scaler, Stream stream = {});
 
   /// Collective. Opens a step or goes on with it: reduces these parameters' gradients, whose memory
   /// is then free for other use. All ranks list the same indices in the same order, each once a

@@ -23,14 +23,14 @@ class ManifestSource {
   std::optional<Manifest> read() {
     text_.reset();
     const Fault fault = attempt([&] { text_ = text_now(); });
-    if (agree(comm_, what_, fault, {}, {text_ ? 1.0 : 0.0})[0][0] == 0) return std::nullopt;
+    if (agree(comm_, {what_, fault}, int{text_.has_value()})[0] == 0) return std::nullopt;
     const std::vector<std::string> texts =
-        gather_documents(comm_, what_, text_ ? *text_ : std::string_view());
+        gather_texts(comm_, what_, text_ ? *text_ : std::string_view());
     std::optional<Manifest> manifest;
-    agree(comm_, what_, attempt([&] {
-            about([&] { return (directory_ / kManifestName).string(); },
-                  [&] { manifest = read_manifest(texts[0]); });
-          }));
+    agree(comm_, {what_, attempt([&] {
+                    about([&] { return (directory_ / kManifestName).string(); },
+                          [&] { manifest = read_manifest(texts[0]); });
+                  })});
     return manifest;
   }
 
@@ -44,9 +44,7 @@ class ManifestSource {
       if (tries == kMostTries || fault->code() == ErrorCode::system) throw Error(*fault);
       bool replaced = false;
       attempt([&] { replaced = text_now() != text_; });
-      const std::vector<Share> shares = agree(ranks, what_, {}, {}, {replaced ? 1.0 : 0.0});
-      if (std::ranges::none_of(shares, [](const Share& share) { return share[0] != 0; }))
-        throw Error(*fault);
+      if (std::ranges::max(agree(ranks, {what_}, int{replaced})) == 0) throw Error(*fault);
     }
   }
 
@@ -95,10 +93,10 @@ CheckpointInfo load_once(const Path& directory, ManifestSource& source, const St
     restorer.emplace(directory, *manifest, optimizer, buffers).verify();
     info = info_of(*manifest, optimizer.comm);
   };
-  const Fault fault = group.in_group([&] { manifest = source.read(); });
-  group.agree(fault ? fault : attempt(verify), [&](Terms& terms) {
-    terms.about("the scaler saved in", "manifest.json");
-    if (scaler != nullptr) manifest->scaler->describe(terms);
+  const Fault fault = group.in_optimizer([&] { manifest = source.read(); });
+  group.agree(fault ? fault : attempt(verify), [&](Fingerprint& fingerprint) {
+    fingerprint.about("the scaler saved in", "manifest.json");
+    if (scaler != nullptr) manifest->scaler->describe(fingerprint);
   });
 
   adam.discard();
@@ -117,9 +115,10 @@ CheckpointInfo load(const Path& directory, ShardedAdamW& adam, LossScaler* scale
   try {
     const StepGroup group(kLoad, optimizer, scaler);
     kernels_on(optimizer.comm.device()).wait_for_all();
-    group.agree(group.in_group([&] {
-      agree(optimizer.comm, kLoad, {},
-            [&](Terms& terms) { terms.add_flag("whether there is a scaler", scaler != nullptr); });
+    group.agree(group.in_optimizer([&] {
+      agree(optimizer.comm, {kLoad, {}, [&](Fingerprint& fingerprint) {
+                               fingerprint.add("whether there is a scaler", scaler != nullptr);
+                             }});
     }));
     ManifestSource source(kLoad, directory, optimizer.comm);
     CheckpointInfo info;
@@ -147,15 +146,13 @@ CheckpointInfo load_checkpoint(const std::filesystem::path& directory, ShardedAd
 std::optional<CheckpointInfo> inspect_checkpoint(const std::filesystem::path& directory,
                                                  const Communicator& comm) try {
   const detail::StandardFloatMode mode;
-  // A rank that is in another call must not be drawn into a second try.
-  detail::agree(comm, detail::kInspect, {});
   detail::ManifestSource source(detail::kInspect, directory, comm);
   std::optional<CheckpointInfo> info;
   source.use(comm, [&] {
     const std::optional<detail::Manifest> manifest = source.read();
-    detail::agree(comm, detail::kInspect, detail::attempt([&] {
-                    if (manifest) info = detail::info_of(*manifest, comm);
-                  }));
+    detail::agree(comm, {detail::kInspect, detail::attempt([&] {
+                           if (manifest) info = detail::info_of(*manifest, comm);
+                         })});
   });
   return info;
 } catch (const std::exception&) {

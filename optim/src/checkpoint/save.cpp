@@ -20,15 +20,16 @@ std::string checksums_of(const Buffer& buffer, const Device& device) {
   return hex(checksum(std::as_bytes(std::span(text))));
 }
 
-void describe(Terms& terms, std::span<const NamedBuffer> buffers, const Device& device) {
-  terms.add("the number of buffers", static_cast<double>(buffers.size()));
+void describe(Fingerprint& fingerprint, std::span<const NamedBuffer> buffers,
+              const Device& device) {
+  fingerprint.add("the number of buffers", buffers.size());
   for (const auto& [name, buffer, per_rank] : buffers) {
-    terms.add("the name of a buffer", name);
-    terms.about("buffer", name);
-    terms.add("the dtype", to_string(buffer.dtype));
-    terms.add_flag("per_rank", per_rank);
-    if (!per_rank) terms.add("without per_rank, the checksum", checksums_of(buffer, device));
-    terms.about({});
+    fingerprint.add("the name of a buffer", name);
+    fingerprint.about("buffer", name);
+    fingerprint.add("the dtype", buffer.dtype);
+    fingerprint.add("per_rank", per_rank);
+    if (!per_rank) fingerprint.add("without per_rank, the checksum", checksums_of(buffer, device));
+    fingerprint.about({});
   }
 }
 
@@ -118,7 +119,9 @@ class Save {
       });
       throw;
     }
-    step_group_.agree({}, [](Terms& terms) { terms.add("the part of the save", "the commit"); });
+    step_group_.agree({}, [](Fingerprint& fingerprint) {
+      fingerprint.add("the part of the save", "the commit");
+    });
     on_first_ranks([&] { transaction_->commit(); });
     on_first_ranks([&] { transaction_->remove_earlier_saves(); });
   }
@@ -126,14 +129,15 @@ class Save {
  private:
   // All that comes before the commit.
   void prepare() {
-    step_group_.agree(step_group_.in_group([&] { begin(); }));
-    const std::vector<std::string> ids = gather_texts(step_group_.comm(), transaction_ ? id_ : "");
+    step_group_.agree(step_group_.in_optimizer([&] { begin(); }));
+    const std::vector<std::string> ids =
+        gather_texts(step_group_.comm(), kWhat, transaction_ ? id_ : "");
     on_first_ranks([&] { transaction_->check_alone(ids); });
     std::string report;
     step_group_.agree(attempt([&] { report = write_own_shard(); }));
     std::vector<std::string> reports;
     step_group_.agree(
-        step_group_.in_group([&] { reports = gather_documents(comm_, kWhat, report); }));
+        step_group_.in_optimizer([&] { reports = gather_texts(comm_, kWhat, report); }));
     on_first_ranks([&] {
       try {
         transaction_->write_draft(complete_manifest(reports));
@@ -150,17 +154,17 @@ class Save {
       optimizer_.check_whole();
       check_buffers(buffers_, comm_.device());
     });
-    agree(comm_, kWhat, fault, [&](Terms& terms) {
-      describe(terms, optimizer_.options);
-      describe_edits(terms, optimizer_);
-      describe(terms, buffers_, comm_.device());
-      terms.add_flag("whether there is a scaler", manifest_.scaler.has_value());
-      if (manifest_.scaler) manifest_.scaler->describe(terms);
-    });
-    id_ = gather_documents(comm_, kWhat, comm_.rank() == 0 ? new_save_id() : "")[0];
-    agree(comm_, kWhat, attempt([&] {
-            if (comm_.rank() == 0) transaction_.emplace(directory_, id_);
-          }));
+    agree(comm_, {kWhat, fault, [&](Fingerprint& fingerprint) {
+                    describe(fingerprint, optimizer_.options);
+                    describe_edits(fingerprint, optimizer_);
+                    describe(fingerprint, buffers_, comm_.device());
+                    fingerprint.add("whether there is a scaler", manifest_.scaler.has_value());
+                    if (manifest_.scaler) manifest_.scaler->describe(fingerprint);
+                  }});
+    id_ = gather_texts(comm_, kWhat, comm_.rank() == 0 ? new_save_id() : "")[0];
+    agree(comm_, {kWhat, attempt([&] {
+                    if (comm_.rank() == 0) transaction_.emplace(directory_, id_);
+                  })});
   }
 
   [[nodiscard]] Path own_shard() const {

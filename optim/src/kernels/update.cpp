@@ -18,8 +18,8 @@ namespace mpx::detail::HWY_NAMESPACE {
 using UpdateTile = void (*)(const Holding&, const Coefficients&);
 
 // Without amsgrad and with it.
-constexpr auto kLoops = table_of_moments<std::array<UpdateTile, 2>>([](auto m, auto v, auto kept) {
-  return std::array{update_tile<m, v, false>, update_tile<m, kept, true>};
+constexpr auto kLoops = table_of_formats([](auto m, auto v, auto kept) {
+  return std::array<UpdateTile, 2>{update_tile<m, v, false>, update_tile<m, kept, true>};
 });
 
 // Runs `loop` on fewer elements than a tile's unit, through copies that are padded with zeros.
@@ -35,7 +35,8 @@ HWY_NOINLINE void update_tail(UpdateTile loop, const Holding& tail, std::size_t 
                   as<float>(master.data()),
                   as<float>(gradient.data()),
                   {},
-                  tail.moment_count};
+                  tail.moment_count,
+                  tail.format};
   for (std::size_t i = 0; i < tail.moment_count; ++i)
     tile.moments[i] = moments[i].fetch(tail.moments[i], tail.count, unit);
   loop(tile, coefficients);
@@ -46,7 +47,7 @@ HWY_NOINLINE void update_tail(UpdateTile loop, const Holding& tail, std::size_t 
 
 void update_part(const Holding& part, const Coefficients& coefficients) {
   const UpdateTile loop =
-      kLoops[index_of(part.moments[kFirst].format.dtype)][part.moment_count > kMaximum ? 1 : 0];
+      kLoops[static_cast<std::size_t>(part.format)][part.moment_count > kMaximum ? 1 : 0];
   const std::size_t unit = tile_unit(part.moments[kFirst].format.block_size);
   const std::size_t size = tile_size(part.moments[kFirst].format.block_size);
   const std::size_t whole = part.count / unit * unit;

@@ -20,7 +20,7 @@ void set_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
                const ConstBuffer& values);
 void set_step_count(Optimizer& optimizer, std::size_t parameter, std::int64_t steps);
 // For the ranks to agree that they have set the same.
-void describe_edits(Terms& terms, const Optimizer& optimizer);
+void describe_edits(Fingerprint& fingerprint, const Optimizer& optimizer);
 
 // Rounds values on the host to nearest, into a moment in the memory of `kernels`. The caller holds
 // a StandardFloatMode.

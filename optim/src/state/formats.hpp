@@ -23,19 +23,15 @@ inline constexpr std::array<std::array<BlockFormat, 2>, 6> kMoments = {{
 // rounding, which in 8 bits would leave it a fifth too high.
 constexpr DType amsgrad_type(DType second) { return width(second) == 1 ? DType::bf16 : second; }
 
-// A table by the first moment's type, which decides the second's. An entry is
-// make(first, second, second under amsgrad), each a kConstant.
-template <class Entry, class Make>
-constexpr std::array<Entry, kDTypes> table_of_moments(const Make& make) {
-  std::array<Entry, kDTypes> table{};
-  [&]<std::size_t... kState>(std::index_sequence<kState...>) {
-    ((table[index_of(kMoments[kState][0].dtype)] =
-          make(kConstant<kMoments[kState][0].dtype>, kConstant<kMoments[kState][1].dtype>,
-               kConstant<amsgrad_type(kMoments[kState][1].dtype)>)),
-     ...);
+// A table by StateFormat. An entry is make(first, second, second under amsgrad), each a kConstant.
+template <class Make>
+constexpr auto table_of_formats(const Make& make) {
+  return [&]<std::size_t... kState>(std::index_sequence<kState...>) {
+    return std::array{make(kConstant<kMoments[kState][0].dtype>,
+                           kConstant<kMoments[kState][1].dtype>,
+                           kConstant<amsgrad_type(kMoments[kState][1].dtype)>)...};
   }
   (std::make_index_sequence<kMoments.size()>());
-  return table;
 }
 
 }  // namespace mpx::detail

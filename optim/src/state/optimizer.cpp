@@ -36,13 +36,12 @@ Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> li
     updater = device == Device::cpu() ? make_host_updater() : make_device_updater(device.index);
     shard = Shard(parameters, options, comm.rank(), comm.size(), device);
   });
-  const auto describe_all = [&](Terms& terms) {
-    describe(terms, options);
-    describe(terms, parameters, options);
-    terms.add("the parameters' device", to_string(Device{device.type}));
+  const auto describe_all = [&](Fingerprint& fingerprint) {
+    describe(fingerprint, options);
+    describe(fingerprint, parameters, options);
+    fingerprint.add("the parameters' device", to_string(Device{device.type}));
   };
-  id = agree(comm, "ShardedAdamW", fault, describe_all,
-             {static_cast<double>(random_bits() >> 11)})[0][0];
+  id = agree(comm, {"ShardedAdamW", fault, describe_all}, random_bits())[0];
 }
 
 void Optimizer::check_index(std::size_t parameter) const {

@@ -53,8 +53,8 @@ struct Optimizer {
   [[nodiscard]] AdamWMemory memory() const;
 
   Communicator comm;
-  double id = 0;  // Tells its ranks from those of another optimizer. It travels in a Share.
-  Device device;  // Of the parameters.
+  std::uint64_t id = 0;  // Tells its ranks from those of another optimizer.
+  Device device;         // Of the parameters.
   std::unique_ptr<Updater> updater;
   std::vector<Parameter> parameters;
   std::vector<std::size_t> by_name;  // Their indices, sorted.

@@ -70,9 +70,10 @@ void check_parameter(const Parameter& parameter, const AdamWOptions& options, Pl
   to_string(parameter.state.value_or(options.state));
 }
 
-void describe_group(Terms& terms, const Hyperparameters& group) {
+void describe_group(Fingerprint& fingerprint, const Hyperparameters& group) {
   for_each_hyperparameter(
-      [&](const char* name, auto value) { terms.add(name, static_cast<double>(value)); }, group);
+      [&](const char* name, auto value) { fingerprint.add(name, static_cast<double>(value)); },
+      group);
 }
 
 }  // namespace
@@ -145,37 +146,38 @@ void check_parameters(std::span<const Parameter> parameters, const AdamWOptions&
   }
 }
 
-void describe(Terms& terms, const AdamWOptions& options) {
-  describe_group(terms, hyperparameters(options, {}));
-  terms.add("the number of groups", static_cast<double>(options.groups.size()));
+void describe(Fingerprint& fingerprint, const AdamWOptions& options) {
+  describe_group(fingerprint, hyperparameters(options, {}));
+  fingerprint.add("the number of groups", options.groups.size());
   for (const auto& group : options.groups) {
-    terms.add("the name of a group", group.first);
-    terms.about("group", group.first);
-    describe_group(terms, hyperparameters(options, group.first));
-    terms.about({});
+    fingerprint.add("the name of a group", group.first);
+    fingerprint.about("group", group.first);
+    describe_group(fingerprint, hyperparameters(options, group.first));
+    fingerprint.about({});
   }
-  terms.add("max_grad_norm", options.max_grad_norm.value_or(INFINITY));
-  terms.add("norm_type", options.norm_type);
-  terms.add("accum", to_string(options.accum));
-  terms.add("wire", to_string(options.wire));
-  terms.add("state", to_string(options.state));
-  terms.add("block_size", static_cast<double>(options.block_size));
-  terms.add("seed", std::to_string(options.seed));
+  fingerprint.add("max_grad_norm", options.max_grad_norm.value_or(INFINITY));
+  fingerprint.add("norm_type", options.norm_type);
+  fingerprint.add("accum", options.accum);
+  fingerprint.add("wire", options.wire);
+  fingerprint.add("state", options.state);
+  fingerprint.add("block_size", options.block_size);
+  fingerprint.add("seed", options.seed);
 }
 
-void describe(Terms& terms, std::span<const Parameter> parameters, const AdamWOptions& options) {
-  terms.add("the number of parameters", static_cast<double>(parameters.size()));
+void describe(Fingerprint& fingerprint, std::span<const Parameter> parameters,
+              const AdamWOptions& options) {
+  fingerprint.add("the number of parameters", parameters.size());
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Parameter& parameter = parameters[i];
-    terms.add("the name of parameter " + std::to_string(i), parameter.name);
-    terms.about("parameter", parameter.name);
-    terms.add("the count", std::to_string(parameter.value.count));
-    terms.add("the shape", parameter.shape ? shape_text(*parameter.shape) : "");
-    terms.add("the dtype", to_string(parameter.value.dtype));
-    terms.add("the group", parameter.group);
-    terms.add("the state format", to_string(parameter.state.value_or(options.state)));
-    terms.add_flag("in_norm", parameter.in_norm);
-    terms.about({});
+    fingerprint.add("the name of parameter " + std::to_string(i), parameter.name);
+    fingerprint.about("parameter", parameter.name);
+    fingerprint.add("the count", parameter.value.count);
+    fingerprint.add("the shape", parameter.shape ? shape_text(*parameter.shape) : "");
+    fingerprint.add("the dtype", parameter.value.dtype);
+    fingerprint.add("the group", parameter.group);
+    fingerprint.add("the state format", to_string(parameter.state.value_or(options.state)));
+    fingerprint.add("in_norm", parameter.in_norm);
+    fingerprint.about({});
   }
 }
 

@@ -47,8 +47,9 @@ std::string title(std::string_view parameter);
 // "[4, 6]"
 std::string shape_text(std::span<const std::size_t> shape);
 
-void describe(Terms& terms, const AdamWOptions& options);
-void describe(Terms& terms, std::span<const Parameter> parameters, const AdamWOptions& options);
+void describe(Fingerprint& fingerprint, const AdamWOptions& options);
+void describe(Fingerprint& fingerprint, std::span<const Parameter> parameters,
+              const AdamWOptions& options);
 
 inline constexpr std::size_t kFirst = 0;
 inline constexpr std::size_t kSecond = 1;

@@ -13,45 +13,38 @@ class PartCall {
   void clear() {
     inputs_.clear();
     outputs_.clear();
-    owners_.clear();
-    first_residuals_.clear();
+    ownership_.clear();
   }
-  [[nodiscard]] bool empty() const { return owners_.empty(); }
+  [[nodiscard]] bool empty() const { return ownership_.empty(); }
 
-  void add(const ConstBuffer& input, const Buffer& output, int owner) {
+  void add(const ConstBuffer& input, const Buffer& output, const Ownership& ownership) {
     inputs_.push_back(input);
     outputs_.push_back(output);
-    owners_.push_back(owner);
+    ownership_.push_back(ownership);
   }
-
-  // With error feedback, for each buffer after it has been added.
-  void place_residuals(std::size_t first) { first_residuals_.push_back(first); }
 
   // For an allgather, after which every rank's `elements` are those of their owner.
   void add_in_place(const Buffer& elements, int owner, int rank) {
     add({elements.data, owner == rank ? elements.count : 0, elements.dtype, elements.memory},
-        elements, owner);
+        elements, {owner});
   }
 
   // Collective. `request` has all but the lists, whose buffers have been checked.
   Result submit(const Communicator& comm, Request request) const {
     request.inputs = inputs_;
     request.outputs = outputs_;
-    request.owners = owners_;
-    request.first_residuals = first_residuals_;
-    request.placed = true;
+    request.ownership = ownership_;
     return detail::submit(comm, request);
   }
 
   [[nodiscard]] std::size_t bytes() const {
-    return bytes_of(inputs_) + bytes_of(outputs_) + bytes_of(owners_) + bytes_of(first_residuals_);
+    return bytes_of(inputs_) + bytes_of(outputs_) + bytes_of(ownership_);
   }
 
  private:
   std::vector<ConstBuffer> inputs_;
   std::vector<Buffer> outputs_;
-  std::vector<int> owners_;
-  std::vector<std::size_t> first_residuals_;
+  std::vector<Ownership> ownership_;
 };
 
 }  // namespace mpx::detail

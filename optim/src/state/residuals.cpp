@@ -22,10 +22,6 @@ PartResiduals::PartResiduals(const ErrorFeedback& feedback, const Communicator& 
   check();
 }
 
-void PartResiduals::note_changed(std::span<const std::size_t> parts) {
-  changed_.insert(changed_.end(), parts.begin(), parts.end());
-}
-
 void PartResiduals::undo(Stream stream) {
   for (const std::size_t part : changed_)
     state().restore(starts_[part], starts_[part + 1] - starts_[part], stream);

@@ -22,8 +22,8 @@ class PartResiduals {
   [[nodiscard]] FeedbackState& state() const { return FeedbackAccess::state(feedback_); }
   [[nodiscard]] std::size_t start_of(std::size_t part) const { return starts_[part]; }
 
-  // The open step has changed those of these parts, whose indices are the shard's.
-  void note_changed(std::span<const std::size_t> parts);
+  // The open step has changed those of this part, whose index is the shard's.
+  void note_changed(std::size_t part) { changed_.push_back(part); }
   [[nodiscard]] bool changed() const { return !changed_.empty(); }
   // One of these closes the step.
   void keep() { changed_.clear(); }

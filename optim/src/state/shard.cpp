@@ -19,9 +19,13 @@ ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t coun
 }
 
 Holding Holding::slice(std::size_t first, std::size_t length) const {
-  Holding part = {
-      length,      detail::slice(weights, first, length), master + first, gradient + first, {},
-      moment_count};
+  Holding part = {length,
+                  detail::slice(weights, first, length),
+                  master + first,
+                  gradient + first,
+                  {},
+                  moment_count,
+                  format};
   for (std::size_t i = 0; i < moment_count; ++i) part.moments[i] = moments[i].from(first);
   return part;
 }
@@ -70,7 +74,8 @@ void Shard::lay_out(std::span<const Parameter> parameters, const AdamWOptions& o
     const auto floats_in = [&](Region& region) {
       return reinterpret_cast<float*>(region.take(part.count * sizeof(float), 64));
     };
-    const MomentFormats moments(parameter.state.value_or(options.state), options.block_size,
+    holding->format = parameter.state.value_or(options.state);
+    const MomentFormats moments(holding->format, options.block_size,
                                 hyperparameters(options, parameter.group).amsgrad);
     holding->count = part.count;
     holding->weights = slice(parameter.value, part.first, part.count);

@@ -24,6 +24,7 @@ struct Holding {
   float* gradient = nullptr;  // The ranks' mean.
   std::array<Quantized, 3> moments = {};
   std::size_t moment_count = 0;
+  StateFormat format = StateFormat::fp32;
 
   [[nodiscard]] Buffer masters() const { return {master, count, DType::fp32, weights.memory}; }
   [[nodiscard]] Buffer gradients() const { return {gradient, count, DType::fp32, weights.memory}; }
@@ -48,9 +49,10 @@ class Shard {
     return parts().subspan(first_part_[parameter],
                            first_part_[parameter + 1] - first_part_[parameter]);
   }
-  // For an element of parts(). Null if another rank keeps it.
+  // These are for an element of parts(). The second is null if another rank keeps it.
+  [[nodiscard]] std::size_t index_of(const Part& part) const { return &part - parts_.data(); }
   [[nodiscard]] const Holding* holding(const Part& part) const {
-    return part.owner == rank_ ? &holdings_[holding_of_[&part - parts_.data()]] : nullptr;
+    return part.owner == rank_ ? &holdings_[holding_of_[index_of(part)]] : nullptr;
   }
   [[nodiscard]] std::span<const Holding> holdings() const { return holdings_; }
 

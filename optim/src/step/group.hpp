@@ -11,23 +11,38 @@ namespace mpx::detail {
 // Null if there is no scaler.
 const Communicator* comm_of(const LossScaler* scaler);
 
+// The start of every record that a StepGroup exchanges.
+struct Membership {
+  std::uint64_t optimizer = 0;
+  std::int64_t ranks = 0;  // Of that optimizer.
+};
+
 // The ranks that decide one call together: the scaler's if there is a scaler, and otherwise the
-// optimizer's. A wider scaler's ranks form groups, each with an optimizer of its own.
+// optimizer's. When the scaler has a communicator of its own, that may span several optimizers.
 class StepGroup {
  public:
   StepGroup(std::string_view what, const Optimizer& optimizer, const LossScaler* scaler);
 
   [[nodiscard]] const Communicator& comm() const { return comm_; }
+  [[nodiscard]] bool is_wider() const { return wider_; }
 
-  // Runs `action`, which is collective over the optimizer's ranks and throws on all of them or on
-  // none. If other groups must hear of its fault, that is returned for the next agree().
-  Fault in_group(const std::function<void()>& action) const;
+  // Runs `action`, as in attempt_together() over the optimizer's ranks. If other optimizers' ranks
+  // must hear of its fault, that is returned for the next agree().
+  Fault in_optimizer(const std::function<void()>& action) const;
 
-  // Collective over the step group. The last two numbers of a share are not the caller's.
-  std::vector<Share> agree(const Fault& fault, const Describe& describe = {},
-                           Share share = {}) const;
+  // Collective over the group.
+  template <std::derived_from<Membership> Record = Membership>
+  std::vector<Record> agree(const Fault& fault, const Describe& describe = {},
+                            Record own = {}) const {
+    static_cast<Membership&>(own) = {optimizer_.id, optimizer_.comm.size()};
+    std::vector<Record> all = detail::agree(comm_, {what_, fault, describe}, own);
+    if (wider_) check_whole({all.begin(), all.end()});
+    return all;
+  }
 
  private:
+  void check_whole(const std::vector<Membership>& members) const;
+
   std::string_view what_;
   const Optimizer& optimizer_;
   const Communicator& comm_;

@@ -17,8 +17,7 @@ constexpr std::size_t kStreamingBytes = std::size_t{8} << 20;
 
 }  // namespace
 
-Step::Scaling Step::scaling_of(std::span<const std::size_t> indices,
-                               const LossScaler* scaler) const {
+Step::Scaling Step::scaling_of(Indices indices, const LossScaler* scaler) const {
   if (scaler == nullptr) return {};
   const OpenStep& open = ScalerAccess::core(*scaler).step;
   const Fault fault = attempt([&] {
@@ -39,13 +38,18 @@ Step::Scaling Step::scaling_of(std::span<const std::size_t> indices,
   return {scaler->scale(), fault};
 }
 
-void Step::check_reducible(std::span<const std::size_t> indices, float scale, Stream stream) {
+PartResiduals* Step::feedback() {
+  return residuals_ && is_lossy(optimizer_.options.wire) ? &*residuals_ : nullptr;
+}
+
+void Step::check_reducible(Indices indices, float scale, Stream stream) {
   optimizer_.check_whole();
   Place place(stream, optimizer_.device);
   place.reject_capture();
-  if (check_) reject("the step was finished already; call apply() or discard() after finish()");
+  if (state_ == State::finished)
+    reject("the step was finished already; call apply() or discard() after finish()");
   check_same_scale(scale);
-  if (feeds_back()) residuals_->check();
+  if (feedback() != nullptr) feedback()->check();
   std::vector<Progress> progress = progress_;
   for (const std::size_t index : indices) {
     optimizer_.check_index(index);
@@ -59,67 +63,12 @@ void Step::check_reducible(std::span<const std::size_t> indices, float scale, St
   }
 }
 
-void Step::share_presence(std::string_view what, std::span<const std::size_t> indices) {
-  presence_.clear();
-  for (const std::size_t index : indices) {
-    const ConstBuffer& gradient = optimizer_.parameters[index].gradient;
-    const auto code = static_cast<std::uint8_t>(index_of(gradient.dtype) + 1);
-    presence_.push_back(gradient.data == nullptr
-                            ? Presence{.lacking = 1}
-                            : Presence{code, static_cast<std::uint8_t>(~code)});
-  }
-  optimizer_.comm.allreduce(
-      Buffer{presence_.data(), presence_.size() * sizeof(Presence), DType::uint8}, {.op = Op::max});
-
-  bool needs_zeros = false;
-  for (std::size_t i = 0; i < indices.size(); ++i) {
-    const Presence& presence = presence_[i];
-    const Parameter& parameter = optimizer_.parameters[indices[i]];
-    if (presence.highest == 0) continue;
-    needs_zeros = needs_zeros || presence.lacking != 0;
-    if (presence.highest == static_cast<std::uint8_t>(~presence.lowest)) continue;
-    agree(optimizer_.comm, what, {}, [&](Terms& terms) {
-      terms.about("parameter", parameter.name);
-      terms.add("the gradient's dtype",
-                parameter.gradient.data == nullptr ? "" : to_string(parameter.gradient.dtype));
-    });
-  }
-  if (!needs_zeros || zeros_) return;
-  std::shared_ptr<std::byte> zeros;
-  agree(optimizer_.comm, what,
-        attempt([&] { zeros = optimizer_.kernels().allocate(kZeros * sizeof(float)); }));
-  zeros_ = std::move(zeros);
-}
-
-void Step::add_gradient(std::size_t parameter, const Presence& presence) {
-  const ConstBuffer& gradient = optimizer_.parameters[parameter].gradient;
-
-  const ConstBuffer zeros{zeros_.get(), kZeros, static_cast<DType>(presence.highest - 1),
-                          optimizer_.device.memory()};
-  for (const Part& part : optimizer_.shard.parts_of(parameter)) {
-    const Holding* held = optimizer_.shard.holding(part);
-    if (feeds_back()) fed_.push_back(&part - optimizer_.shard.parts().data());
-    // All ranks cut a part alike, so that those without a gradient need only so many zeros.
-    const std::size_t piece = presence.lacking != 0 ? kZeros : part.count;
-    for (std::size_t first = 0; first < part.count; first += piece) {
-      const std::size_t count = std::min(piece, part.count - first);
-      optimizer_.call.add(gradient.data != nullptr ? slice(gradient, part.first + first, count)
-                                                   : slice(zeros, 0, count),
-                          held != nullptr ? slice(held->gradients(), first, count) : Buffer(),
-                          part.owner);
-      if (feeds_back()) optimizer_.call.place_residuals(residuals_->start_of(fed_.back()) + first);
-    }
-  }
-}
-
-void Step::reduce(std::string_view what, std::span<const std::size_t> indices,
-                  const LossScaler* scaler, Stream stream) {
+void Step::reduce(std::string_view what, Indices indices, const LossScaler* scaler, Stream stream) {
   run_part(what, scaler,
            [&] { reduce_listed(what, indices, scaling_of(indices, scaler), stream); });
 }
 
-Result Step::reduce_async(std::span<const std::size_t> indices, const LossScaler* scaler,
-                          Stream stream) try {
+Result Step::reduce_async(Indices indices, const LossScaler* scaler, Stream stream) try {
   constexpr std::string_view kWhat = "ShardedAdamW::reduce_async";
   if (optimizer_.device != Device::cpu()) {
     reduce(kWhat, indices, scaler, stream);
@@ -134,6 +83,7 @@ Result Step::reduce_async(std::span<const std::size_t> indices, const LossScaler
       reduce_listed(kWhat, listed, scaling, {});
     } catch (const Error& error) {
       close_unapplied();
+      state_ = State::failed;
       failure_ = error;
       throw;
     }
@@ -146,58 +96,83 @@ Result Step::reduce_async(std::span<const std::size_t> indices, const LossScaler
   fail_collectively("ShardedAdamW::reduce_async", optimizer_.comm, comm_of(scaler));
 }
 
-void Step::reduce_listed(std::string_view what, std::span<const std::size_t> indices,
-                         const Scaling& scaling, Stream stream) {
-  if (failure_) throw Error(*failure_);
-  if (!loss_scale_) clock_.restart();
-  clock_.time(&StepTimes::reduce, [&] {
-    const Fault fault = attempt([&] { check_reducible(indices, scaling.scale, stream); });
-    agree(optimizer_.comm, what, fault ? fault : scaling.fault, [&](Terms& terms) {
-      describe(terms, optimizer_.options);
-      describe_edits(terms, optimizer_);
-      terms.add("the loss scale", scaling.scale);
-      terms.add("the number of parameters to reduce", static_cast<double>(indices.size()));
-      for (const std::size_t index : indices)
-        terms.add("the next parameter to reduce", optimizer_.parameters[index].name);
-    });
-    share_presence(what, indices);
+bool Step::all_ready(std::string_view what, bool ready, const LossScaler* scaler) {
+  std::uint16_t changes = ready ? 0 : kNotReady;
+  run_part(what, scaler, [&] {
+    if (!ready || state_ == State::failed)
+      agree(optimizer_.comm, {.operation = what, .changes = &changes});
   });
-  if (!loss_scale_) {
-    counted_.reset(stream);
-    replicas_.reset(stream);
-  }
-  clock_.time(&StepTimes::reduce, stream,
-              [&] { submit_gradients(indices, scaling.scale, stream); });
-  loss_scale_ = scaling.scale;
-  for (std::size_t i = 0; i < indices.size(); ++i) {
-    progress_[indices[i]] = presence_[i].highest != 0 ? Progress::reduced : Progress::absent;
-  }
+  return changes == 0;
 }
 
-void Step::submit_gradients(std::span<const std::size_t> indices, float scale, Stream stream) {
-  for (const bool in_norm : {true, false}) {
-    optimizer_.call.clear();
-    fed_.clear();
-    for (std::size_t i = 0; i < indices.size(); ++i) {
-      if (presence_[i].highest != 0 && optimizer_.parameters[indices[i]].in_norm == in_norm)
-        add_gradient(indices[i], presence_[i]);
-    }
-    if (optimizer_.call.empty()) continue;
-    Status* const status = in_norm ? &counted_ : &replicas_;
+// Returns false, with nothing done, if some rank is not ready.
+bool Step::reduce_listed(std::string_view what, Indices indices, const Scaling& scaling,
+                         Stream stream) {
+  if (state_ == State::failed) throw Error(*failure_);
+  if (state_ == State::closed) clock_.restart();
+  const auto describe_step = [&](Fingerprint& fingerprint) {
+    describe(fingerprint, optimizer_.options);
+    describe_edits(fingerprint, optimizer_);
+    fingerprint.add("the loss scale", scaling.scale);
+    fingerprint.add("the number of parameters to reduce", indices.size());
+    for (const std::size_t index : indices)
+      fingerprint.add("the next parameter to reduce", optimizer_.parameters[index].name);
+  };
+  std::uint16_t changes = 0;
+  const auto plan = [&] {
+    check_reducible(indices, scaling.scale, stream);
+    if (scaling.fault) throw Error(*scaling.fault);
+    changes = plan_.is_stale(indices) ? kGradientsChanged : 0;
+    if (changes == 0) plan_.list(indices, feedback(), optimizer_.call);
+    if (state_ == State::closed) status_.reset(stream);
+  };
+  Agreement agreement{.operation = what, .describe = describe_step};
+  do {
+    clock_.time(&StepTimes::reduce, [&] {
+      agreement.changes = nullptr;
+      if (std::exchange(changes, 0) != 0) plan_.renew(indices, agreement);
+      optimizer_.call.clear();
+      agreement.fault = attempt(plan);
+    });
+    agreement.changes = &changes;
+    enqueue_reduction(agreement, scaling.scale, stream);
+  } while (changes == kGradientsChanged);
+  if (changes != 0) return false;
+
+  state_ = State::open;
+  loss_scale_ = scaling.scale;
+  for (const std::size_t index : indices) {
+    progress_[index] = plan_.has_gradient(index) ? Progress::reduced : Progress::absent;
+    if (feedback() == nullptr || !plan_.has_gradient(index)) continue;
+    for (const Part& part : optimizer_.shard.parts_of(index))
+      feedback()->note_changed(optimizer_.shard.index_of(part));
+  }
+  return true;
+}
+
+void Step::enqueue_reduction(const Agreement& agreement, float scale, Stream stream) {
+  if (agreement.fault || optimizer_.call.empty()) {
+    // Buckets may have been reduced on other streams, and a barrier puts this one behind them.
+    const bool orders = optimizer_.device != Device::cpu() && measures_shard();
+    return clock_.time(&StepTimes::reduce, [&] {
+      submit(optimizer_.comm, {.collective = orders ? Collective::barrier : Collective::allgather,
+                               .stream = stream,
+                               .agreement = &agreement});
+    });
+  }
+  clock_.time(&StepTimes::reduce, stream, [&] {
     optimizer_.call.submit(optimizer_.comm,
                            {.collective = Collective::reduce_scatter,
                             .op = Op::mean,
                             .accum = optimizer_.options.accum,
                             .scale = inverse_of(scale),
                             .wire = optimizer_.options.wire,
-                            .sum_squares = true,
                             .streaming = optimizer_.shard.memory().gradients >= kStreamingBytes,
                             .stream = stream,
-                            .status = status,
-                            .feedback = feeds_back() ? &residuals_->state() : nullptr});
-    if (feeds_back()) residuals_->note_changed(fed_);
-    latest_ = status;
-  }
+                            .status = &status_,
+                            .feedback = feedback() != nullptr ? &feedback()->state() : nullptr,
+                            .agreement = &agreement});
+  });
 }
 
 }  // namespace mpx::detail

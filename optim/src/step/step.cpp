@@ -19,6 +19,14 @@ namespace {
 
 constexpr double kLargestNorm = 0x1p63;
 
+// What a rank tells the others once the gradients are reduced.
+struct Report : Membership {
+  PartialNorm norm = {};
+  double other_squares = 0;  // Of the parameters that are not in the norm.
+  Findings findings = {};
+  std::array<char, 5> unused = {};
+};
+
 // For a parameter's element 0. Nothing here depends on the ranks or on the parameters' order.
 Coefficients coefficients_of(const Parameter& parameter, const AdamWOptions& options,
                              std::int64_t step, float clip) {
@@ -47,8 +55,9 @@ Coefficients coefficients_of(const Parameter& parameter, const AdamWOptions& opt
 
 Step::Step(Optimizer& optimizer)
     : optimizer_(optimizer),
-      progress_(optimizer.parameters.size()),
+      plan_(optimizer),
       clock_(optimizer.device),
+      progress_(optimizer.parameters.size()),
       in_background_(progress_.size()) {}
 
 Step::~Step() {
@@ -73,7 +82,6 @@ void Step::wait_for(std::size_t parameter) {
 
 void Step::discard() {
   wait();
-  failure_.reset();
   close_unapplied();
 }
 
@@ -88,114 +96,110 @@ void Step::close_unapplied() {
 void Step::take_feedback(const ErrorFeedback& feedback) {
   discard();
   std::optional<PartResiduals> taken;
-  agree(optimizer_.comm, "ShardedAdamW::set_error_feedback", attempt([&] {
-          taken.emplace(feedback, optimizer_.comm, optimizer_.parameters, optimizer_.shard,
-                        optimizer_.device);
-        }));
+  agree(optimizer_.comm, {"ShardedAdamW::set_error_feedback", attempt([&] {
+                            taken.emplace(feedback, optimizer_.comm, optimizer_.parameters,
+                                          optimizer_.shard, optimizer_.device);
+                          })});
   residuals_ = std::move(taken);
   residuals_->state().mark_used();
   residuals_->state().has_optimizer = true;
 }
 
-bool Step::feeds_back() const { return residuals_ && optimizer_.options.wire != Wire::exact; }
-
 void Step::close() {
-  std::fill(progress_.begin(), progress_.end(), Progress::waiting);
-  loss_scale_.reset();
-  check_.reset();
-}
-
-std::size_t Step::bytes() const {
-  return bytes_of(progress_) + bytes_of(presence_) + bytes_of(rest_) +
-         (zeros_ ? kZeros * sizeof(float) : 0);
+  state_ = State::closed;
+  std::ranges::fill(progress_, Progress::waiting);
 }
 
 void Step::check_same_scale(float scale) const {
-  if (loss_scale_.value_or(scale) == scale) return;
-  reject("the loss scale is " + number_text(scale) + ", but was " + number_text(*loss_scale_) +
+  if (state_ == State::closed || loss_scale_ == scale) return;
+  reject("the loss scale is " + number_text(scale) + ", but was " + number_text(loss_scale_) +
          " when the step was opened; give every part of a step the same scaler");
 }
 
-// For any norm but the 2-norm, which the reduction gives.
-PartialNorm Step::measured_norm(Stream stream) const {
-  std::vector<ConstBuffer> gradients;
-  for (const Part& part : optimizer_.shard.parts()) {
-    const Holding* held = optimizer_.shard.holding(part);
-    if (held == nullptr || progress_[part.parameter] != Progress::reduced) continue;
-    if (optimizer_.parameters[part.parameter].in_norm) gradients.push_back(held->gradients());
-  }
-  return measure_norm(gradients, optimizer_.options.norm_type, Place(stream, optimizer_.device));
-}
-
-GradientCheck Step::finish(std::string_view what, LossScaler* scaler, Stream stream) {
+std::optional<GradientCheck> Step::finish(std::string_view what, LossScaler* scaler,
+                                          Stream stream) {
   const StandardFloatMode mode;
+  bool ready = true;
   run_part(what, scaler, [&] {
     rest_.clear();
     for (std::size_t index = 0; index < progress_.size(); ++index) {
       if (progress_[index] == Progress::waiting) rest_.push_back(index);
     }
     const StepGroup group(what, optimizer_, scaler);
-    const Fault fault = group.in_group([&] {
-      reduce_listed(what, rest_, scaling_of(rest_, scaler), stream);
-      // Buckets may have been reduced on other streams.
-      if (optimizer_.options.norm_type != 2 && optimizer_.device != Device::cpu())
-        optimizer_.comm.barrier({stream});
-    });
-    check_ = agree_on_gradients(group, fault, scaler, stream);
+    const Fault fault = group.in_optimizer(
+        [&] { ready = reduce_listed(what, rest_, scaling_of(rest_, scaler), stream); });
+    if (ready) agree_on_gradients(group, fault, scaler, stream);
   });
-  return *check_;
+  return ready ? std::optional(check_) : std::nullopt;
 }
 
-GradientCheck Step::agree_on_gradients(const StepGroup& group, const Fault& fault,
-                                       LossScaler* scaler, Stream stream) {
-  const AdamWOptions& options = optimizer_.options;
-  const double max_norm = options.max_grad_norm.value_or(INFINITY);
+// The reduction itself gives the 2-norm of the parameters that are in the norm.
+bool Step::measures_shard() const {
+  return optimizer_.options.norm_type != 2 ||
+         !std::ranges::all_of(optimizer_.parameters, &Parameter::in_norm);
+}
+
+std::vector<ConstBuffer> Step::own_gradients(bool in_norm) const {
+  std::vector<ConstBuffer> gradients;
+  for (const Part& part : optimizer_.shard.parts()) {
+    const Holding* held = optimizer_.shard.holding(part);
+    if (held == nullptr || progress_[part.parameter] != Progress::reduced) continue;
+    if (optimizer_.parameters[part.parameter].in_norm == in_norm)
+      gradients.push_back(held->gradients());
+  }
+  return gradients;
+}
+
+void Step::agree_on_gradients(const StepGroup& group, const Fault& fault, LossScaler* scaler,
+                              Stream stream) {
+  const double norm_type = optimizer_.options.norm_type;
+  const double max_norm = optimizer_.options.max_grad_norm.value_or(INFINITY);
   ScalerCore* const core = scaler != nullptr ? &ScalerAccess::core(*scaler) : nullptr;
 
   // The first of these to read the device waits for it, and what the others read lies before that.
-  PartialNorm own;
-  if (!fault && options.norm_type != 2)
-    clock_.time(&StepTimes::agree, [&] { own = measured_norm(stream); });
-  const StatusData latest = StatusAccess::read(*latest_);
-  const StatusData counted = latest_ == &counted_ ? latest : StatusAccess::read(counted_);
-  const StatusData replicas = latest_ == &replicas_ ? latest : StatusAccess::read(replicas_);
-  if (options.norm_type == 2) own = {1, counted.sum_of_squares};
-  const bool flagged = counted.found_inf != 0 || replicas.found_inf != 0 ||
-                       (core != nullptr && core->step.found_inf());
+  Report own;
+  const auto measure = [&] {
+    const Place place(stream, optimizer_.device);
+    LocalCall others(place);
+    queue_powers(others, own_gradients(/*in_norm=*/false), 2, nullptr, stream);
+    if (norm_type != 2) own.norm = measure_norm(own_gradients(/*in_norm=*/true), norm_type, place);
+    own.other_squares = others.read().sum_of_squares;
+  };
+  if (!fault && measures_shard()) clock_.time(&StepTimes::agree, measure);
+  const StatusData status = StatusAccess::read(status_);
+  if (norm_type == 2) own.norm = {1, status.sum_of_squares};
+  if (core != nullptr) own.findings = core->findings();
+  own.findings.merge({true, status.found_inf != 0});
 
-  std::vector<Share> shares;
-  clock_.time(&StepTimes::agree, [&] {
-    shares = group.agree(fault,
-                         [&](Terms& terms) {
-                           terms.add("max_grad_norm", max_norm);
-                           terms.add("norm_type", options.norm_type);
-                         },
-                         {flagged ? 1.0 : 0.0, own.unit, own.sum, replicas.sum_of_squares});
-  });
-
-  bool found_inf = false;
-  double replica_squares = 0;
+  const auto describe_norm = [&](Fingerprint& fingerprint) {
+    fingerprint.add("max_grad_norm", max_norm);
+    fingerprint.add("norm_type", norm_type);
+  };
+  Findings all;
+  double other_squares = 0;
   std::vector<PartialNorm> parts;
-  parts.reserve(shares.size());
-  for (const auto& [flag, unit, sum, squares, id, ranks] : shares) {
-    found_inf = found_inf || flag != 0;
-    parts.push_back({unit, sum});
-    replica_squares += squares;
-  }
-  const auto norm = static_cast<float>(combine_norms(parts, options.norm_type));
+  parts.reserve(group.comm().size());
+  clock_.time(&StepTimes::agree, [&] {
+    for (const Report& report : group.agree(fault, describe_norm, own)) {
+      all.merge(report.findings);
+      parts.push_back(report.norm);
+      other_squares += report.other_squares;
+    }
+  });
+  const auto norm = static_cast<float>(combine_norms(parts, norm_type));
   clip_ = clip_factor(norm, max_norm);
   // No element is larger than a norm that it is part of.
-  found_inf = found_inf || !(double{norm} * clip_ < kLargestNorm &&
-                             std::sqrt(replica_squares) * clip_ < kLargestNorm);
-  if (core != nullptr) {
-    core->step.record(found_inf);
-    core->step.grad_norm = norm;
-    core->step.optimizers.insert(optimizer_.id);
-  }
-  return {found_inf, norm};
+  all.found_inf = all.found_inf || !(double{norm} * clip_ < kLargestNorm &&
+                                     std::sqrt(other_squares) * clip_ < kLargestNorm);
+  state_ = State::finished;
+  check_ = {all.found_inf, norm};
+  if (core == nullptr) return;
+  core->step.settle(all);
+  core->step.grad_norm = norm;
+  core->step.optimizers.insert(optimizer_.id);
 }
 
-void Step::update_shard(Stream stream) {
+void Step::enqueue_update(Stream stream) {
   const AdamWOptions& options = optimizer_.options;
   for (std::size_t index = 0; index < progress_.size(); ++index) {
     if (progress_[index] != Progress::reduced) continue;
@@ -216,7 +220,7 @@ bool Step::apply(LossScaler* scaler, Stream stream) {
   const auto confirm = [&] {
     OpenStep* const open = scaler != nullptr ? &ScalerAccess::core(*scaler).step : nullptr;
     const auto check = [&] {
-      if (!check_) reject("there is no finished step; call finish() first");
+      if (state_ != State::finished) reject("there is no finished step; call finish() first");
       check_same_scale(scale_of(scaler));
       Place(stream, optimizer_.device).reject_capture();
       if (open != nullptr && !open->optimizers.contains(optimizer_.id)) {
@@ -226,16 +230,16 @@ bool Step::apply(LossScaler* scaler, Stream stream) {
       }
     };
     const StepGroup group(what, optimizer_, scaler);
-    const Fault fault = group.in_group([&] {
-      agree(optimizer_.comm, what, attempt(check), [&](Terms& terms) {
-        describe(terms, optimizer_.options);
-        describe_edits(terms, optimizer_);
-      });
-    });
+    Agreement own{what, attempt(check), [&](Fingerprint& fingerprint) {
+                    describe(fingerprint, optimizer_.options);
+                    describe_edits(fingerprint, optimizer_);
+                  }};
+    if (group.is_wider()) own = {what, group.in_optimizer([&] { agree(optimizer_.comm, own); })};
     // The flag may have been raised since, by another optimizer or by the trainer.
-    for (const Share& share :
-         group.agree(fault, {}, {open != nullptr && open->found_inf() ? 1.0 : 0.0})) {
-      if (share[0] != 0) check_ = {true, check_->grad_norm()};
+    Report report;
+    report.findings.found_inf = open != nullptr && open->found_inf();
+    for (const Report& other : group.agree(own.fault, own.describe, report)) {
+      if (other.findings.found_inf) check_ = {true, check_.grad_norm()};
     }
   };
   run_part(what, scaler, [&] { clock_.time(&StepTimes::agree, confirm); });
@@ -244,11 +248,11 @@ bool Step::apply(LossScaler* scaler, Stream stream) {
 
 bool Step::apply_as_checked(std::string_view what, const LossScaler* scaler, Stream stream) {
   const StandardFloatMode mode;
-  const bool applied = !check_->found_inf();
+  const bool applied = !check_.found_inf();
   run_part(what, scaler, [&] {
     if (!applied) return;
     optimizer_.rewrite([&] {
-      clock_.time(&StepTimes::update, stream, [&] { update_shard(stream); });
+      clock_.time(&StepTimes::update, stream, [&] { enqueue_update(stream); });
       clock_.time(&StepTimes::gather, stream, [&] {
         optimizer_.gather_weights(
             [&](std::size_t index) { return progress_[index] == Progress::reduced; }, stream);

@@ -1,21 +1,28 @@
+// A step is three collectives:
+//
+//   1. reduce   a reduce_scatter of the gradients, in one call or a bucket at a time. Its handshake
+//               also compares the options, and carries any fault or change of plan.
+//   2. finish   an allgather of each rank's flag and part of the norm
+//   3. apply    AdamW on each rank's shard, and an allgather of the weights
+//
+//   closed --reduce--> open --finish--> finished --apply--> closed
+//
+// An error closes the step, but one in the background leaves it `failed` until the caller hears.
 #pragma once
 
 #include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "scaler/norm.hpp"
-#include "state/optimizer.hpp"
-#include "state/residuals.hpp"
 #include "step/clock.hpp"
 #include "step/group.hpp"
+#include "step/plan.hpp"
 
 namespace mpx::detail {
 
 inline float scale_of(const LossScaler* scaler) { return scaler != nullptr ? scaler->scale() : 1; }
 
-// Takes an optimizer through the parts of a step, and holds what is known between them.
 // `what` names the caller's call in errors, and `scaler` may be null.
 class Step {
  public:
@@ -25,11 +32,12 @@ class Step {
   ~Step();
 
   // These are collective. If one throws, the step is discarded.
-  void reduce(std::string_view what, std::span<const std::size_t> indices, const LossScaler* scaler,
-              Stream stream);
-  Result reduce_async(std::span<const std::size_t> indices, const LossScaler* scaler,
-                      Stream stream);
-  GradientCheck finish(std::string_view what, LossScaler* scaler, Stream stream);
+  void reduce(std::string_view what, Indices indices, const LossScaler* scaler, Stream stream);
+  Result reduce_async(Indices indices, const LossScaler* scaler, Stream stream);
+  // It gives nothing if another rank is in all_ready(false).
+  std::optional<GradientCheck> finish(std::string_view what, LossScaler* scaler, Stream stream);
+  // Before finish(). It makes no collective while that one's first handshake can answer.
+  bool all_ready(std::string_view what, bool ready, const LossScaler* scaler);
   bool apply(LossScaler* scaler, Stream stream);
   // Straight after finish(), when nothing can have changed.
   bool apply_as_checked(std::string_view what, const LossScaler* scaler, Stream stream);
@@ -42,17 +50,16 @@ class Step {
   void take_feedback(const ErrorFeedback& feedback);
 
   [[nodiscard]] StepTimes times() const { return clock_.times(); }
-  [[nodiscard]] std::size_t bytes() const;
+  [[nodiscard]] std::size_t bytes() const {
+    return bytes_of(progress_) + bytes_of(rest_) + plan_.bytes();
+  }
 
  private:
+  enum class State : std::uint8_t { closed, open, finished, failed };
   enum class Progress : std::uint8_t { waiting, absent, reduced };
-
-  // Over the ranks, what they have of one parameter's gradient. It travels as the maximum of bytes.
-  struct Presence {
-    std::uint8_t highest = 0;  // The dtype's index plus one, or 0 if it is absent everywhere.
-    std::uint8_t lowest = 0;   // The complement of that.
-    std::uint8_t lacking = 0;  // Whether it is absent anywhere.
-  };
+  // The bits of Agreement::changes.
+  static constexpr std::uint16_t kGradientsChanged = 1;
+  static constexpr std::uint16_t kNotReady = 2;
 
   // All that a reduction needs of the scaler, which the caller may go on using meanwhile.
   struct Scaling {
@@ -75,43 +82,40 @@ class Step {
   void wait();
   void close();
   void close_unapplied();
-  [[nodiscard]] bool feeds_back() const;
   void check_same_scale(float scale) const;
-  [[nodiscard]] Scaling scaling_of(std::span<const std::size_t> indices,
-                                   const LossScaler* scaler) const;
-  void check_reducible(std::span<const std::size_t> indices, float scale, Stream stream);
-  void reduce_listed(std::string_view what, std::span<const std::size_t> indices,
-                     const Scaling& scaling, Stream stream);
-  void share_presence(std::string_view what, std::span<const std::size_t> indices);
-  void add_gradient(std::size_t parameter, const Presence& presence);
-  void submit_gradients(std::span<const std::size_t> indices, float scale, Stream stream);
-  [[nodiscard]] PartialNorm measured_norm(Stream stream) const;
-  GradientCheck agree_on_gradients(const StepGroup& group, const Fault& fault, LossScaler* scaler,
-                                   Stream stream);
 
-  void update_shard(Stream stream);
+  // In reduction.cpp.
+  [[nodiscard]] Scaling scaling_of(Indices indices, const LossScaler* scaler) const;
+  [[nodiscard]] PartResiduals* feedback();
+  void check_reducible(Indices indices, float scale, Stream stream);
+  bool reduce_listed(std::string_view what, Indices indices, const Scaling& scaling, Stream stream);
+  void enqueue_reduction(const Agreement& agreement, float scale, Stream stream);
+
+  [[nodiscard]] bool measures_shard() const;
+  [[nodiscard]] std::vector<ConstBuffer> own_gradients(bool in_norm) const;
+  void agree_on_gradients(const StepGroup& group, const Fault& fault, LossScaler* scaler,
+                          Stream stream);
+  void enqueue_update(Stream stream);
 
   Optimizer& optimizer_;
-  std::vector<Progress> progress_;      // By parameter.
-  std::optional<float> loss_scale_;     // Set while a step is open.
-  std::optional<GradientCheck> check_;  // Set once it is finished.
-  float clip_ = 1;
-  Status counted_;                    // Of the parameters in the norm,
-  Status replicas_;                   // and of the others.
-  const Status* latest_ = &counted_;  // The one whose call was queued last.
+  StepPlan plan_;
+  std::optional<PartResiduals> residuals_;
   StepClock clock_;
+  std::vector<std::size_t> rest_;  // What finish() reduces.
+
+  State state_ = State::closed;
+  std::vector<Progress> progress_;  // By parameter.
+  // From `open` on.
+  float loss_scale_ = 1;
+  Status status_;
+  // When `finished`.
+  GradientCheck check_ = {false, 0};
+  float clip_ = 1;
+  // When `failed`. The gradients before it are gone.
+  Fault failure_;
 
   std::vector<bool> in_background_;      // By parameter. Only the caller's thread touches it.
   std::shared_ptr<Pending> background_;  // The latest reduction there.
-  Fault failure_;  // Of a reduction in the background. The gradients before it are gone.
-
-  std::optional<PartResiduals> residuals_;
-  std::vector<std::size_t> fed_;  // The parts of the current call, if it has feedback.
-
-  std::vector<Presence> presence_;
-  std::vector<std::size_t> rest_;
-  static constexpr std::size_t kZeros = std::size_t{1} << 18;
-  std::shared_ptr<std::byte> zeros_;  // Stands in for a gradient that only other ranks have.
 };
 
 }  // namespace mpx::detail

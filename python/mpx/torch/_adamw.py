@@ -5,7 +5,7 @@ import os
 import warnings
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -17,11 +17,13 @@ from torch.optim.optimizer import Optimizer, ParamsT
 from .. import _arrays, _core
 from .._communicator import Communicator
 from .._errors import Error
-from . import _checkpoint, _fsdp, _no_state, _state_dict, _tensors
-from ._backward import BackwardWatch
-from ._edits import GradientEdits, WeightEdits
+from . import _checkpoint, _no_state, _state_dict, _tensors
+from ._edits import GradientEdits
 from ._grad_scaler import GradScaler
-from ._shards import AdamWMemory, Shards, Slot, State, initial_state
+from ._plan import Plan, Survey
+from ._shards import AdamWMemory, State, initial_state
+
+_STEP = "ShardedAdamW.step"
 
 
 @dataclass(frozen=True)
@@ -83,13 +85,9 @@ class ShardedAdamW(Optimizer):
         self.max_grad_norm = max_grad_norm
         self.norm_type = norm_type
         self.last_step: StepInfo | None = None
-        self._formats = (_arrays.dtype_name(accum), wire, state, block_size, seed)
-        self._error_feedback = error_feedback
-        self._bucket_bytes = max(int(bucket_cap_mb * 2**20), 1) if overlap else None
         self._gradient_edits = None if allow_grad_edits else GradientEdits()
-        self._weight_edits = WeightEdits()
-        # By the parameter's id: what was loaded but is not in the shards, and what was gathered.
-        self._incoming: dict[int, State] | None = None
+        self._overlap = overlap
+        # What was gathered or loaded, by the parameter's id.
         self._consolidated: dict[int, State] | None = {}
         self._consolidated_elsewhere = False
         defaults = {
@@ -102,11 +100,10 @@ class ShardedAdamW(Optimizer):
         }
         with _tensors.on_all_ranks(comm, "ShardedAdamW"):
             super().__init__(params, defaults)
-            slots = [slot for slot in self._slots() if slot.parameter.requires_grad]
-            options = self._options()
         self.state = self._no_state = _no_state.NoState(weakref.proxy(self))  # type: ignore[assignment]
-        self._adopt(Shards(comm, slots, options, error_feedback))
-        self._broadcast_frozen()
+        formats = (_arrays.dtype_name(accum), wire, state, block_size, seed)
+        bucket_bytes = max(int(bucket_cap_mb * 2**20), 1) if overlap else None
+        self._plan = Plan(weakref.proxy(self), comm, formats, error_feedback, bucket_bytes)
 
     @property
     def comm(self) -> Communicator:
@@ -128,49 +125,77 @@ class ShardedAdamW(Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        watch = self._watch
-        watch.scaler = core_scaler = self._core_of(scaler)
+        plan = self._plan
+        plan.watch.scaler = core_scaler = self._core_of(scaler)
         try:
-            sent = self._check_gradients(watch.send_rest())
-            if self._synchronize("step") or not sent:
-                self._shards.core.discard()
-                sent = False
-            shards = self._shards
-            with _tensors.on_all_ranks(self.comm, "ShardedAdamW.step"):
-                shards.core.set_options(self._options())
-                views = None if sent else shards.set_gradients(range(len(shards.slots)))
-            # If the step fails half way, what was gathered no longer goes with the weights.
-            gathered = self._consolidated, self._consolidated_elsewhere
-            self._forget_consolidated()
-            changed = True
-            try:
-                self.last_step = StepInfo(*shards.core.step(core_scaler, shards.stream()))
-                changed = self.last_step.applied
-            except Error as error:
-                changed = error.code not in ("invalid_argument", "mismatch")
-                raise
-            finally:
-                if not changed:
-                    self._consolidated, self._consolidated_elsewhere = gathered
-            del views
+            self.last_step = self._step(core_scaler)
         finally:
-            self._shards.core.discard()
-            self._watch.scaler = core_scaler
-            self._watch.reset()
+            plan.shards.core.discard()
+            plan.watch.scaler = core_scaler
+            plan.watch.reset()
             if self._gradient_edits is not None:
                 self._gradient_edits.forget()
         if self.last_step.applied:
-            self._mark_written()
+            self._plan.mark_written()
         elif scaler is None:
             warnings.warn(
                 "ShardedAdamW skipped a step whose gradients had inf or NaN", stacklevel=3
             )
         return loss
 
+    def _step(self, scaler: _core.LossScaler | None) -> StepInfo:
+        """While no rank has seen anything unusual, the checks here cost no collective."""
+        sent = self._plan.watch.send_rest()
+        with _tensors.on_all_ranks(self.comm, _STEP):
+            if hasattr(self, "found_inf"):
+                del self.found_inf, self.grad_scale  # type: ignore[attr-defined]
+                raise TypeError(
+                    "PyTorch's GradScaler checks each rank alone; use mpx.torch.GradScaler"
+                )
+            if self.state is not self._no_state:
+                _no_state.refuse()
+            parameters = [p for group in self.param_groups for p in group["params"]]
+            present = any(_tensors.gradient_of(p) is not None for p in parameters)
+            edited = self._gradient_edits is not None and self._gradient_edits.any()
+            survey = self._plan.survey()
+        ready = present and not edited and sent == self._overlap and survey.is_as_planned()
+        while (info := self._try_step(ready, sent, survey, scaler)) is None:
+            any_present, any_edited, unsent = _tensors.on_any_rank(
+                self.comm, [present, edited, not sent]
+            )
+            _check_gradients(self.comm, parameters, any_present, any_edited)
+            if self._plan.follow(_STEP, survey) or unsent:
+                self._plan.shards.core.discard()
+                sent = False
+            ready = True
+        return info
+
+    def _try_step(
+        self, ready: bool, sent: bool, survey: Survey, scaler: _core.LossScaler | None
+    ) -> StepInfo | None:
+        shards, views = self._plan.shards, None
+        with _tensors.on_all_ranks(self.comm, _STEP):
+            if ready:
+                shards.core.set_options(survey.options)
+                views = None if sent else shards.set_gradients(range(len(shards.slots)))
+        # If the step fails half way, what was gathered no longer goes with the weights.
+        changed = True
+        try:
+            outcome = shards.core.try_step(ready, scaler, shards.stream())
+            changed = outcome is not None and outcome[0]
+        except Error as error:
+            changed = error.code not in ("invalid_argument", "mismatch")
+            raise
+        finally:
+            if changed:
+                self._forget_consolidated()
+        del views
+        return None if outcome is None else StepInfo(*outcome)
+
     def zero_grad(self, set_to_none: bool = True) -> None:
         """It clears `decoupled_grad` too, and zeroes `main_grad`, a framework's buffer."""
         super().zero_grad(set_to_none)
-        for parameter in self._shards.parameters:
+        for parameter in self._plan.shards.parameters:
             for name in _tensors.FRAMEWORK_GRADIENTS:
                 if (gradient := getattr(parameter, name, None)) is None:
                     continue
@@ -182,31 +207,29 @@ class ShardedAdamW(Optimizer):
     @contextmanager
     def no_sync(self) -> Iterator[None]:
         """With `overlap`, for a step's backward passes but the last. It only saves traffic."""
-        before, self._watch.sending = self._watch.sending, False
+        before, self._plan.watch.sending = self._plan.watch.sending, False
         try:
             yield
         finally:
-            self._watch.sending = before
+            self._plan.watch.sending = before
 
     def reload_weights(self) -> None:
         """Every rank's parameters become those of rank 0."""
-        self._watch.abandon()
-        self._synchronize("reload_weights", compare_weights=False)
-        self._shards.core.reload_weights()
-        self._mark_written()
-        self._broadcast_frozen()
+        self._plan.synchronize("ShardedAdamW.reload_weights", compare=False)
+        self._plan.shards.core.reload_weights()
+        self._plan.mark_written()
+        self._plan.broadcast_frozen()
 
     def memory(self) -> AdamWMemory:
-        return AdamWMemory(*self._shards.core.memory())
+        return AdamWMemory(*self._plan.shards.core.memory())
 
     def consolidate_state_dict(self, to: int | None = None) -> None:
         """Gathers the state in fp32, for state_dict() on rank `to`, or else on every rank."""
         if to is not None and not 0 <= to < self.comm.size:
             self.comm.refuse(f"ShardedAdamW.consolidate_state_dict: there is no rank {to}")
-        self._watch.abandon()
-        self._synchronize("consolidate_state_dict")
+        self._plan.synchronize("ShardedAdamW.consolidate_state_dict")
         keep = to is None or to == self.comm.rank
-        states = self._gather(keep)
+        states = self._plan.gather(keep)
         self._consolidated, self._consolidated_elsewhere = (states if keep else None), not keep
 
     def state_dict(self) -> dict[str, Any]:
@@ -225,7 +248,7 @@ class ShardedAdamW(Optimizer):
                 "consolidate_state_dict() on all ranks first, or save_checkpoint() on all ranks"
             )
         states = dict(self._consolidated)
-        for slot in self._slots() if on_all_ranks else ():
+        for slot in self._plan.slots() if on_all_ranks else ():
             if slot.parameter.requires_grad and not states.get(id(slot.parameter)):
                 states[id(slot.parameter)] = initial_state(slot)
         packed = _state_dict.pack(self.param_groups, states)
@@ -246,7 +269,7 @@ class ShardedAdamW(Optimizer):
             state_dict = before(self, state_dict) or state_dict
         states = _state_dict.unpack(state_dict, self.param_groups)
         self._load_groups(state_dict["param_groups"])
-        self._incoming = self._consolidated = states
+        self._plan.incoming = self._consolidated = states
         if self._optimizer_load_state_dict_post_hooks:
             with self._showing(states):
                 for after in self._optimizer_load_state_dict_post_hooks.values():
@@ -254,7 +277,7 @@ class ShardedAdamW(Optimizer):
             self._take(_state_dict.pack(self.param_groups, states))
 
     def _take(self, packed: dict[str, Any]) -> None:
-        self._incoming = self._consolidated = _state_dict.unpack(packed, self.param_groups)
+        self._plan.incoming = self._consolidated = _state_dict.unpack(packed, self.param_groups)
 
     @contextmanager
     def _showing(self, states: dict[int, State]) -> Iterator[None]:
@@ -280,31 +303,31 @@ class ShardedAdamW(Optimizer):
 
         `extra` is rank 0's tensors, numbers and containers, such as a scheduler's state dict.
         """
-        self._watch.abandon()
-        self._synchronize("save_checkpoint")
+        self._plan.synchronize("ShardedAdamW.save_checkpoint")
         record = {"param_groups": _state_dict.pack_groups(self.param_groups), "extra": extra}
         _checkpoint.save(
-            os.fspath(directory), self.comm, self._shards, self._core_of(scaler), record
+            os.fspath(directory), self.comm, self._plan.shards, self._core_of(scaler), record
         )
 
     def load_checkpoint(
         self, directory: str | os.PathLike[str], scaler: GradScaler | None = None
     ) -> Any:
         """Restores all that on any number of ranks, and returns `extra`."""
-        self._watch.abandon()
+        self._plan.watch.abandon()
 
         def load(saved: _checkpoint.Saved) -> dict[str, Any]:
-            self._synchronize("load_checkpoint", saved.parameters, compare_weights=False)
-            return saved.load(self._shards, self._core_of(scaler))
+            self._plan.synchronize("ShardedAdamW.load_checkpoint", saved.parameters, compare=False)
+            return saved.load(self._plan.shards, self._core_of(scaler))
 
         ranks = self.comm if scaler is None else scaler._comm
         record = _checkpoint.load_latest(os.fspath(directory), self.comm, ranks, load)
-        self._mark_written()
+        self._plan.mark_written()
         self._load_groups(record["param_groups"])
         self._forget_consolidated()
         # The library has followed the checkpoint's amsgrad.
-        self._shards.slots = [s for s in self._slots() if id(s.parameter) in self._shards.index]
-        self._shards.layout = [slot.layout() for slot in self._shards.slots]
+        shards = self._plan.shards
+        shards.slots = [s for s in self._plan.slots() if id(s.parameter) in shards.index]
+        shards.layout = [slot.layout() for slot in shards.slots]
         return record["extra"]
 
     def __getstate__(self) -> NoReturn:
@@ -314,49 +337,14 @@ class ShardedAdamW(Optimizer):
         self._consolidated, self._consolidated_elsewhere = None, False
 
     def _kinds_of(self, parameter: Tensor) -> State:
-        slot = next(slot for slot in self._slots() if slot.parameter is parameter)
+        slot = next(slot for slot in self._plan.slots() if slot.parameter is parameter)
         return initial_state(slot)
 
     def _reset_state(self) -> None:
-        self._incoming = self._consolidated = {}
+        self._plan.incoming = self._consolidated = {}
 
     def _core_of(self, scaler: GradScaler | None) -> _core.LossScaler | None:
         return None if scaler is None else scaler._core_for(self.comm)
-
-    def _mark_written(self) -> None:
-        self._shards.mark_written()
-        self._weight_edits.note_alike(self._shards.parameters)
-
-    def _options(self) -> _core.AdamWOptions:
-        groups = [
-            (
-                float(g["lr"]),
-                float(g["betas"][0]),
-                float(g["betas"][1]),
-                float(g["eps"]),
-                float(g["weight_decay"]),
-                bool(g["amsgrad"]),
-                bool(g["maximize"]),
-            )
-            for g in self.param_groups
-        ]
-        return _core.adamw_options(groups, self.max_grad_norm, self.norm_type, *self._formats)
-
-    def _slots(self) -> list[Slot]:
-        """Each parameter once, frozen or not."""
-        slots: dict[int, Slot] = {}
-        for number, group in enumerate(self.param_groups):
-            names = group.get("param_names")
-            for place, parameter in enumerate(group["params"]):
-                if id(parameter) not in slots:
-                    name = names[place] if names else str(len(slots))
-                    _fsdp.check_plain(name, parameter)
-                    _tensors.align(parameter)
-                    order = _tensors.memory_order(parameter)
-                    slots[id(parameter)] = Slot(
-                        parameter, name, number, bool(group["amsgrad"]), group.get("state"), order
-                    )
-        return list(slots.values())
 
     def _load_groups(self, saved: list[dict[str, Any]]) -> None:
         # How a parameter is named and stored is this optimizer's own matter.
@@ -365,122 +353,23 @@ class ShardedAdamW(Optimizer):
         for group, theirs in zip(self.param_groups, saved, strict=False):
             group.update(copy.deepcopy({key: theirs[key] for key in theirs if key not in own}))
 
-    def _adopt(self, shards: Shards) -> None:
-        self._shards = shards
-        self._mark_written()
-        self._watch = BackwardWatch(shards, self._bucket_bytes)
 
-    def _broadcast_frozen(self) -> None:
-        with _tensors.on_all_ranks(self.comm, "ShardedAdamW"):
-            frozen = [
-                slot for slot in self._slots() if id(slot.parameter) not in self._shards.index
-            ]
-            flat = [
-                _tensors.in_order(s.parameter.detach(), s.order).view(-1).view(torch.uint8)
-                for s in frozen
-            ]
-        _fsdp.check_replicas(self.comm, [slot.parameter for slot in frozen])
-        for on_gpu in (False, True):
-            self.comm.broadcast([tensor for tensor in flat if tensor.is_cuda == on_gpu])
-        self._weight_edits.note_alike(slot.parameter for slot in frozen)
-
-    def _gather(self, keep: bool = True) -> dict[int, State]:
-        shards = self._shards
-        return {key: shards.gather(index, keep) for key, index in shards.index.items()}
-
-    def _check_gradients(self, sent: bool) -> bool:
-        """Collective. Returns whether all ranks have sent their gradients as they are now."""
-        with _tensors.on_all_ranks(self.comm, "ShardedAdamW.step"):
-            if hasattr(self, "found_inf"):
-                del self.found_inf, self.grad_scale  # type: ignore[attr-defined]
-                raise TypeError(
-                    "PyTorch's GradScaler checks each rank alone; use mpx.torch.GradScaler"
-                )
-            if self.state is not self._no_state:
-                _no_state.refuse()
-            parameters = [p for group in self.param_groups for p in group["params"]]
-            present = any(_tensors.gradient_of(p) is not None for p in parameters)
-            edited = self._gradient_edits is not None and self._gradient_edits.any()
-        present, edited, unsent = _tensors.on_any_rank(self.comm, [present, edited, not sent])
-        if not present:
-            raise Error(
-                "ShardedAdamW.step: no parameter has a gradient on any rank. Call backward() "
-                "first. If the model's parameters were replaced, as by load_state_dict("
-                "assign=True), build the optimizer again"
-            )
-        # Under DDP they are the mean already, and may be clipped.
-        if (
-            edited
-            and _tensors.first_unlike(self.comm, [_dense(p.grad) for p in parameters]) is not None
-        ):
-            raise Error(
-                "ShardedAdamW.step: gradients were changed after backward(), when each rank had "
-                "only its own. In place of clip_grad_norm_, give the optimizer max_grad_norm. For "
-                "an edit that is right on one rank's gradients, such as a division, give it "
-                "allow_grad_edits=True"
-            )
-        return not unsent
-
-    def _synchronize(
-        self, call: str, wanted: Collection[str] = (), compare_weights: bool = True
-    ) -> bool:
-        """Collective. Follows what the trainer has changed. Returns whether the shards are new."""
-        what, old, incoming = f"ShardedAdamW.{call}", self._shards, self._incoming
-        with _tensors.on_all_ranks(self.comm, what):
-            every = self._slots()
-            # A frozen parameter keeps the state that it has, or is given.
-            slots = [
-                slot
-                for slot in every
-                if slot.parameter.requires_grad
-                or id(slot.parameter) in old.index
-                or slot.key in wanted
-                or id(slot.parameter) in (incoming or ())
-            ]
-            moved = [slot.layout() for slot in slots] != old.layout
-            for slot in slots if moved and incoming is None else ():
-                old.check_size(slot)
-            options = self._options()
-            changed = [self._weight_edits.has_changed(slot.parameter) for slot in every]
-        flags = [moved, incoming is not None, incoming is None, *changed]
-        moved, loaded, not_loaded, *changed = _tensors.on_any_rank(self.comm, flags)
-        if loaded and not_loaded:
-            raise Error(
-                f"{what}: only some ranks called load_state_dict() or state.clear(); "
-                "call it on all",
-                "mismatch",
-            )
-        if compare_weights:
-            self._compare_weights(
-                what, [slot for slot, flag in zip(every, changed, strict=True) if flag]
-            )
-        if not moved and not loaded:
-            return False
-
-        old.core.discard()
-        states = self._gather() if incoming is None else incoming
-        shards = Shards(self.comm, slots, options, self._error_feedback)
-        with _tensors.on_all_ranks(self.comm, what):
-            for key, index in shards.index.items():
-                shards.store(index, states.get(key, {}))
-        self.comm.barrier()  # All ranks adopt the new shards, or none does.
-        self._incoming = None
-        self._adopt(shards)
-        return True
-
-    def _compare_weights(self, what: str, slots: list[Slot]) -> None:
-        if not slots:
-            return
-        unlike = _tensors.first_unlike(self.comm, [slot.parameter for slot in slots])
-        if unlike is not None:
-            raise Error(
-                f"{what}: parameter '{slots[unlike].name}' was changed, and now differs between "
-                "the ranks. Load weights on every rank, or call reload_weights() on all ranks to "
-                "take those of rank 0",
-                "mismatch",
-            )
-        self._weight_edits.note_alike(slot.parameter for slot in slots)
-
-
-def _dense(gradient: Tensor | None) -> Tensor | None:
-    return gradient if gradient is None or gradient.layout == torch.strided else None
+def _check_gradients(
+    comm: Communicator, parameters: list[Tensor], present: bool, edited: bool
+) -> None:
+    """Collective. The flags are those of any rank."""
+    if not present:
+        raise Error(
+            f"{_STEP}: no parameter has a gradient on any rank. Call backward() first. If the "
+            "model's parameters were replaced, as by load_state_dict(assign=True), build the "
+            "optimizer again"
+        )
+    gradients = (parameter.grad for parameter in parameters)
+    dense = [g if g is not None and g.layout == torch.strided else None for g in gradients]
+    # Under DDP they are the mean already, and may be clipped.
+    if edited and _tensors.first_unlike(comm, dense) is not None:
+        raise Error(
+            f"{_STEP}: gradients were changed after backward(), when each rank had only its own. "
+            "In place of clip_grad_norm_, give the optimizer max_grad_norm. For an edit that is "
+            "right on one rank's gradients, such as a division, give it allow_grad_edits=True"
+        )

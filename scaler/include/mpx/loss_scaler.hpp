@@ -144,6 +144,9 @@ class MPX_EXPORT LossScaler {
   /// Collective. Ends the step: moves the scale, and updates fp8(). Returns whether the step was
   /// clean. It is an error if no rank has checked anything since the last update.
   bool update();
+  /// The same, but it takes the flag that the ranks last agreed on, and so saves a collective. If
+  /// any rank has used record(), allreduce() or fp8() since, all must call update() instead.
+  bool update_as_agreed();
   /// Collective. Runs `apply` unless the step overflowed, then update(). Returns whether it ran.
   bool step(const std::function<void()>& apply);
 

@@ -41,7 +41,7 @@ struct Fp8State {
   [[nodiscard]] float scale(const Fp8Tensor& tensor) const;
   // Whether this rank has anything for the next update.
   [[nodiscard]] bool has_news() const;
-  void describe(Terms& terms) const;
+  void describe(Fingerprint& fingerprint) const;
 
   void add_to_history(Fp8Tensor& tensor, float amax) const;
   // Multiplies the histories of all gradients.

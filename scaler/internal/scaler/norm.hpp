@@ -18,6 +18,10 @@ struct PartialNorm {
   double sum = 0;
 };
 
+// Adds |x / unit|^power of all elements to the sum of squares in the call's status.
+void queue_powers(const LocalCall& call, std::span<const ConstBuffer> buffers, double power,
+                  const double* unit, Stream stream);
+
 // Of checked buffers on this rank. It waits for a device once.
 PartialNorm measure_norm(std::span<const ConstBuffer> buffers, double norm_type,
                          const Place& place);

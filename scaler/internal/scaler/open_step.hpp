@@ -13,17 +13,34 @@
 
 namespace mpx::detail {
 
+// What a rank tells the others of its step.
+struct Findings {
+  bool checked = false;
+  bool found_inf = false;
+  bool fp8_news = false;
+
+  void merge(const Findings& other) {
+    *this = {checked || other.checked, found_inf || other.found_inf, fp8_news || other.fp8_news};
+  }
+};
+
 // What this rank has found and done in the scaler's step that is under way.
 class OpenStep {
  public:
   void record(bool flag) {
     checked = true;
     found_inf_ = found_inf_ || flag;
+    agreed.reset();
   }
   // It does not wait for the call.
   void record(const Result& call) {
-    checked = true;
+    record(false);
     calls_.push_back(call);
+  }
+  // Takes the findings of all ranks.
+  void settle(const Findings& all) {
+    if (all.checked) record(all.found_inf);
+    agreed = all;
   }
   // Waits for the calls that were recorded. If any failed, it raises the flag and throws, once.
   bool found_inf();
@@ -33,9 +50,9 @@ class OpenStep {
   void check_still_scaled(const ConstBuffer& gradient) const;
 
   bool checked = false;
-
+  std::optional<Findings> agreed;  // Unless this rank has recorded more since.
   std::optional<float> grad_norm;
-  std::set<double> optimizers;  // The ids of those that have finished a step.
+  std::set<std::uint64_t> optimizers;  // The ids of those that have finished a step.
   std::vector<std::pair<ErrorFeedback, Stream>> feedbacks;  // To undo if it is skipped.
 
  private:

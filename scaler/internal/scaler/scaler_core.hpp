@@ -15,9 +15,9 @@ struct ScalerSnapshot {
   ScalerState state;
   Fp8State fp8;
 
-  void describe(Terms& terms) const {
-    state.describe(terms);
-    fp8.describe(terms);
+  void describe(Fingerprint& fingerprint) const {
+    state.describe(fingerprint);
+    fp8.describe(fingerprint);
   }
 };
 
@@ -30,6 +30,8 @@ struct ScalerCore {
   Fp8Scaler fp8;
   OpenStep step = {};
 
+  // This rank's. It waits for the calls of the step.
+  Findings findings();
   [[nodiscard]] ScalerSnapshot snapshot() const;
   // It allocates nothing.
   void restore(ScalerSnapshot&& snapshot);

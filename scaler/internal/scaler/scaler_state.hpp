@@ -23,7 +23,7 @@ struct ScalerState {
 
   [[nodiscard]] float current_scale() const { return options.mode == ScalerMode::off ? 1 : scale; }
   [[nodiscard]] ScalerStats stats() const;
-  void describe(Terms& terms) const;
+  void describe(Fingerprint& fingerprint) const;
 
   void end_step(bool found_inf, std::optional<float> grad_norm);
 

@@ -252,7 +252,7 @@ def test_what_was_gathered_before_a_step_that_failed_cannot_be_saved(ranks):
         optimizer = mpx.torch.ShardedAdamW([weight], mpx.init())
         weight.sum().backward()
         if fails:
-            mpx._core.AdamW.step = lambda *_: os._exit(0)
+            mpx._core.AdamW.try_step = lambda *_: os._exit(0)
         with pytest.raises(mpx.Error, match="is gone"):
             optimizer.step()
         optimizer.state_dict()

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/coefficients.hpp"
+#include "mpx/adamw_options.hpp"
 #include "mpx/blocks.hpp"
 #include "reduce/cuda/launch.hpp"
 
@@ -26,8 +27,7 @@ struct Updates {
   JobTable<Update, 29> table;
 };
 
-// `first` is the type of the first moment's codes.
-Kernel update_kernel(DType first, bool amsgrad);
+Kernel update_kernel(StateFormat format, bool amsgrad);
 
 Kernel refresh_kernel();
 

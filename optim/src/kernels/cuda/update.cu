@@ -167,11 +167,11 @@ __global__ __launch_bounds__(kThreads) void refresh(const __grid_constant__ Upda
 
 }  // namespace
 
-Kernel update_kernel(DType first, bool amsgrad) {
-  static const auto all = table_of_moments<std::array<Kernel, 2>>([](auto m, auto v, auto kept) {
+Kernel update_kernel(StateFormat format, bool amsgrad) {
+  static const auto all = table_of_formats([](auto m, auto v, auto kept) {
     return std::array{kernel_of(adamw<m, v, false>), kernel_of(adamw<m, kept, true>)};
   });
-  return all[index_of(first)][amsgrad ? 1 : 0];
+  return all[static_cast<std::size_t>(format)][amsgrad ? 1 : 0];
 }
 
 Kernel refresh_kernel() { return kernel_of(refresh); }

@@ -4,7 +4,6 @@
 #include "kernels/cuda/jobs.hpp"
 #include "kernels/update.hpp"
 #include "reduce/cuda/runtime.hpp"
-#include "state/formats.hpp"
 
 namespace mpx::detail {
 namespace gpu {
@@ -29,16 +28,15 @@ class CudaUpdater final : public Updater {
  public:
   explicit CudaUpdater(int device) : device_(device) {
     const OnDevice on(device_);
-    for (const auto& moments : kMoments) {
-      for (const bool amsgrad : {false, true}) update_kernel(moments[kFirst].dtype, amsgrad).load();
+    for (const StateFormat format : all_state_formats()) {
+      for (const bool amsgrad : {false, true}) update_kernel(format, amsgrad).load();
     }
   }
 
   void update(const Holding& part, const Coefficients& coefficients, Stream stream) override {
     const BlockFormat& first = part.moments[kFirst].format;
-    if (first.scale != updates_.first.scale || first.block_size != updates_.first.block_size)
-      flush();
-    add(update_kernel(first.dtype, part.moment_count > kMaximum), job_of(part, coefficients),
+    if (std::exchange(format_, part.format) != part.format) flush();
+    add(update_kernel(part.format, part.moment_count > kMaximum), job_of(part, coefficients),
         threads_for_blocks_of(first.block_size), stream);
     updates_.first = first;
     updates_.second = part.moments[kSecond].format;
@@ -67,6 +65,7 @@ class CudaUpdater final : public Updater {
   }
 
   int device_;
+  StateFormat format_ = StateFormat::fp32;
   Kernel kernel_;
   unsigned threads_ = kThreads;
   Stream stream_;

@@ -1,0 +1,53 @@
+// The interface of an algorithm. selector.cpp lists them, and chooses one for each call.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "engine/call.hpp"
+#include "engine/resources.hpp"
+
+namespace mpx::detail {
+
+// A time, as the bytes that a rank would send in it. What the handshake carries is free.
+using Cost = std::size_t;
+
+// What the engine has left to do after an algorithm.
+struct Outcome {
+  // The rank's status has the flag of its own results alone, so the ranks must share theirs.
+  bool flag_is_partial = false;
+  // No peer sent this rank more than one short message, and its status was merged. On a device that
+  // proves that the message was not stale, so the call needs no last exchange.
+  bool is_confirmed = false;
+};
+
+// One object serves one kind of memory, call after call. It reaches data through a Payload alone,
+// so the same code runs on the host and on a device.
+class CollectiveAlgorithm {
+ public:
+  virtual ~CollectiveAlgorithm() = default;
+
+  // Nothing if it does not take the call. The answer must be the same on all ranks, so it may
+  // depend only on what they compare. It may keep a plan for the calls below.
+  virtual std::optional<Cost> cost(const Call& call) = 0;
+
+  // Allocates what run() needs. A rank that ran out of memory there could not tell its peers.
+  virtual void reserve(const Call& /*call*/) {}
+
+  // Makes the handshake. An eager algorithm sends its data along, but writes no output yet.
+  virtual Header start(const Call& /*call*/, Handshake& handshake, const Header& header) {
+    return handshake.exchange(header);
+  }
+
+  // Once all ranks have agreed on the call.
+  virtual Outcome run(const Call& call) = 0;
+
+  // At a device's set-up. NCCL connects two ranks at their first message, which a call cannot wait
+  // for, so this sends one to each rank that run() reaches outside the teams.
+  virtual void connect() {}
+};
+
+// Returns null if the algorithm has no use for this topology or this kind of memory.
+using MakeAlgorithm = std::unique_ptr<CollectiveAlgorithm>(Resources& resources);
+
+}  // namespace mpx::detail

@@ -1,0 +1,64 @@
+#include "algorithms/selector.hpp"
+
+#include <algorithm>
+
+namespace mpx::detail {
+
+// Each is in its algorithm's file.
+MakeAlgorithm make_one_shot;
+MakeAlgorithm make_eager_doubling;
+MakeAlgorithm make_direct;
+MakeAlgorithm make_hierarchical;
+MakeAlgorithm make_recursive_doubling;
+
+namespace {
+
+struct Listing {
+  std::string_view name;  // For the log.
+  MakeAlgorithm* make;
+  std::optional<Algorithm> forced_by = {};
+};
+
+// Of two that cost the same, the earlier wins. Every call is taken by direct exchange or by the
+// hierarchical algorithm, of which the topology has exactly one.
+constexpr std::array kListings = {
+    Listing{"one-shot", make_one_shot},
+    Listing{"eager recursive doubling", make_eager_doubling, Algorithm::doubling},
+    Listing{"direct exchange", make_direct, Algorithm::direct},
+    Listing{"the hierarchical algorithm", make_hierarchical, Algorithm::two_level},
+    Listing{"recursive doubling", make_recursive_doubling, Algorithm::doubling},
+};
+
+}  // namespace
+
+Selector::Selector(Resources& resources, Algorithm forced) {
+  if (forced == Algorithm::two_level && !resources.topology.hierarchical())
+    forced = Algorithm::direct;
+  for (const Listing& listing : kListings) {
+    std::unique_ptr<CollectiveAlgorithm> algorithm = listing.make(resources);
+    if (!algorithm) continue;
+    const bool is_forced = listing.forced_by == forced;
+    const auto place =
+        is_forced ? std::ranges::find(choices_, false, &Choice::is_forced) : choices_.end();
+    choices_.insert(place, {std::move(algorithm), listing.name, is_forced});
+  }
+}
+
+Selector::Choice& Selector::select(const Call& call) {
+  Choice* cheapest = &choices_.front();
+  std::optional<Cost> least;
+  for (Choice& choice : choices_) {
+    const std::optional<Cost> cost = choice.algorithm->cost(call);
+    if (!cost || (least && *least <= *cost)) continue;
+    if (*cost == 0 || choice.is_forced) return choice;
+    cheapest = &choice;
+    least = cost;
+  }
+  return *cheapest;
+}
+
+void Selector::connect() {
+  for (const Choice& choice : choices_) choice.algorithm->connect();
+}
+
+}  // namespace mpx::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <bitset>
+#include <string_view>
+#include <vector>
+
+#include "algorithms/algorithm.hpp"
+
+namespace mpx::detail {
+
+// The algorithms for one kind of memory, and the choice among them.
+class Selector {
+ public:
+  struct Choice {
+    std::unique_ptr<CollectiveAlgorithm> algorithm;
+    std::string_view name;
+    bool is_forced = false;
+    std::bitset<kMostCollectives> logged = {};
+  };
+
+  Selector(Resources& resources, Algorithm forced);
+
+  // A forced algorithm if it takes the call, and otherwise the cheapest that does.
+  Choice& select(const Call& call);
+  void connect();
+
+ private:
+  std::vector<Choice> choices_;
+};
+
+}  // namespace mpx::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "channel/team.hpp"
+#include "comm/tuning.hpp"
+#include "handshake/handshake.hpp"
+#include "message/payload.hpp"
+#include "shm/arena.hpp"
+#include "topology/topology.hpp"
+
+namespace mpx::detail {
+
+// How long a message through a link's channel may be, so that all of any rank's slots together
+// keep to the budget. `shared` is whether local ranks have an arena.
+std::size_t link_message_bytes(const Topology& topology, Memory memory, bool shared,
+                               const Tuning& tuning);
+
+// What the algorithms for one kind of memory work with. It lives as long as they do.
+struct Resources {
+  // An arena serves the local ranks in a hierarchical topology, and otherwise all ranks. The rest
+  // goes over the link.
+  Resources(Memory kind, const Topology& ranks, const Tuning& sizes, Link& own_link, Arena* arena,
+            Handshake* eager);
+
+  // Gives every rank the status of all, with one message to each member of each team.
+  void share_status(Stream stream);
+
+  Memory memory;
+  const Topology& topology;
+  const Tuning& tuning;
+  Link& link;            // For messages to any rank.
+  Handshake* handshake;  // Null on a device, whose data it cannot carry.
+  bool all_share_memory;
+  std::size_t message_bytes;  // The most that a chunk may take in a team's channel.
+  Workspace workspace;
+  Team peers;  // All ranks, or in a hierarchical topology this rank and its remote peers.
+  Team local;  // The ranks of this host in a hierarchical topology, and otherwise this one alone.
+};
+
+}  // namespace mpx::detail

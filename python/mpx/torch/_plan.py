@@ -1,0 +1,172 @@
+"""What the library's optimizer was built from, and how it follows a trainer's changes."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .. import _core
+from .._communicator import Communicator
+from .._errors import Error
+from . import _fsdp, _tensors
+from ._backward import BackwardWatch
+from ._edits import WeightEdits
+from ._shards import Shards, Slot, State
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The parameters and options as they are now on this rank."""
+
+    slots: list[Slot]  # Those that need state.
+    options: _core.AdamWOptions
+    moved: bool  # Whether the shards no longer fit them.
+    loaded: bool
+    written: list[tuple[Slot, bool]]  # All parameters, and whether their weights have changed.
+
+    def is_as_planned(self) -> bool:
+        return not (self.moved or self.loaded or any(flag for _, flag in self.written))
+
+
+class Plan:
+    """It holds from step to step. The ranks compare notes only when one has seen a change."""
+
+    def __init__(
+        self,
+        optimizer: Any,
+        comm: Communicator,
+        formats: tuple[str, str, str, int, int],
+        error_feedback: bool,
+        bucket_bytes: int | None,
+    ) -> None:
+        """Collective. `optimizer` is a weak proxy."""
+        self._optimizer, self._comm, self._formats = optimizer, comm, formats
+        self._error_feedback, self._bucket_bytes = error_feedback, bucket_bytes
+        self._weight_edits = WeightEdits()
+        # What was loaded but is not in the shards, by the parameter's id.
+        self.incoming: dict[int, State] | None = None
+        with _tensors.on_all_ranks(comm, "ShardedAdamW"):
+            slots = [slot for slot in self.slots() if slot.parameter.requires_grad]
+            options = self._options()
+        self._adopt(Shards(comm, slots, options, error_feedback))
+        self.broadcast_frozen()
+
+    def slots(self) -> list[Slot]:
+        """Each parameter once, frozen or not."""
+        slots: dict[int, Slot] = {}
+        for number, group in enumerate(self._optimizer.param_groups):
+            names = group.get("param_names")
+            for place, parameter in enumerate(group["params"]):
+                if id(parameter) not in slots:
+                    name = names[place] if names else str(len(slots))
+                    _fsdp.check_plain(name, parameter)
+                    _tensors.align(parameter)
+                    order = _tensors.memory_order(parameter)
+                    slots[id(parameter)] = Slot(
+                        parameter, name, number, bool(group["amsgrad"]), group.get("state"), order
+                    )
+        return list(slots.values())
+
+    def survey(self, wanted: Collection[str] = ()) -> Survey:
+        """A frozen parameter keeps the state that it has or is given, or that is `wanted`."""
+        every, old = self.slots(), self.shards
+        slots = [
+            slot
+            for slot in every
+            if slot.parameter.requires_grad
+            or id(slot.parameter) in old.index
+            or slot.key in wanted
+            or id(slot.parameter) in (self.incoming or ())
+        ]
+        moved = [slot.layout() for slot in slots] != old.layout
+        for slot in slots if moved and self.incoming is None else ():
+            old.check_size(slot)
+        written = [(slot, self._weight_edits.has_changed(slot.parameter)) for slot in every]
+        return Survey(slots, self._options(), moved, self.incoming is not None, written)
+
+    def synchronize(self, what: str, wanted: Collection[str] = (), compare: bool = True) -> None:
+        """Collective. Drops this step's gradients, and follows what the trainer has changed."""
+        self.watch.abandon()
+        with _tensors.on_all_ranks(self._comm, what):
+            survey = self.survey(wanted)
+        self.follow(what, survey, compare)
+
+    def follow(self, what: str, survey: Survey, compare: bool = True) -> bool:
+        """Collective. It may `compare` changed weights. Returns whether the shards are new."""
+        flags = [survey.moved, survey.loaded, not survey.loaded, *(w for _, w in survey.written)]
+        moved, loaded, not_loaded, *written = _tensors.on_any_rank(self._comm, flags)
+        if loaded and not_loaded:
+            raise Error(
+                f"{what}: only some ranks called load_state_dict() or state.clear(); "
+                "call it on all",
+                "mismatch",
+            )
+        if compare and any(written):
+            pairs = zip(survey.written, written, strict=True)
+            self._compare_weights(what, [slot for (slot, _), flag in pairs if flag])
+        if not moved and not loaded:
+            return False
+
+        self.shards.core.discard()
+        states = self.gather() if self.incoming is None else self.incoming
+        shards = Shards(self._comm, survey.slots, survey.options, self._error_feedback)
+        with _tensors.on_all_ranks(self._comm, what):
+            for key, index in shards.index.items():
+                shards.store(index, states.get(key, {}))
+        self._comm.barrier()  # All ranks adopt the new shards, or none does.
+        self.incoming = None
+        self._adopt(shards)
+        return True
+
+    def gather(self, keep: bool = True) -> dict[int, State]:
+        shards = self.shards
+        return {key: shards.gather(index, keep) for key, index in shards.index.items()}
+
+    def mark_written(self) -> None:
+        self.shards.mark_written()
+        self._weight_edits.note_alike(self.shards.parameters)
+
+    def broadcast_frozen(self) -> None:
+        with _tensors.on_all_ranks(self._comm, "ShardedAdamW"):
+            frozen = [slot for slot in self.slots() if id(slot.parameter) not in self.shards.index]
+            flat = [
+                _tensors.in_order(s.parameter.detach(), s.order).view(-1).view(torch.uint8)
+                for s in frozen
+            ]
+        _fsdp.check_replicas(self._comm, [slot.parameter for slot in frozen])
+        for on_gpu in (False, True):
+            self._comm.broadcast([tensor for tensor in flat if tensor.is_cuda == on_gpu])
+        self._weight_edits.note_alike(slot.parameter for slot in frozen)
+
+    def _options(self) -> _core.AdamWOptions:
+        groups = [
+            (
+                float(g["lr"]),
+                float(g["betas"][0]),
+                float(g["betas"][1]),
+                float(g["eps"]),
+                float(g["weight_decay"]),
+                bool(g["amsgrad"]),
+                bool(g["maximize"]),
+            )
+            for g in self._optimizer.param_groups
+        ]
+        clipping = self._optimizer.max_grad_norm, self._optimizer.norm_type
+        return _core.adamw_options(groups, *clipping, *self._formats)
+
+    def _adopt(self, shards: Shards) -> None:
+        self.shards = shards
+        self.mark_written()
+        self.watch = BackwardWatch(shards, self._bucket_bytes)
+
+    def _compare_weights(self, what: str, slots: list[Slot]) -> None:
+        unlike = _tensors.first_unlike(self._comm, [slot.parameter for slot in slots])
+        if unlike is not None:
+            raise Error(
+                f"{what}: parameter '{slots[unlike].name}' was changed, and now differs between "
+                "the ranks. Load weights on every rank, or call reload_weights() on all ranks to "
+                "take those of rank 0",
+                "mismatch",
+            )
+        self._weight_edits.note_alike(slot.parameter for slot in slots)
