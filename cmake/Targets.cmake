@@ -32,8 +32,11 @@ endfunction()
 
 # Makes the current folder the target mpx_<name>, and a part of the library. It sees the headers
 # of the layers that it links and no others, so the build enforces the order of the folders.
+# It has all of src/, but for what needs CUDA or MPI.
 function(mpx_add_layer name)
-  add_library(mpx_${name} OBJECT ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/cuda/|/mpi\\.cpp$")
+  add_library(mpx_${name} OBJECT ${sources})
   mpx_configure(mpx_${name})
   target_include_directories(mpx_${name} PUBLIC include internal PRIVATE src)
   mpx_add_public_headers(include)

@@ -1,16 +1,4 @@
-file(GLOB algorithms CONFIGURE_DEPENDS src/algorithms/*.cpp)
-mpx_add_layer(comm ${algorithms}
-  src/communicator.cpp src/error_feedback.cpp src/options.cpp
-  src/channel/shm_channel.cpp src/channel/transport_channel.cpp
-  src/device/context.cpp src/device/watchdog.cpp
-  src/engine/call.cpp src/engine/engine.cpp src/engine/resources.cpp src/engine/settings.cpp
-  src/engine/setup.cpp src/engine/worker.cpp
-  src/handshake/agreement.cpp src/handshake/control.cpp src/handshake/fingerprint.cpp
-  src/handshake/withdrawal.cpp
-  src/message/message.cpp src/message/payload.cpp src/message/wire.cpp
-  src/shm/arena.cpp src/shm/descriptor.cpp src/shm/monitor.cpp src/shm/shared_file.cpp
-  src/topology/butterfly.cpp src/topology/group.cpp src/topology/topology.cpp
-  src/transport/link.cpp src/transport/transport.cpp)
+mpx_add_layer(comm)
 target_link_libraries(mpx_comm PUBLIC mpx_reduce Threads::Threads PRIVATE mpx_xxhash)
 
 mpx_add_cuda_sources(mpx_comm ABSENT src/transport/cuda/absent.cpp

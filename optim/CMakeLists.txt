@@ -1,12 +1,4 @@
-mpx_add_layer(optim
-  src/adamw.cpp
-  src/checkpoint/directory.cpp src/checkpoint/file.cpp src/checkpoint/load.cpp src/checkpoint/manifest.cpp
-  src/checkpoint/restorer.cpp src/checkpoint/safetensors.cpp src/checkpoint/save.cpp
-  src/checkpoint/shard_file.cpp
-  src/kernels/update.cpp
-  src/state/access.cpp src/state/optimizer.cpp src/state/options.cpp src/state/partition.cpp
-  src/state/residuals.cpp src/state/shard.cpp
-  src/step/clock.cpp src/step/group.cpp src/step/plan.cpp src/step/reduction.cpp src/step/step.cpp)
+mpx_add_layer(optim)
 mpx_simd_sources(src/kernels/update.cpp)
 target_link_libraries(mpx_optim PUBLIC mpx_scaler PRIVATE mpx_xxhash)
 

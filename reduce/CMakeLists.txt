@@ -1,10 +1,4 @@
-mpx_add_layer(reduce
-  src/blocks.cpp src/dtype.cpp src/local.cpp src/names.cpp src/op.cpp src/version.cpp
-  src/host/blocks.cpp src/host/compress.cpp src/host/kernels.cpp src/host/measure.cpp src/host/pass.cpp
-  src/host/quantizer.cpp src/host/tree.cpp
-  src/runtime/arguments.cpp src/runtime/device.cpp src/runtime/device_status.cpp src/runtime/error.cpp
-  src/runtime/extents.cpp src/runtime/interrupt.cpp src/runtime/pending.cpp src/runtime/place.cpp
-  src/runtime/ranges.cpp src/runtime/result.cpp)
+mpx_add_layer(reduce)
 set_source_files_properties(src/version.cpp PROPERTIES COMPILE_DEFINITIONS MPX_VERSION="${PROJECT_VERSION}")
 mpx_simd_sources(src/host/measure.cpp src/host/quantizer.cpp src/host/pass.cpp)
 target_link_libraries(mpx_reduce PUBLIC mpx_highway)

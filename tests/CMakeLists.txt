@@ -75,7 +75,8 @@ mpx_add_shared_tests(scaler scaler/fp8_test.cpp scaler/gradients_test.cpp
 mpx_add_suite(scaler $<TARGET_OBJECTS:scaler_tests>)
 
 mpx_add_shared_tests(optim optim/bits_test.cpp optim/checkpoint_test.cpp optim/damage_test.cpp
-  optim/moments_test.cpp optim/semantics_test.cpp optim/set_state_test.cpp optim/step_test.cpp
+  optim/moments_test.cpp optim/plan_test.cpp
+  optim/semantics_test.cpp optim/set_state_test.cpp optim/step_test.cpp
   optim/wire_test.cpp)
 mpx_add_suite(optim $<TARGET_OBJECTS:optim_tests> optim/async_test.cpp optim/fixture_test.cpp
   optim/saving_test.cpp)

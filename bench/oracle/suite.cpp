@@ -21,7 +21,7 @@ class SuiteBuilder {
     }
     add({buffer(near(largest_count), Pattern::wide)}).buffers[0].period = kPrimePeriod;
 
-    // Around the edges of vectors, blocks and what rides with the header.
+    // Around the edges of vectors, blocks and eager messages.
     const std::array<std::size_t, 12> awkward = {0,   n - 1, 3,   31,  33,   127,
                                                  129, 255,   257, 513, 2049, 4099};
     constexpr std::array kPatterns = {Pattern::wide, Pattern::ordered, Pattern::any_bits};
@@ -41,7 +41,7 @@ class SuiteBuilder {
       add({buffer(near(medium / 2), Pattern::wide)}).op = op;
     }
 
-    // Lists, small enough to ride and large enough to span chunks.
+    // Lists, small enough to be eager and large enough to span chunks.
     for (const std::size_t most : {std::size_t{12}, medium}) {
       std::vector<BufferSpec> list;
       for (const std::size_t count :

@@ -12,7 +12,7 @@
 #include <tuple>
 #include <vector>
 
-#include "comm/collectively.hpp"
+#include "comm/agreement.hpp"
 #include "mpx/adamw.hpp"
 #include "mpx/error.hpp"
 #include "mpx/mpx.h"

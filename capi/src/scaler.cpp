@@ -3,7 +3,6 @@
 
 #include "boundary.hpp"
 #include "handles.hpp"
-#include "mpx/error.hpp"
 
 using namespace mpx;
 using namespace mpx::capi;

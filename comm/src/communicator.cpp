@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "comm/agreement.hpp"
-#include "comm/deferred.hpp"
 #include "comm/feedback_state.hpp"
 #include "engine/engine.hpp"
 #include "reduce/arguments.hpp"
@@ -33,11 +32,6 @@ Request reduction(Collective collective, ConstBufferList inputs, BufferList outp
           .stream = options.stream,
           .status = options.status,
           .feedback = state_of(options.feedback)};
-}
-
-template <class T>
-std::span<const T> one(const T& buffer) {
-  return {&buffer, 1};
 }
 
 Result start(const Communicator& comm, const Request& request, bool async) try {
@@ -120,7 +114,8 @@ void detail::fail_collectively(std::string_view what, const Communicator& comm,
   throw with_subject([&] { return what; }, out_of_memory());
 }
 
-std::shared_ptr<detail::Pending> detail::defer(const Communicator& comm, Deferred task) {
+std::shared_ptr<detail::Pending> detail::defer(const Communicator& comm,
+                                               std::function<bool(const Communicator&)> task) {
   Engine& engine = EngineAccess::engine(comm);
   const Communicator borrowed = EngineAccess::handle({std::shared_ptr<Engine>(), &engine});
   return engine.defer([borrowed, task = std::move(task)] {
@@ -187,30 +182,15 @@ Counters Communicator::counters() const {
   return engine_->counters();
 }
 
-Result Communicator::allreduce(const ConstBuffer& input, const Buffer& output,
-                               const ReduceOptions& options) const {
-  return allreduce(one(input), one(output), options);
-}
-
 Result Communicator::allreduce(ConstBufferList inputs, BufferList outputs,
                                const ReduceOptions& options) const {
   return start(*this, reduction(Collective::allreduce, inputs, outputs, options), options.async);
-}
-
-Result Communicator::reduce_scatter(const ConstBuffer& input, const Buffer& output,
-                                    const ReduceOptions& options) const {
-  return reduce_scatter(one(input), one(output), options);
 }
 
 Result Communicator::reduce_scatter(ConstBufferList inputs, BufferList outputs,
                                     const ReduceOptions& options) const {
   return start(*this, reduction(Collective::reduce_scatter, inputs, outputs, options),
                options.async);
-}
-
-Result Communicator::allgather(const ConstBuffer& input, const Buffer& output,
-                               const GatherOptions& options) const {
-  return allgather(one(input), one(output), options);
 }
 
 Result Communicator::allgather(ConstBufferList inputs, BufferList outputs,
@@ -226,11 +206,6 @@ Result Communicator::allgather(ConstBufferList inputs, BufferList outputs,
                 .status = options.status,
                 .feedback = state_of(options.feedback)},
                options.async);
-}
-
-Result Communicator::broadcast(const ConstBuffer& input, const Buffer& output, int root,
-                               const BroadcastOptions& options) const {
-  return broadcast(one(input), one(output), root, options);
 }
 
 Result Communicator::broadcast(ConstBufferList inputs, BufferList outputs, int root,

@@ -20,7 +20,7 @@ constexpr std::uint64_t kVersion = 1;
 struct FeedbackHeader {
   std::array<char, 8> magic = {};
   std::uint64_t version = 0;
-  std::uint64_t shape = 0;
+  std::uint64_t layout = 0;
   std::array<std::uint64_t, 5> zeros = {};
 
   bool operator==(const FeedbackHeader&) const = default;
@@ -59,25 +59,25 @@ void FeedbackState::read_header() {
       reject("its state has format version " + std::to_string(header.version) +
              ", and this mpx reads " + std::to_string(kVersion));
     }
-    shape_ = header.shape;
+    layout_ = header.layout;
     used_ = true;
   }
   exposed_ = false;
 }
 
-void FeedbackState::fit(std::size_t count, const ResidualLayout& shape, const Device& device) {
+void FeedbackState::fit(std::size_t count, const ResidualLayout& layout, const Device& device) {
   const auto take = [&] {
     if (exposed_) read_header();
     if (used_ && device != device_)
       reject("it is on " + to_string(device_) + ", but the buffers are on " + to_string(device));
-    if (used_ && (count != count_ || shape.hash() != shape_)) {
+    if (used_ && (count != count_ || layout.hash() != layout_)) {
       reject(
           "it has served another call, other ranks or another layout of hosts; give each call its "
           "own, and take a new one after such a change");
     }
     if (used_) return;
     if (!memory_ || count != count_ || device != device_) allocate(count, device);
-    const FeedbackHeader header = {kMagic, kVersion, shape_ = shape.hash()};
+    const FeedbackHeader header = {kMagic, kVersion, layout_ = layout.hash()};
     kernels_on(device_).upload(memory_.get(), &header, sizeof header);
   };
   about([] { return std::string("the error feedback"); }, take);

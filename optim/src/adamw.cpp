@@ -2,25 +2,13 @@
 
 #include <utility>
 
-#include "comm/deferred.hpp"
 #include "reduce/arguments.hpp"
 #include "state/access.hpp"
 #include "step/step.hpp"
 
 namespace mpx {
-namespace {
 
 using detail::OptimizerAccess;
-
-constexpr std::string_view kStep = "ShardedAdamW::step";
-
-GradientCheck finish_all(detail::Step& step, std::string_view what, LossScaler* scaler,
-                         Stream stream) {
-  if (const std::optional<GradientCheck> check = step.finish(what, scaler, stream)) return *check;
-  detail::reject(std::string(what) + ": another rank is in try_step(), and is not ready");
-}
-
-}  // namespace
 
 ShardedAdamW::ShardedAdamW(const Communicator& comm, std::vector<Parameter> parameters,
                            const AdamWOptions& options) try
@@ -47,23 +35,17 @@ detail::Optimizer& detail::OptimizerAccess::optimizer(const ShardedAdamW& adam) 
 }
 
 StepResult ShardedAdamW::step(LossScaler& scaler, Stream stream) {
-  const GradientCheck check = finish_all(*step_, kStep, &scaler, stream);
-  step_->apply_as_checked(kStep, &scaler, stream);
+  const GradientCheck check = *step_->run(&scaler, stream, std::nullopt);
   scaler.update_as_agreed();
   return {check, scaler.stats().at_floor};
 }
 
 StepResult ShardedAdamW::step(Stream stream) {
-  const GradientCheck check = finish_all(*step_, kStep, nullptr, stream);
-  step_->apply_as_checked(kStep, nullptr, stream);
-  return {check, /*at_floor=*/false};
+  return {*step_->run(nullptr, stream, std::nullopt), /*at_floor=*/false};
 }
 
 std::optional<GradientCheck> ShardedAdamW::try_step(bool ready, LossScaler* scaler, Stream stream) {
-  if (!step_->all_ready(kStep, ready, scaler)) return std::nullopt;
-  const std::optional<GradientCheck> check = step_->finish(kStep, scaler, stream);
-  if (check) step_->apply_as_checked(kStep, scaler, stream);
-  return check;
+  return step_->run(scaler, stream, ready);
 }
 
 void ShardedAdamW::reduce(std::span<const std::size_t> parameters, const LossScaler& scaler,
@@ -86,11 +68,11 @@ GradientTransfer ShardedAdamW::reduce_async(std::span<const std::size_t> paramet
 }
 
 GradientCheck ShardedAdamW::finish(LossScaler& scaler, Stream stream) {
-  return finish_all(*step_, "ShardedAdamW::finish", &scaler, stream);
+  return *step_->finish("ShardedAdamW::finish", &scaler, stream);
 }
 
 GradientCheck ShardedAdamW::finish(Stream stream) {
-  return finish_all(*step_, "ShardedAdamW::finish", nullptr, stream);
+  return *step_->finish("ShardedAdamW::finish", nullptr, stream);
 }
 
 bool ShardedAdamW::apply(LossScaler& scaler, Stream stream) {

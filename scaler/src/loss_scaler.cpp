@@ -1,10 +1,8 @@
 #include "mpx/loss_scaler.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <utility>
 
-#include "comm/deferred.hpp"
 #include "comm/feedback_state.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <type_traits>
 
-#include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
 #include "scaler/scaler_core.hpp"
 

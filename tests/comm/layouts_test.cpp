@@ -1,4 +1,4 @@
-// The two-level algorithm gives the contract's bits however the ranks lie on hosts.
+// The hierarchical algorithm gives the contract's bits however the ranks lie on hosts.
 #include "oracle/suite.hpp"
 #include "support/elements.hpp"
 #include "support/expectations.hpp"

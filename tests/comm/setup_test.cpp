@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include <deque>
 #include <filesystem>
 #include <fstream>
 
@@ -171,6 +172,12 @@ TEST(Settings, ABadVariableIsNamed) {
       {"MPX_ALGORITHM", "ring", "MPX_ALGORITHM: unknown algorithm 'ring'"},
       {"MPX_RANKS_PER_HOST", "2.5", "MPX_RANKS_PER_HOST: '2.5' is not a number of ranks"},
       {"MPX_RANKS_PER_HOST", "-1", "MPX_RANKS_PER_HOST: it must not be negative"},
+      {"MPX_DOUBLING_BYTES", "64 words", "MPX_DOUBLING_BYTES: '64 words' is not a whole number"},
+      {"MPX_DOUBLING_BYTES", "K", "'K' is not a whole number"},
+      {"MPX_DOUBLING_BYTES", "nan", "'nan' is not a whole number"},
+      {"MPX_SHM_SLOT_BYTES", "2G", "'2G' is not from 512 to 1073741824"},
+      {"MPX_WINDOW", "0", "MPX_WINDOW: '0' is not from 1 to 4096"},
+      {"MPX_WINDOW", "-4", "'-4' is not from 1 to 4096"},
       {"MPX_LOG", "loud", "MPX_LOG: unknown level 'loud'; use one of: off, info"}};
   for (const auto& words : cases) {
     const Variable variable(words[0], words[1]);
@@ -189,6 +196,13 @@ TEST(Settings, AFaultOrDifferenceOnOneRankIsAnErrorOnAll) {
     const CommOptions forced{.algorithm = rank == 1 ? Algorithm::direct : Algorithm::automatic};
     EXPECT_THAT(error_of(ErrorCode::mismatch, [&] { detail::assemble(parts, forced); }),
                 HasSubstr("differs: ranks 0, 2 have auto, rank 1 has direct"));
+    const CommOptions refusing{.refusal = rank == 1 ? "no data" : ""};
+    EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { detail::assemble(parts, refusing); }),
+                HasSubstr("set-up: rank 1: its arguments are invalid: no data"));
+    detail::Parts tuned = parts;
+    tuned.tuning.window = rank == 0 ? 4 : 8;
+    EXPECT_THAT(error_of(ErrorCode::mismatch, [&] { detail::assemble(tuned, {}); }),
+                HasSubstr("MPX_WINDOW differs: rank 0 has 4, ranks 1-2 have 8"));
   });
 }
 
@@ -221,6 +235,46 @@ TEST(Settings, TheLogExplainsTheAutomaticChoices) {
             "mpx: allreduce #1 of 8 elements is the first that goes by eager recursive doubling\n"
             "mpx: allreduce #3 of 1000 elements is the first that goes by recursive doubling\n"
             "mpx: allreduce #4 of 500000 elements is the first that goes by direct exchange\n");
+}
+
+TEST(Settings, TheLogNamesOneShotAndTheHierarchicalAlgorithm) {
+  const Variable log("MPX_LOG", "on");
+  const auto log_of = [](int (*host_of)(int), std::size_t count) {
+    testing::internal::CaptureStderr();
+    World{4, {"", Algorithm::automatic, host_of}}.run([&](const Communicator& comm) {
+      expect_right(comm, {.ranks = 4, .buffers = {{.count = count, .period = 101}}});
+    });
+    return testing::internal::GetCapturedStderr();
+  };
+  EXPECT_THAT(log_of(one_host, 8), HasSubstr("goes by one-shot\n"));
+  EXPECT_THAT(log_of(hosts_of<2>, 1 << 19), HasSubstr("goes by the hierarchical algorithm\n"));
+}
+
+TEST(Settings, ATuningValueIsTakenInOrdinarySpellings) {
+  // Each of 2 ranks owns 64 KiB, and sends a handshake and 2 messages for each slot of that.
+  for (const auto& [size, rounds] : std::vector<std::pair<const char*, int>>{
+           {"16384", 4}, {"8K", 8}, {" 32 KiB\r", 2}, {"0.5m", 1}, {"20kb", 4}}) {
+    const Variable slot("MPX_TRANSPORT_SLOT_BYTES", size);
+    const int messages = 1 + 2 * rounds;
+    World{2, kDirect}.run([&](const Communicator& comm) {
+      std::vector<float> values(32 << 10, 1);
+      comm.allreduce(Buffer{values.data(), values.size(), DType::fp32});
+      EXPECT_THAT(values, testing::Each(2));
+      EXPECT_EQ(comm.counters().within_host.messages, messages);
+    });
+  }
+}
+
+TEST(Settings, TheLeastOfEachTuningValueGivesTheSameBits) {
+  std::deque<Variable> least;
+  for (const char* name : {"MPX_SHM_EAGER_BYTES", "MPX_DOUBLING_BYTES", "MPX_SHM_BUDGET_BYTES",
+                           "MPX_TRANSPORT_BUDGET_BYTES", "MPX_HIERARCHICAL_BUDGET_BYTES"})
+    least.emplace_back(name, "512");
+  for (const char* name :
+       {"MPX_TRANSPORT_EAGER_BYTES", "MPX_MESSAGE_COST_BYTES", "MPX_STREAMING_BYTES"})
+    least.emplace_back(name, "0");
+  least.emplace_back("MPX_WINDOW", "1");
+  for (const Mode& mode : all_modes()) World{5, mode}.run(expect_usable);
 }
 
 TEST(Settings, AskingForAGpuWhereThereIsNoneNamesTheCauseOnEveryRank) {

@@ -80,7 +80,7 @@ TEST_P(Shapes, ABuffersBitsDoNotDependOnWhatIsJoinedToIt) {
       return bits;
     };
     const auto alone = sum_with(0, 0);
-    // This crosses every threshold, from riding with the header to several rounds.
+    // This crosses every threshold, from an eager message to several rounds.
     for (std::size_t extra = 1; extra < 1'000'000; extra *= 3) {
       EXPECT_EQ(sum_with(0, extra), alone) << extra;
       EXPECT_EQ(sum_with(extra, 0), alone) << extra;

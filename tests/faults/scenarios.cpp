@@ -77,7 +77,7 @@ void set_up(Rank& rank) {
 template <bool kAsync>
 void allreduce(Rank& rank) {
   const Communicator comm = rank.connect();
-  // One that rides with the header, and a list that takes several rounds.
+  // One that is eager, and a list that takes several rounds.
   Floats small = input_of(comm, 5);
   std::array large = {input_of(comm, 1500), input_of(comm, 70), input_of(comm, 300)};
   const std::array list = {buffer_of(large[0]), buffer_of(large[1]), buffer_of(large[2])};
@@ -162,6 +162,12 @@ void step(Rank& rank) {
   take_step(rank, run, kOverlapped);
 }
 
+void step_as_planned(Rank& rank) {
+  Trainer run(rank.connect());
+  run.train(1);
+  if (rank.under_fault([&] { run.adam.step(run.scaler); })) run.expect_step(2);
+}
+
 void step_under_a_wider_scaler(Rank& rank) {
   const Communicator all = rank.connect();
   Trainer run(rank.connect_pair(), all);
@@ -199,6 +205,7 @@ const std::vector<Scenario>& all_scenarios() {
       {"mistake", mistake},
       {"construction", construction},
       {"step", step<false>},
+      {"step_as_planned", step_as_planned},
       {"overlapped_step", step<true>},
       {"step_under_a_wider_scaler", step_under_a_wider_scaler},
       {"save", save, true},

@@ -23,7 +23,7 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-// The header's words, and those of a record or a text that rides with it.
+// The header's words, and those of a record or a text that is sent with it.
 constexpr std::array<std::size_t, 8> kFlippedBytes = {0, 8, 24, 128, 136, 144, 152, 190};
 
 bool is_about_memory(Fault fault) { return fault >= Fault::lacks_memory_once; }

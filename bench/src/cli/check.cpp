@@ -101,7 +101,7 @@ class CheckFlags {
       throw UsageError("--algorithm is mpx's own; leave it out with --impl");
     if (single && settings_.algorithms.size() > 1) throw UsageError("--locate takes one algorithm");
     if (!settings_.algorithms.empty()) return;
-    // The automatic choice is shared memory on one host, and two levels on several.
+    // The automatic choice is shared memory on one host, and hierarchical on several.
     const char* const forced = std::getenv("MPX_ALGORITHM");
     settings_.algorithms = {std::nullopt};
     if (!single && (forced == nullptr || *forced == '\0'))

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -69,7 +70,9 @@ class MPX_EXPORT Communicator {
 
   /// Every rank gets the reduction of all ranks' inputs. In place: `output.data == input.data`.
   Result allreduce(const ConstBuffer& input, const Buffer& output,
-                   const ReduceOptions& options = {}) const;
+                   const ReduceOptions& options = {}) const {
+    return allreduce(std::span(&input, 1), std::span(&output, 1), options);
+  }
   Result allreduce(ConstBufferList inputs, BufferList outputs,
                    const ReduceOptions& options = {}) const;
   Result allreduce(const Buffer& buffer, const ReduceOptions& options = {}) const {
@@ -82,7 +85,9 @@ class MPX_EXPORT Communicator {
   /// Rank r gets slice r of the reduction. The flag covers all slices. In place: the output is
   /// this rank's slice of the input.
   Result reduce_scatter(const ConstBuffer& input, const Buffer& output,
-                        const ReduceOptions& options = {}) const;
+                        const ReduceOptions& options = {}) const {
+    return reduce_scatter(std::span(&input, 1), std::span(&output, 1), options);
+  }
   Result reduce_scatter(ConstBufferList inputs, BufferList outputs,
                         const ReduceOptions& options = {}) const;
 
@@ -90,14 +95,18 @@ class MPX_EXPORT Communicator {
   /// its values, times their multiplier, rounded once. In place: the input is this rank's slice of
   /// the output.
   Result allgather(const ConstBuffer& input, const Buffer& output,
-                   const GatherOptions& options = {}) const;
+                   const GatherOptions& options = {}) const {
+    return allgather(std::span(&input, 1), std::span(&output, 1), options);
+  }
   Result allgather(ConstBufferList inputs, BufferList outputs,
                    const GatherOptions& options = {}) const;
 
   /// Every rank's output becomes the root's input, as in allgather. On other ranks the input gives
   /// the count and the dtype, and its data may be null. In place: `output.data == input.data`.
   Result broadcast(const ConstBuffer& input, const Buffer& output, int root,
-                   const BroadcastOptions& options = {}) const;
+                   const BroadcastOptions& options = {}) const {
+    return broadcast(std::span(&input, 1), std::span(&output, 1), root, options);
+  }
   Result broadcast(ConstBufferList inputs, BufferList outputs, int root,
                    const BroadcastOptions& options = {}) const;
   Result broadcast(const Buffer& buffer, int root, const BroadcastOptions& options = {}) const {

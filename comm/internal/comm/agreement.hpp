@@ -5,7 +5,6 @@
 #include <optional>
 #include <vector>
 
-#include "comm/collectively.hpp"
 #include "comm/fingerprint.hpp"
 #include "comm/request.hpp"
 #include "reduce/runtime/errors.hpp"
@@ -20,6 +19,7 @@ struct Agreement {
   std::string_view operation;  // Its name, in errors too. Empty for a rank that only refuses.
   Fault fault = {};
   Describe describe = {};  // It is not called on a rank with a fault.
+  bool wider = false;      // Whether a wider group of ranks waits to hear how it went.
   // For ranks that keep a plan: bits for what has changed here since it was made. If any rank has
   // some, all get those of all in place of an error, and can plan again.
   std::uint16_t* changes = nullptr;
@@ -68,5 +68,15 @@ std::vector<Record> agree(const Communicator& comm, const Agreement& agreement, 
 // in transit, all ranks throw, and the communicator stays usable.
 std::vector<std::string> gather_texts(const Communicator& comm, std::string_view operation,
                                       std::string_view own);
+
+bool has_failed(const Communicator& comm);
+
+// Large allocations run under attempt(), so that the communicator survives them. Any other can fail
+// too, and the peers are then on their way to a collective that this rank will not make. So every
+// public operation that is collective calls this for any std::exception. If memory ran out, it
+// abandons `comm`, and `wider` if that is set: their next call fails on all ranks at once, with the
+// code `system`. It throws on, with an Error in place of std::bad_alloc.
+[[noreturn]] void fail_collectively(std::string_view what, const Communicator& comm,
+                                    const Communicator* wider = nullptr);
 
 }  // namespace mpx::detail

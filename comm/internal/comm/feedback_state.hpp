@@ -26,7 +26,7 @@ class FeedbackState : public std::enable_shared_from_this<FeedbackState> {
   FeedbackState(std::size_t saved_bytes, const Device& device);
 
   // Makes it hold `count` residuals. Throws an Error if it has been used for others.
-  void fit(std::size_t count, const ResidualLayout& shape, const Device& device);
+  void fit(std::size_t count, const ResidualLayout& layout, const Device& device);
   // A call has changed the residuals, or may have.
   void mark_used() { used_ = undoable_ = true; }
 
@@ -49,7 +49,7 @@ class FeedbackState : public std::enable_shared_from_this<FeedbackState> {
   Device device_;
   std::size_t count_ = 0;
   std::shared_ptr<std::byte> memory_;
-  std::uint64_t shape_ = 0;
+  std::uint64_t layout_ = 0;
   bool used_ = false;
   bool undoable_ = false;
   bool exposed_ = false;  // The caller may have written the memory since the header was read.

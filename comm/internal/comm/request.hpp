@@ -1,11 +1,14 @@
+// What the layers above may ask of a communicator, beyond its public calls.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <span>
 #include <string_view>
 
 #include "mpx/communicator.hpp"
+#include "reduce/runtime/pending.hpp"
 
 namespace mpx::detail {
 
@@ -57,5 +60,18 @@ bool keeps_residuals(const Communicator& comm, int owner);
 
 // Collective. For what the public options do not offer.
 Result submit(const Communicator& comm, const Request& request);
+
+// Runs `task` in the background, in order with the communicator's other calls. It makes collective
+// calls on its argument, and returns a flag. It must not hold a handle to the communicator, whose
+// last would then wait for the task that destroys it.
+std::shared_ptr<Pending> defer(const Communicator& comm,
+                               std::function<bool(const Communicator&)> task);
+// Waits for all tasks, and reports none of their errors. If it is interrupted, it cancels and
+// throws.
+void drain(const Communicator& comm);
+// Fails the communicator, so that its tasks end soon, and waits for that.
+void cancel(const Communicator& comm);
+
+std::vector<ConstBuffer> copy_of(ConstBufferList buffers);
 
 }  // namespace mpx::detail

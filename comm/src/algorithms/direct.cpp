@@ -15,7 +15,6 @@
 #include <algorithm>
 
 #include "algorithms/phases.hpp"
-#include "message/rounds.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -25,7 +24,7 @@ class Direct final : public CollectiveAlgorithm {
   explicit Direct(Resources& resources)
       : resources_(resources),
         rounds_(resources.topology.size(), /*stages=*/3, resources.message_bytes),
-        scatter_(resources.peers, resources.topology.size()) {}
+        inputs_(resources.peers, resources.topology.size()) {}
 
   std::optional<Cost> cost(const Call& call) override {
     return cost_of_phases(call, resources_, call.size - 1);
@@ -36,10 +35,29 @@ class Direct final : public CollectiveAlgorithm {
   Outcome run(const Call& call) override {
     const bool relays =
         call.collective == Collective::broadcast && call.size > 2 && !resources_.all_share_memory;
+    const bool scatters = call.reduces() || relays;
+    const Encoding sent = call.on_wire(Encoding::input);
+    const Encoding result = call.on_wire(scatters ? Encoding::output : Encoding::narrower);
+    Payload payload(call, resources_.workspace);
+    const Allgather results{resources_.peers, payload, result};
     resources_.peers.begin(can_overwrite(call), call.stream);
-    if (call.reduces() || relays) return reduce(call);
-    allgather(call);
-    return {};
+
+    const auto scatter = [&](Round round) { inputs_.send_input(round, payload, sent); };
+    const auto sum = [&](Round round) { inputs_.sum(round, results); };
+    const auto share = [&](Round round) { results.share(round); };
+    const auto gather = [&](Round round) { results.receive(round); };
+    if (!scatters) {
+      rounds_.run(call, Cut::slices, only(result), share, gather);
+      return {};
+    }
+    inputs_.begin(/*in_place=*/!call.lossy());
+    for (int rank = 0; rank < call.size; ++rank) {
+      if (call.contributes(rank)) inputs_.expect(rank, sent);
+    }
+    const bool gathers = call.collective != Collective::reduce_scatter;
+    rounds_.run(call, call.reduction_cut(), {sent, sent, gathers ? result : sent}, scatter, sum,
+                gather);
+    return {.flag_is_partial = !gathers};
   }
 
  private:
@@ -50,51 +68,9 @@ class Direct final : public CollectiveAlgorithm {
            std::ranges::all_of(call.segments, same_width);
   }
 
-  Outcome reduce(const Call& call) {
-    Payload payload(call, resources_.workspace);
-    const bool gathers = call.collective != Collective::reduce_scatter;
-    const Encoding sent = call.on_wire(Encoding::input);
-    const Allgather results{resources_.peers, payload, call.on_wire(Encoding::output)};
-    scatter_.begin(/*in_place=*/!call.lossy());
-    for (int rank = 0; rank < call.size; ++rank) {
-      if (call.contributes(rank)) scatter_.expect(rank, sent);
-    }
-
-    const auto scatter = [&](std::size_t round, Chunks chunks) {
-      scatter_.send(round, chunks, [&](int owner, const Chunk& chunk, std::byte* to) {
-        call.lossy() ? payload.sum_for(owner, chunk, std::array{Contribution()}, to)
-                     : payload.pack(chunk, to);
-        return message_span(chunk, sent);
-      });
-    };
-    const auto sum = [&](std::size_t round, Chunks chunks) {
-      const std::span inputs = scatter_.receive(round, chunks[call.rank]);
-      payload.reduce(chunks[call.rank], inputs, gathers ? results.take(round, chunks) : nullptr);
-      scatter_.release(round);
-      if (gathers) results.send(round, chunks);
-    };
-    const auto gather = [&](std::size_t round, Chunks chunks) {
-      if (gathers) results.receive(round, chunks);
-    };
-    rounds_.run(call, call.reduction_cut(), {sent, sent, gathers ? results.encoding : sent},
-                scatter, sum, gather);
-    return {.flag_is_partial = !gathers};
-  }
-
-  void allgather(const Call& call) {
-    Payload payload(call, resources_.workspace);
-    const Allgather results{resources_.peers, payload, call.on_wire(Encoding::narrower)};
-    const auto share = [&](std::size_t round, Chunks chunks) {
-      payload.share(chunks[call.rank], results.take(round, chunks), /*to_output=*/true);
-      results.send(round, chunks);
-    };
-    const auto gather = [&](std::size_t round, Chunks chunks) { results.receive(round, chunks); };
-    rounds_.run(call, Cut::slices, only(results.encoding), share, gather);
-  }
-
   Resources& resources_;
   Rounds rounds_;
-  ReduceScatter scatter_;
+  ReduceScatter inputs_;
 };
 
 }  // namespace

@@ -17,7 +17,6 @@
 // sum crosses in the accumulator's type, unless its inputs are shorter. So no placement of ranks
 // sends more between hosts than direct exchange would. A lossy wire sums the whole host.
 #include "algorithms/phases.hpp"
-#include "message/rounds.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -55,49 +54,30 @@ class Hierarchical final : public CollectiveAlgorithm {
     resources_.peers.begin(/*overwrite=*/false, call.stream);
     resources_.local.begin(/*overwrite=*/false, call.stream);
 
-    const auto scatter_locally = [&](std::size_t round, Chunks chunks) {
-      local_.send(round, chunks, [&](int /*owner*/, const Chunk& chunk, std::byte* to) {
-        payload.pack(chunk, to);
-        return message_span(chunk, Encoding::input);
-      });
+    const auto scatter_locally = [&](Round round) {
+      local_.send_input(round, payload, Encoding::input);
     };
-    const auto scatter = [&](std::size_t round, Chunks chunks) {
-      remote_.send(round, chunks, [&](int owner, const Chunk& chunk, std::byte* to) {
-        return write_subtrees(call, owner, chunk, local_.receive(round, chunk), to);
+    const auto scatter = [&](Round round) {
+      remote_.send(round, [&](int owner, std::byte* to) {
+        return write_subtrees(payload, owner, round.chunks[owner], local_.receive(round, owner),
+                              to);
       });
       local_.release(round);
     };
-    const auto sum = [&](std::size_t round, Chunks chunks) {
-      const std::span inputs = remote_.receive(round, chunks[call.rank]);
-      payload.reduce(chunks[call.rank], inputs,
-                     gathers ? remote_results.take(round, chunks) : nullptr);
-      remote_.release(round);
-      if (gathers) remote_results.send(round, chunks);
+    const auto sum = [&](Round round) { remote_.sum(round, remote_results); };
+    const auto share = [&](Round round) { remote_results.share(round); };
+    const auto gather = [&](Round round) {
+      pass_on(round, remote_results, local_results);
+      remote_results.receive(round);
     };
-    const auto share = [&](std::size_t round, Chunks chunks) {
-      payload.share(chunks[call.rank], remote_results.take(round, chunks), /*to_output=*/true);
-      remote_results.send(round, chunks);
-    };
-    const auto gather = [&](std::size_t round, Chunks chunks) {
-      pass_on(round, chunks, remote_results, local_results);
-      remote_results.receive(round, chunks);
-    };
-    const auto gather_locally = [&](std::size_t round, Chunks chunks) {
-      local_results.receive(round, chunks);
-    };
-
+    const auto gather_locally = [&](Round round) { local_results.receive(round); };
     if (!scatters) {
       rounds_.run(call, Cut::slices, only(result), share, gather, gather_locally);
       return {};
     }
     expect_contributions(call);
-    if (gathers) {
-      rounds_.run(call, Cut::even, {Encoding::input, summed, result}, scatter_locally, scatter, sum,
-                  gather, gather_locally);
-    } else {
-      rounds_.run(call, Cut::slices, {Encoding::input, summed, summed}, scatter_locally, scatter,
-                  sum);
-    }
+    rounds_.run(call, call.reduction_cut(), {Encoding::input, summed, gathers ? result : summed},
+                scatter_locally, scatter, sum, gather, gather_locally);
     return {.flag_is_partial = !gathers};
   }
 
@@ -129,13 +109,12 @@ class Hierarchical final : public CollectiveAlgorithm {
   }
 
   // From this host's inputs to what it sends the owner. Returns the span of that.
-  std::size_t write_subtrees(const Call& call, int owner, const Chunk& chunk,
-                             std::span<const Contribution> inputs, std::byte* to) {
-    Payload payload(call, resources_.workspace);
+  std::size_t write_subtrees(Payload& payload, int owner, const Chunk& chunk,
+                             std::span<const Contribution> inputs, std::byte* to) const {
     std::size_t used = 0;
     for (const Subtree& subtree : own_subtrees_) {
       const std::span leaves = inputs.subspan(subtree.first, subtree.ranks);
-      const Encoding encoding = encoding_of(call, subtree);
+      const Encoding encoding = encoding_of(payload.call(), subtree);
       if (encoding != Encoding::input) {
         payload.sum_for(owner, chunk, leaves, to + used);
       } else if (leaves[0].message != nullptr) {
@@ -148,15 +127,17 @@ class Hierarchical final : public CollectiveAlgorithm {
     return used;
   }
 
-  void pass_on(std::size_t round, Chunks chunks, const Allgather& from, const Allgather& to) const {
-    std::byte* message = to.take(round, chunks);
+  void pass_on(Round round, const Allgather& from, const Allgather& to) const {
+    std::byte* message = to.take(round);
     for (const int owner : topology_.own_owners()) {
-      if (message == nullptr || chunks[owner].empty()) continue;
-      to.payload.copy(message, from.view(round, topology_.index_of_peer(owner)),
-                      message_bytes(chunks[owner], to.encoding));
-      message += message_span(chunks[owner], to.encoding);
+      const Chunk& chunk = round.chunks[owner];
+      if (message == nullptr || chunk.empty()) continue;
+      const std::byte* result =
+          from.channel->view(Phase::gather, round.index, topology_.index_of_peer(owner));
+      to.payload.copy(message, result, message_bytes(chunk, to.encoding));
+      message += message_span(chunk, to.encoding);
     }
-    to.send(round, chunks);
+    to.send(round);
   }
 
   Resources& resources_;

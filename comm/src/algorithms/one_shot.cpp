@@ -21,8 +21,7 @@ class OneShot final : public CollectiveAlgorithm {
   std::optional<Cost> cost(const Call& call) override {
     if (call.lossy()) return std::nullopt;
     for (int owner = 0; owner < (call.reduces() ? 1 : call.size); ++owner) {
-      Chunker chunker;
-      chunker.start(call, call.reduces() ? Cut::whole : Cut::slices, owner, only(encoding(call)));
+      Chunker chunker(call, call.reduces() ? Cut::whole : Cut::slices, owner, only(encoding(call)));
       chunker.next(handshake_.eager_bytes(), chunks_[owner]);
       if (!chunker.done()) return std::nullopt;
     }

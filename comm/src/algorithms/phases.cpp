@@ -4,20 +4,47 @@
 #include <bit>
 
 namespace mpx::detail {
-namespace {
 
-// The length of a member's results.
-std::size_t bytes_of(const Allgather& phase, int member, Chunks chunks) {
+std::size_t Allgather::bytes_of(int member, Round round) const {
   std::size_t bytes = 0;
-  for (const int owner : phase.team.owners[member])
-    bytes = round_up(bytes, kLine) + message_bytes(chunks[owner], phase.encoding);
+  for (const int owner : team.owners[member])
+    bytes = round_up(bytes, kLine) + message_bytes(round.chunks[owner], encoding);
   return bytes;
 }
 
-}  // namespace
+std::byte* Allgather::take(Round round) const {
+  if (channel == nullptr || bytes_of(team.index, round) == 0) return nullptr;
+  return channel->take(Phase::gather, round.index, team.index);
+}
 
-ReduceScatter::ReduceScatter(Team& team, int ranks) : team_(team), read_(team.size()) {
-  contributions_.reserve(ranks);
+void Allgather::send(Round round) const {
+  if (channel == nullptr) return;
+  for (int member = 0; member < team.size(); ++member)
+    team.incoming[member] = bytes_of(member, round);
+  std::ranges::fill(team.outgoing, 0);
+  for (const int reader : team.readers) team.outgoing[reader] = team.incoming[team.index];
+  channel->publish(Phase::gather, round.index, team.outgoing, team.incoming);
+}
+
+void Allgather::share(Round round) const {
+  payload.share(round.chunks[payload.call().rank], take(round), /*to_output=*/true);
+  send(round);
+}
+
+// The ranks start with different members, so that in shared memory they do not all read one.
+void Allgather::receive(Round round) const {
+  if (channel == nullptr) return;
+  for (int distance = 1; distance < team.size(); ++distance) {
+    const int member = (team.index + distance) % team.size();
+    std::size_t read = 0;
+    for (const int owner : team.owners[member]) {
+      const Chunk& chunk = round.chunks[owner];
+      if (chunk.empty()) continue;
+      payload.unpack(chunk, channel->view(Phase::gather, round.index, member) + read, encoding);
+      read += message_span(chunk, encoding);
+    }
+  }
+  channel->release(Phase::gather, round.index);
 }
 
 void ReduceScatter::begin(bool in_place) {
@@ -31,61 +58,46 @@ void ReduceScatter::expect(int member, Encoding encoding, int level) {
   contributes_ = contributes_ || member == team_.index;
 }
 
-void ReduceScatter::publish(std::size_t round, Chunks chunks) {
-  if (!team_.channel) return;
+void ReduceScatter::send_input(Round round, Payload& payload, Encoding encoding) {
+  send(round, [&](int owner, std::byte* to) {
+    const Chunk& chunk = round.chunks[owner];
+    encoding == Encoding::input ? payload.pack(chunk, to)
+                                : payload.sum_for(owner, chunk, std::array{Contribution()}, to);
+    return message_span(chunk, encoding);
+  });
+}
+
+void ReduceScatter::publish(Round round) {
   std::ranges::fill(team_.incoming, 0);
   for (const int owner : team_.owners[team_.index]) {
     for (const Contribution& each : contributions_)
-      team_.incoming[each.sender] += message_span(chunks[owner], each.encoding);
+      team_.incoming[each.sender] += message_span(round.chunks[owner], each.encoding);
   }
-  team_.channel->publish(Phase::reduce, round, team_.outgoing, team_.incoming);
+  if (team_.channel)
+    team_.channel->publish(Phase::reduce, round.index, team_.outgoing, team_.incoming);
 }
 
-std::span<const Contribution> ReduceScatter::receive(std::size_t round, const Chunk& chunk) {
+std::span<const Contribution> ReduceScatter::receive(Round round, int owner) {
   for (Contribution& each : contributions_) {
-    if (chunk.empty() || (each.sender == team_.index && in_place_)) continue;
-    each.message = team_.channel->view(Phase::reduce, round, each.sender) + read_[each.sender];
-    read_[each.sender] += message_span(chunk, each.encoding);
+    if (round.chunks[owner].empty() || (each.sender == team_.index && in_place_)) continue;
+    each.message =
+        team_.channel->view(Phase::reduce, round.index, each.sender) + read_[each.sender];
+    read_[each.sender] += message_span(round.chunks[owner], each.encoding);
   }
   return contributions_;
 }
 
-void ReduceScatter::release(std::size_t round) {
+void ReduceScatter::release(Round round) {
   std::ranges::fill(read_, 0);
-  if (team_.channel) team_.channel->release(Phase::reduce, round);
+  if (team_.channel) team_.channel->release(Phase::reduce, round.index);
 }
 
-std::byte* Allgather::take(std::size_t round, Chunks chunks) const {
-  if (!team.channel || bytes_of(*this, team.index, chunks) == 0) return nullptr;
-  return team.channel->take(Phase::gather, round, team.index);
-}
-
-void Allgather::send(std::size_t round, Chunks chunks) const {
-  if (!team.channel) return;
-  for (int member = 0; member < team.size(); ++member)
-    team.incoming[member] = bytes_of(*this, member, chunks);
-  std::ranges::fill(team.outgoing, 0);
-  for (const int reader : team.readers) team.outgoing[reader] = team.incoming[team.index];
-  team.channel->publish(Phase::gather, round, team.outgoing, team.incoming);
-}
-
-const std::byte* Allgather::view(std::size_t round, int member) const {
-  return team.channel->view(Phase::gather, round, member);
-}
-
-// The ranks start with different members, so that in shared memory they do not all read one.
-void Allgather::receive(std::size_t round, Chunks chunks) const {
-  if (!team.channel) return;
-  for (int distance = 1; distance < team.size(); ++distance) {
-    const int member = (team.index + distance) % team.size();
-    std::size_t read = 0;
-    for (const int owner : team.owners[member]) {
-      if (chunks[owner].empty()) continue;
-      payload.unpack(chunks[owner], view(round, member) + read, encoding);
-      read += message_span(chunks[owner], encoding);
-    }
-  }
-  team.channel->release(Phase::gather, round);
+void ReduceScatter::sum(Round round, const Allgather& results) {
+  const int rank = results.payload.call().rank;
+  const std::span inputs = receive(round, rank);
+  results.payload.reduce(round.chunks[rank], inputs, results.take(round));
+  release(round);
+  results.send(round);
 }
 
 // A host's ranks share what it sends. A reduce_scatter ends with the levels that share its flag.

@@ -1,63 +1,73 @@
-// A reduce-scatter and an allgather among the members of a team, a round at a time. Direct exchange
-// and the hierarchical algorithm are made of them. `chunks` are a round's, by owner.
+// An allgather and a reduce-scatter among the members of a team, a round at a time. Direct exchange
+// and the hierarchical algorithm are made of them.
 #pragma once
 
 #include "algorithms/algorithm.hpp"
+#include "message/rounds.hpp"
 
 namespace mpx::detail {
 
-// Brings each member all contributions to the chunks of its owners. The caller sums them.
+// Brings each member's results to the others, for one call. In a reduce_scatter it does nothing.
+struct Allgather {
+  // Where the results of this rank's owners go, one after another. Null if nobody reads any.
+  [[nodiscard]] std::byte* take(Round round) const;
+  void send(Round round) const;
+  // Those two, where the result is this rank's own input.
+  void share(Round round) const;
+  // Waits for the results of all other members, and writes them to the output.
+  void receive(Round round) const;
+
+  [[nodiscard]] std::size_t bytes_of(int member, Round round) const;
+
+  Team& team;
+  Payload& payload;
+  Encoding encoding;
+  Channel* channel =
+      payload.call().collective != Collective::reduce_scatter ? team.channel.get() : nullptr;
+};
+
+// Brings each member all contributions to the chunks of its owners.
 class ReduceScatter {
  public:
-  ReduceScatter(Team& team, int ranks);
+  ReduceScatter(Team& team, int ranks) : team_(team), read_(team.size()) {
+    contributions_.reserve(ranks);
+  }
 
   // Starts a call. With `in_place`, this rank sends itself nothing, and its input is read instead.
   void begin(bool in_place);
   // Names the call's next contribution, in the order of the contract's tree.
   void expect(int member, Encoding encoding, int level = 0);
 
-  // write(owner, chunk, to) writes this rank's contributions to a chunk, and returns their span.
+  // write(owner, to) writes this rank's contributions to an owner's chunk, and returns their span.
   template <class Write>
-  void send(std::size_t round, Chunks chunks, const Write& write) {
+  void send(Round round, const Write& write) {
     for (int member = 0; member < team_.size(); ++member) {
       std::size_t& used = team_.outgoing[member] = 0;
       if (!contributes_ || (member == team_.index && in_place_)) continue;
       for (const int owner : team_.owners[member]) {
-        if (chunks[owner].empty()) continue;
-        std::byte* const slot = team_.channel->take(Phase::reduce, round, member);
-        used += write(owner, chunks[owner], slot + used);
+        if (round.chunks[owner].empty()) continue;
+        used += write(owner, team_.channel->take(Phase::reduce, round.index, member) + used);
       }
     }
-    publish(round, chunks);
+    publish(round);
   }
+  // The same, where this rank's contribution is its input.
+  void send_input(Round round, Payload& payload, Encoding encoding);
 
-  // Waits for the contributions to the next of this rank's chunks.
-  std::span<const Contribution> receive(std::size_t round, const Chunk& chunk);
-  void release(std::size_t round);
+  // Waits for the contributions to the chunk of the next of this rank's owners.
+  std::span<const Contribution> receive(Round round, int owner);
+  void release(Round round);
+  // Those two for this rank's own chunk, whose sum goes to the output and to `results`.
+  void sum(Round round, const Allgather& results);
 
  private:
-  void publish(std::size_t round, Chunks chunks);
+  void publish(Round round);
 
   Team& team_;
   bool in_place_ = false;
   bool contributes_ = false;
   std::vector<Contribution> contributions_;
   std::vector<std::size_t> read_;  // By member, how far into its slot.
-};
-
-// Brings each member's results to the others, for one call.
-struct Allgather {
-  // Where the results of this rank's owners go, one after another. Null if nobody reads any.
-  [[nodiscard]] std::byte* take(std::size_t round, Chunks chunks) const;
-  void send(std::size_t round, Chunks chunks) const;
-  // Waits for a member's results. They stay until receive().
-  [[nodiscard]] const std::byte* view(std::size_t round, int member) const;
-  // Waits for the results of all other members, and writes them to the output.
-  void receive(std::size_t round, Chunks chunks) const;
-
-  Team& team;
-  Payload& payload;
-  Encoding encoding;
 };
 
 // Of the phases that the call has, with this many messages in each.

@@ -23,26 +23,17 @@ namespace mpx::detail {
 namespace {
 
 // As much of a call as one message holds, and what a rank does with it at each level.
-class Round {
- public:
-  Round(Resources& resources, std::size_t room, std::byte* mine, std::byte* theirs)
-      : workspace_(resources.workspace),
-        room_(room),
-        mine_(mine),
-        theirs_(theirs),
-        chunkers_(resources.topology.size()),
-        chunks_(chunkers_.size()),
-        bounds_(chunkers_.size() + 1) {}
-
-  void reserve(const Call& call) { reserve_chunks(chunks_, call, room_); }
+class Doubling : public CollectiveAlgorithm {
+ protected:
+  Doubling(Resources& resources, std::size_t room, std::byte* mine, std::byte* theirs)
+      : resources_(resources), room_(room), mine_(mine), theirs_(theirs) {}
 
   // These plan a round, and return whether it is the last.
   bool first(const Call& call) {
     owners_ = call.reduces() ? 1 : call.size;
     encoding_ = call.reduces() ? Encoding::partial : Encoding::narrower;
     for (int owner = 0; owner < owners_; ++owner)
-      chunkers_[owner].start(call, call.reduces() ? Cut::whole : Cut::slices, owner,
-                             only(encoding_));
+      chunkers_[owner] = {call, call.reduces() ? Cut::whole : Cut::slices, owner, only(encoding_)};
     return next();
   }
   bool next() {
@@ -57,62 +48,52 @@ class Round {
   [[nodiscard]] std::size_t bytes() const { return bounds_[owners_]; }
 
   void load(const Call& call) {
-    Payload payload(call, workspace_);
+    Payload payload(call, resources_.workspace);
     call.reduces()
-        ? payload.begin_partial(chunks_[0], mine_)
+        ? payload.sum_for(0, chunks_[0], std::array{Contribution()}, mine_)
         : payload.share(chunks_[call.rank], mine_ + bounds_[call.rank], /*to_output=*/false);
   }
 
-  void exchange(const Call& call, Link& link, const Level& level) {
-    trade(link, level, part(call, mine_, level.mine), part(call, theirs_, level.theirs),
-          call.stream);
-  }
-
   void merge(const Call& call, const Level& level) {
-    Payload payload(call, workspace_);
-    if (!call.reduces()) {
-      const std::span news = part(call, mine_, level.theirs);
-      payload.copy(news.data(), part(call, theirs_, level.theirs).data(), news.size());
-    } else if (level.mine.begin < level.theirs.begin) {
-      payload.add_partials(chunks_[0], mine_, theirs_, mine_);
-    } else {
-      payload.add_partials(chunks_[0], theirs_, mine_, mine_);
+    Payload payload(call, resources_.workspace);
+    if (call.reduces()) {
+      std::array sums = {Contribution{mine_, encoding_}, Contribution{theirs_, encoding_}};
+      if (level.theirs.begin < level.mine.begin) std::swap(sums[0], sums[1]);
+      return payload.sum_for(0, chunks_[0], sums, mine_);
     }
+    const std::span news = part(call, mine_, level.theirs);
+    payload.copy(news.data(), part(call, theirs_, level.theirs).data(), news.size());
   }
 
   void store(const Call& call) {
-    Payload payload(call, workspace_);
-    if (call.reduces()) return payload.finish_partial(chunks_[0], mine_);
+    Payload payload(call, resources_.workspace);
+    if (call.reduces())
+      return payload.reduce(chunks_[0], std::array{Contribution{mine_, encoding_}}, nullptr);
     for (int owner = 0; owner < owners_; ++owner)
       payload.unpack(chunks_[owner], mine_ + bounds_[owner], encoding_);
   }
 
- private:
   // The bytes that hold what these ranks know.
   std::span<std::byte> part(const Call& call, std::byte* message, RankRange ranks) const {
     if (call.reduces()) return {message, bytes()};
     return {message + bounds_[ranks.begin], message + bounds_[ranks.end]};
   }
 
-  Workspace& workspace_;
+  Resources& resources_;
   std::size_t room_;
   std::byte* mine_;
   std::byte* theirs_;
   Encoding encoding_ = Encoding::partial;
   int owners_ = 0;  // A reduction has one. The rest is by owner.
-  std::vector<Chunker> chunkers_;
-  std::vector<Chunk> chunks_;
-  std::vector<std::size_t> bounds_;
+  std::vector<Chunker> chunkers_ = std::vector<Chunker>(resources_.topology.size());
+  std::vector<Chunk> chunks_ = std::vector<Chunk>(chunkers_.size());
+  std::vector<std::size_t> bounds_ = std::vector<std::size_t>(chunkers_.size() + 1);
 };
 
-class RecursiveDoubling final : public CollectiveAlgorithm {
+class RecursiveDoubling final : public Doubling {
  public:
   RecursiveDoubling(Resources& resources, std::size_t room)
-      : resources_(resources),
-        levels_(butterfly(resources.topology.rank(), resources.topology.size())),
-        room_(room),
-        messages_(resources.link.allocate(2 * room)),
-        round_(resources, room, messages_, messages_ + room) {}
+      : Doubling(resources, room, resources.link.allocate(room), resources.link.allocate(room)) {}
 
   std::optional<Cost> cost(const Call& call) override {
     if (call.lossy() || call.collective == Collective::barrier) return std::nullopt;
@@ -126,64 +107,60 @@ class RecursiveDoubling final : public CollectiveAlgorithm {
            levels * resources_.tuning.message_cost_bytes;
   }
 
-  void reserve(const Call& call) override { round_.reserve(call); }
+  void reserve(const Call& call) override { reserve_chunks(chunks_, call, room_); }
 
   Outcome run(const Call& call) override {
-    const bool single = round_.first(call);
-    for (bool last = single;; last = round_.next()) {
-      round_.load(call);
+    const bool single = first(call);
+    for (bool last = single;; last = next()) {
+      load(call);
       for (const Level& level : levels_) {
-        round_.exchange(call, resources_.link, level);
-        round_.merge(call, level);
+        trade(resources_.link, level, part(call, mine_, level.mine),
+              part(call, theirs_, level.theirs), call.stream);
+        merge(call, level);
       }
-      round_.store(call);
+      store(call);
       if (last) break;
     }
     // With other numbers of ranks, some get a second message from one peer.
-    return {.is_confirmed = single && round_.bytes() <= kUnsplitBytes &&
+    return {.is_confirmed = single && bytes() <= kUnsplitBytes &&
                             std::has_single_bit(static_cast<unsigned>(call.size))};
   }
 
   void connect() override {
     if (!resources_.topology.hierarchical()) return;  // All ranks are one team.
     for (const Level& level : levels_)
-      trade(resources_.link, level, {messages_, kLine}, {messages_ + room_, kLine}, {});
+      trade(resources_.link, level, {mine_, kLine}, {theirs_, kLine}, {});
   }
 
  private:
   // NCCL cuts a longer message into parts that travel on their own.
   static constexpr std::size_t kUnsplitBytes = std::size_t{16} << 10;
 
-  Resources& resources_;
-  std::vector<Level> levels_;
-  std::size_t room_;
-  std::byte* messages_;
-  Round round_;
+  std::vector<Level> levels_ = butterfly(resources_.topology.rank(), resources_.topology.size());
 };
 
-class EagerDoubling final : public CollectiveAlgorithm {
+class EagerDoubling final : public Doubling {
  public:
   EagerDoubling(Resources& resources, TransportHandshake& handshake)
-      : handshake_(handshake),
-        round_(resources, handshake.eager_bytes(), handshake.mine(), handshake.theirs()) {}
+      : Doubling(resources, handshake.eager_bytes(), handshake.mine(), handshake.theirs()),
+        handshake_(handshake) {}
 
   std::optional<Cost> cost(const Call& call) override {
-    return !call.lossy() && round_.first(call) ? std::optional<Cost>(0) : std::nullopt;
+    return !call.lossy() && first(call) ? std::optional<Cost>(0) : std::nullopt;
   }
 
   Header start(const Call& call, Handshake& /*handshake*/, const Header& header) override {
-    round_.load(call);
-    return handshake_.exchange(header, [&](const Level& level) { round_.merge(call, level); });
+    load(call);
+    return handshake_.exchange(header, [&](const Level& level) { merge(call, level); });
   }
 
   Outcome run(const Call& call) override {
-    round_.store(call);
+    store(call);
     return {};
   }
 
  private:
   TransportHandshake& handshake_;
-  Round round_;
 };
 
 }  // namespace

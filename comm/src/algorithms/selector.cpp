@@ -31,11 +31,12 @@ constexpr std::array kListings = {
 
 }  // namespace
 
-Selector::Selector(Resources& resources, Algorithm forced) {
-  if (forced == Algorithm::two_level && !resources.topology.hierarchical())
+Selector::Selector(std::unique_ptr<Resources> resources, Algorithm forced)
+    : resources_(std::move(resources)) {
+  if (forced == Algorithm::two_level && !resources_->topology.hierarchical())
     forced = Algorithm::direct;
   for (const Listing& listing : kListings) {
-    std::unique_ptr<CollectiveAlgorithm> algorithm = listing.make(resources);
+    std::unique_ptr<CollectiveAlgorithm> algorithm = listing.make(*resources_);
     if (!algorithm) continue;
     const bool is_forced = listing.forced_by == forced;
     const auto place =
@@ -55,10 +56,6 @@ Selector::Choice& Selector::select(const Call& call) {
     least = cost;
   }
   return *cheapest;
-}
-
-void Selector::connect() {
-  for (const Choice& choice : choices_) choice.algorithm->connect();
 }
 
 }  // namespace mpx::detail

@@ -18,13 +18,17 @@ class Selector {
     std::bitset<kMostCollectives> logged = {};
   };
 
-  Selector(Resources& resources, Algorithm forced);
+  Selector(std::unique_ptr<Resources> resources, Algorithm forced);
+  [[nodiscard]] Resources& resources() const { return *resources_; }
 
   // A forced algorithm if it takes the call, and otherwise the cheapest that does.
   Choice& select(const Call& call);
-  void connect();
+  void connect() const {
+    for (const Choice& choice : choices_) choice.algorithm->connect();
+  }
 
  private:
+  std::unique_ptr<Resources> resources_;
   std::vector<Choice> choices_;
 };
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "channel/channel.hpp"
@@ -25,14 +27,53 @@ class TransportChannel final : public Channel {
   };
 
   // It serves a group of the link's ranks, this one among them, and numbers them as `members` does.
-  TransportChannel(Link& link, std::vector<Member> members, int places, std::size_t slot_bytes);
+  TransportChannel(Link& link, std::vector<Member> members, int places, std::size_t slot_bytes)
+      : link_(link),
+        members_(std::move(members)),
+        index_(static_cast<int>(std::ranges::find(members_, link.group().rank, &Member::rank) -
+                                members_.begin())),
+        slot_bytes_(slot_bytes),
+        slots_(link.allocate(kSlots * members_.size() * slot_bytes_)) {
+    for (int member = 0; member < std::ssize(members_); ++member) {
+      if (member == index_) continue;
+      const int ahead = (members_[member].place + places - members_[index_].place) % places;
+      turns_.push_back({ahead, member, true});
+      turns_.push_back({places - ahead, member, false});
+    }
+    std::ranges::stable_sort(turns_, {}, &Turn::distance);
+  }
 
-  void begin(bool overwrite, Stream stream) override;
-  std::byte* take(Phase phase, std::size_t round, int owner) override;
+  void begin(bool /*overwrite*/, Stream stream) override { stream_ = stream; }
+  std::byte* take(Phase phase, std::size_t round, int owner) override {
+    return owner == index_ ? inbox(phase, round, owner) : slot(to_owners, round, owner);
+  }
+
   void publish(Phase phase, std::size_t round, std::span<const std::size_t> outgoing,
-               std::span<const std::size_t> incoming) override;
-  const std::byte* view(Phase phase, std::size_t round, int peer) override;
-  void release(Phase phase, std::size_t round) override;
+               std::span<const std::size_t> incoming) override {
+    Link::Ticket last = 0;
+    int batch = 0;
+    for (const auto& [distance, member, sends] : turns_) {
+      const int window = (distance - 1) / link_.window();
+      if (std::exchange(batch, window) != window) last = std::max(last, link_.post(stream_));
+      if (sends) {
+        link_.send(members_[member].rank,
+                   take(phase, round, phase == Phase::reduce ? member : index_), outgoing[member]);
+      } else {
+        link_.receive(members_[member].rank, inbox(phase, round, member), incoming[member]);
+      }
+    }
+    ticket(phase, round) = std::max(last, link_.post(stream_));
+  }
+
+  const std::byte* view(Phase phase, std::size_t round, int peer) override {
+    link_.wait(ticket(phase, round), stream_);
+    return inbox(phase, round, peer);
+  }
+
+  // A rank that viewed nothing may still have been sending.
+  void release(Phase phase, std::size_t round) override {
+    link_.wait(ticket(phase, round), stream_);
+  }
 
  private:
   struct Turn {
@@ -41,9 +82,15 @@ class TransportChannel final : public Channel {
     bool sends;
   };
 
-  [[nodiscard]] std::byte* slot(Row row, std::size_t round, int member) const;
-  [[nodiscard]] std::byte* inbox(Phase phase, std::size_t round, int peer) const;
-  Link::Ticket& ticket(Phase phase, std::size_t round);
+  [[nodiscard]] std::byte* slot(Row row, std::size_t round, int member) const {
+    return slots_ + (((round % kDepth) * rows + row) * members_.size() + member) * slot_bytes_;
+  }
+  [[nodiscard]] std::byte* inbox(Phase phase, std::size_t round, int peer) const {
+    return slot(phase == Phase::reduce ? from_peers : from_owners, round, peer);
+  }
+  Link::Ticket& ticket(Phase phase, std::size_t round) {
+    return tickets_[static_cast<std::size_t>(phase)][round % kDepth];
+  }
 
   Link& link_;
   std::vector<Member> members_;

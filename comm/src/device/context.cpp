@@ -7,7 +7,38 @@
 namespace mpx::detail {
 namespace {
 
-int local_rank_of(const Group& group) {
+// The link of device memory. Its waits only order a stream, so the watchdog keeps the deadline.
+class DeviceLink final : public Link {
+ public:
+  DeviceLink(Watchdog& watchdog, Kernels& kernels, const Group& group, Counters& counters,
+             std::size_t window)
+      : Link(kernels, group, counters, window), watchdog_(watchdog) {}
+
+ private:
+  Transport::Batch start(std::span<const Transport::Send> sends,
+                         std::span<const Transport::Receive> receives, Stream stream) override {
+    watchdog_.note_post(sends, receives, stream);
+    kernels().flush();
+    try {
+      return watchdog_.transport().post(sends, receives, stream);
+    } catch (const Error&) {
+      if (watchdog_.alarm()->raised()) throw watchdog_.alarm()->report();  // That is why.
+      throw;
+    }
+  }
+
+  void finish(Transport::Batch batch, Stream stream) override {
+    kernels().flush();
+    std::vector<int> late = watchdog_.transport().wait(
+        batch, stream, Transport::Deadline::clock::now() + group().timeout);
+    watchdog_.note_wait(stream);
+    if (!late.empty()) group().throw_timeout(std::move(late));
+  }
+
+  Watchdog& watchdog_;
+};
+
+int device_for(const Group& group) {
   const int devices = cuda_device_count();
   // A launcher that gives each rank a GPU of its own hides the others.
   if (devices == 1) return 0;
@@ -18,7 +49,7 @@ int local_rank_of(const Group& group) {
 
 std::unique_ptr<DeviceKernels> kernels_for(const Device& wanted, const Group& group) {
   auto kernels =
-      make_device_kernels(wanted.index == Device::kAutomatic ? local_rank_of(group) : wanted.index);
+      make_device_kernels(wanted.index == Device::kAutomatic ? device_for(group) : wanted.index);
   select_device(kernels->device());
   kernels->prepare();
   return kernels;
@@ -26,31 +57,11 @@ std::unique_ptr<DeviceKernels> kernels_for(const Device& wanted, const Group& gr
 
 }  // namespace
 
-Transport::Batch DeviceLink::start(std::span<const Transport::Send> sends,
-                                   std::span<const Transport::Receive> receives, Stream stream) {
-  watchdog_.note_post(sends, receives, stream);
-  kernels().flush();
-  try {
-    return watchdog_.transport().post(sends, receives, stream);
-  } catch (const Error&) {
-    if (watchdog_.alarm()->raised()) throw watchdog_.alarm()->report();  // That is why.
-    throw;
-  }
-}
-
-void DeviceLink::finish(Transport::Batch batch, Stream stream) {
-  kernels().flush();
-  std::vector<int> late = watchdog_.transport().wait(
-      batch, stream, Transport::Deadline::clock::now() + group().timeout);
-  watchdog_.note_wait(stream);
-  if (!late.empty()) group().throw_timeout(std::move(late));
-}
-
 DeviceContext::DeviceContext(const Device& wanted, const Group& group, Counters& counters,
                              std::size_t window)
     : kernels_(kernels_for(wanted, group)),
       watchdog_(*kernels_, group),
-      link_(watchdog_, *kernels_, group, counters, window),
+      link_(std::make_unique<DeviceLink>(watchdog_, *kernels_, group, counters, window)),
       calls_(kernels_->make_sequence()) {
   DeviceStatus::unreadable(*kernels_);  // So that a capture finds it there.
 }
@@ -71,15 +82,15 @@ void DeviceContext::check_working() {
               std::string("the communicator failed earlier, ") + alarm.error().what());
 }
 
-void DeviceContext::check_arguments(const Call& call, const Request& request) const {
+void DeviceContext::check_arguments(const Call& call) const {
   kernels_->check_stream(call.stream);
-  if (request.status != nullptr) StatusAccess::check(*request.status, *kernels_, call.stream);
-  if (!request.ownership.empty()) return;
+  if (call.status != nullptr) StatusAccess::check(*call.status, *kernels_, call.stream);
+  if (!call.ownership.empty()) return;
   Place place(call.stream, device());
   for (std::size_t i = 0; i < call.segments.size(); ++i) {
     const auto add_pair = [&] {
-      if (call.segments[i].given.size() != 0) place.add(request.inputs[i], "input");
-      place.add(request.outputs[i], "output");
+      if (call.segments[i].given.size() != 0) place.add(call.inputs[i], "input");
+      place.add(call.outputs[i], "output");
     };
     call.segments.size() == 1 ? add_pair() : about_buffer(i, add_pair);
   }

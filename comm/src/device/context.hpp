@@ -8,21 +8,6 @@
 
 namespace mpx::detail {
 
-// The link of device memory. Its waits only order a stream, so the watchdog keeps the deadline.
-class DeviceLink final : public Link {
- public:
-  DeviceLink(Watchdog& watchdog, Kernels& kernels, const Group& group, Counters& counters,
-             std::size_t window)
-      : Link(kernels, group, counters, window), watchdog_(watchdog) {}
-
- private:
-  Transport::Batch start(std::span<const Transport::Send> sends,
-                         std::span<const Transport::Receive> receives, Stream stream) override;
-  void finish(Transport::Batch batch, Stream stream) override;
-
-  Watchdog& watchdog_;
-};
-
 // A communicator's hold on its GPU. Each call's work lies between begin() and end(), which order it
 // after the calls before, on whichever streams those were, since all share the scratch.
 class DeviceContext {
@@ -35,14 +20,13 @@ class DeviceContext {
   ~DeviceContext();
 
   [[nodiscard]] Device device() const { return Device::cuda(kernels_->device()); }
-  [[nodiscard]] Link& link() { return link_; }
-  [[nodiscard]] const Link& link() const { return link_; }
+  [[nodiscard]] Link& link() const { return *link_; }
   [[nodiscard]] Watchdog& watchdog() { return watchdog_; }
 
   // Throws an Error if the work of an earlier call has failed.
   void check_working();
   // Throws an Error if the call's buffers, stream or status are not on this device.
-  void check_arguments(const Call& call, const Request& request) const;
+  void check_arguments(const Call& call) const;
 
   // `status` is the one that all calls use.
   void begin(StatusData* status, Stream stream);
@@ -51,7 +35,7 @@ class DeviceContext {
  private:
   std::unique_ptr<DeviceKernels> kernels_;
   Watchdog watchdog_;
-  DeviceLink link_;
+  std::unique_ptr<Link> link_;
   std::unique_ptr<Sequence> calls_;
 };
 

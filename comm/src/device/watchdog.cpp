@@ -107,10 +107,6 @@ void Watchdog::tick(Tick tick, Stream stream) {
   kernels_.tick(tick, stream);
 }
 
-void Watchdog::next_epoch(Stream stream) { tick({.listen = true, .next_epoch = true}, stream); }
-
-void Watchdog::report(Stream stream) { tick({}, stream); }
-
 void Watchdog::note_post(std::span<const Transport::Send> sends,
                          std::span<const Transport::Receive> receives, Stream stream) {
   peers_.clear();

@@ -37,9 +37,9 @@ class Watchdog {
   // For errors. Until the first call, it is the set-up.
   void name_call(Collective collective, std::uint64_t number);
   // Gives the guard a new epoch, and marks it if there has been a failure.
-  void next_epoch(Stream stream);
+  void next_epoch(Stream stream) { tick({.listen = true, .next_epoch = true}, stream); }
   // Tells the host what the guard says by then.
-  void report(Stream stream);
+  void report(Stream stream) { tick({}, stream); }
   // Before a batch is posted, and after the stream has been made to wait for the oldest.
   void note_post(std::span<const Transport::Send> sends,
                  std::span<const Transport::Receive> receives, Stream stream);

@@ -5,7 +5,6 @@
 #include <bit>
 #include <string>
 
-#include "mpx/error.hpp"
 #include "reduce/arguments.hpp"
 #include "topology/group.hpp"
 
@@ -28,23 +27,14 @@ std::string_view to_string(Collective collective) {
 }
 
 void Call::assign(const Request& request) {
-  collective = request.collective;
-  op = request.op;
-  accum = request.accum;
-  scale = request.scale;
-  wire = request.wire;
-  has_feedback = request.feedback != nullptr;
-  root = request.root;
-  check_inf = request.check_inf;
-  streaming = request.streaming;
-  stream = request.stream;
+  static_cast<Request&>(*this) = request;
   segments.clear();
   bounds.clear();
   blocks = 0;
   output_bytes = 0;
 
-  const std::size_t buffers = request.outputs.size();
-  memory = memory_of(request.inputs, request.outputs);
+  const std::size_t buffers = outputs.size();
+  memory = memory_of(inputs, outputs);
   factor = reduction_factor(op, scale, size);
   check_dtype(accum);
   if (op == Op::max || op == Op::min) accum = DType::fp32;  // Ignored, so ranks may differ in it.
@@ -52,8 +42,7 @@ void Call::assign(const Request& request) {
   lossy_ = is_lossy(wire) && size > 1;                      // A single rank sends nothing.
   plan.format = format_of(wire);
   check_rank("root ", root, size);
-  check_same_length(request.inputs, request.outputs);
-  const std::span<const std::size_t> counts = request.counts;
+  check_same_length(inputs, outputs);
   if (!counts.empty() && collective == Collective::allreduce) {
     reject("counts are for reduce_scatter; leave them empty");
   }
@@ -62,20 +51,17 @@ void Call::assign(const Request& request) {
            to_string(buffers * size) + ": one for each rank and buffer");
   }
 
-  for (std::size_t i = 0; i < buffers; ++i) {
-    const auto add = [&] {
-      add_segment(request.inputs[i], request.outputs[i],
-                  counts.empty() ? counts : counts.subspan(i * size, size),
-                  request.ownership.empty() ? Ownership{Segment::kShared} : request.ownership[i]);
-    };
-    buffers == 1 ? add() : about_buffer(i, add);
-  }
+  for (std::size_t i = 0; i < buffers; ++i)
+    buffers == 1 ? add_segment(i) : about_buffer(i, [&] { add_segment(i); });
   if (buffers > 1) check_segments_apart();
-  plan.assign(*this, request);
+  plan.assign(*this);
 }
 
-void Call::add_segment(ConstBuffer input, const Buffer& output, std::span<const std::size_t> counts,
-                       const Ownership& ownership) {
+void Call::add_segment(std::size_t index) {
+  ConstBuffer input = inputs[index];
+  const Buffer& output = outputs[index];
+  const std::span shares = counts.empty() ? counts : counts.subspan(index * size, size);
+  const Ownership own = ownership.empty() ? Ownership{Segment::kShared} : ownership[index];
   const std::size_t input_count = input.count;
   if (collective == Collective::broadcast && rank != root) input.count = 0;  // It is never read.
   check_buffer(input, "input");
@@ -97,14 +83,14 @@ void Call::add_segment(ConstBuffer input, const Buffer& output, std::span<const 
                   .narrower = width(input.dtype) < width(output.dtype) ? input.dtype : output.dtype,
                   .coded = plan.format.dtype,
                   .first_block = blocks,
-                  .owner = ownership.owner,
-                  .in_norm = ownership.in_norm,
-                  .first_residual = ownership.first_residual};
+                  .owner = own.owner,
+                  .in_norm = own.in_norm,
+                  .first_residual = own.first_residual};
   if (collective == Collective::reduce_scatter) {
-    cut_slices(segment, output.count, counts);
+    cut_slices(segment, output.count, shares);
     segment.kept = owned(segment, Cut::slices, rank);
   } else if (collective == Collective::allgather) {
-    cut_slices(segment, input_count, counts);
+    cut_slices(segment, input_count, shares);
     segment.given = owned(segment, Cut::slices, rank);
   } else if (input_count != output.count) {
     reject("input has " + to_string(input_count) + " elements, but output has " +
@@ -118,7 +104,7 @@ void Call::add_segment(ConstBuffer input, const Buffer& output, std::span<const 
 }
 
 void Call::cut_slices(Segment& segment, std::size_t own_count,
-                      std::span<const std::size_t> counts) {
+                      std::span<const std::size_t> shares) {
   const bool scatters = collective == Collective::reduce_scatter;
   const auto whole = [&] {
     return (scatters ? "input has " : "output has ") + to_string(segment.count) + " elements";
@@ -132,7 +118,7 @@ void Call::cut_slices(Segment& segment, std::size_t own_count,
       reject(whole() + ", but " + part());
     return;
   }
-  if (counts.empty()) {
+  if (shares.empty()) {
     std::size_t total = 0;
     if (__builtin_mul_overflow(own_count, size, &total) || total != segment.count) {
       reject(whole() + " and " + part() + ", which is not a share of " + to_string(size) +
@@ -140,12 +126,12 @@ void Call::cut_slices(Segment& segment, std::size_t own_count,
     }
     return;
   }
-  if (counts[rank] != own_count) {
-    reject(part() + " elements, but counts gives this rank " + to_string(counts[rank]));
+  if (shares[rank] != own_count) {
+    reject(part() + " elements, but counts gives this rank " + to_string(shares[rank]));
   }
   const std::size_t start = bounds.size();
   bounds.push_back(0);
-  for (const std::size_t count : counts) {
+  for (const std::size_t count : shares) {
     if (count > segment.count - bounds.back()) reject(whole() + ", but counts adds up to more");
     bounds.push_back(bounds.back() + count);
   }
@@ -153,7 +139,7 @@ void Call::cut_slices(Segment& segment, std::size_t own_count,
     reject(whole() + ", but counts adds up to " + to_string(bounds.back()));
   }
   // Equal counts agree with a rank that lists none.
-  if (std::count(counts.begin(), counts.end(), own_count) == size) {
+  if (std::count(shares.begin(), shares.end(), own_count) == size) {
     bounds.resize(start);
   } else {
     segment.bounds = start;
@@ -187,7 +173,7 @@ void Call::describe(Fingerprint& fingerprint) const {
   fingerprint.add("memory", static_cast<std::uint64_t>(memory),
                   [&] { return memory == Memory::host ? "host" : "device"; });
   fingerprint.add("wire", wire);
-  fingerprint.add("whether there is error feedback", has_feedback);
+  fingerprint.add("whether there is error feedback", feedback != nullptr);
   if (reduces()) {
     fingerprint.add("op", op);
     fingerprint.add("accumulator", accum);

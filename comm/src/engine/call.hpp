@@ -72,9 +72,9 @@ enum class Cut : std::uint8_t {
   slices,  // As the collective defines: each rank its slice, or the root everything.
 };
 
-// A checked collective, with its options copied. One object serves call after call, so that its
-// vectors stop allocating.
-class Call {
+// A request that has been checked. One object serves call after call, so that its vectors stop
+// allocating.
+class Call : public Request {
  public:
   Call(int own_rank, int ranks) : rank(own_rank), size(ranks) {}
 
@@ -100,28 +100,17 @@ class Call {
 
   int rank;
   int size;
-  Collective collective = Collective::barrier;
   Memory memory = Memory::host;
-  Op op = Op::sum;
-  DType accum = DType::fp32;
-  double scale = 1;
   float factor = 1;
-  Wire wire = Wire::exact;
   WirePlan plan;
-  bool has_feedback = false;
-  int root = 0;
-  bool check_inf = false;
-  bool streaming = false;
-  Stream stream;
   std::vector<Segment> segments;
   std::vector<std::size_t> bounds;  // size + 1 for each segment whose slices are not equal.
   std::size_t blocks = 0;
   std::size_t output_bytes = 0;
 
  private:
-  void add_segment(ConstBuffer input, const Buffer& output, std::span<const std::size_t> counts,
-                   const Ownership& ownership);
-  void cut_slices(Segment& segment, std::size_t own_count, std::span<const std::size_t> counts);
+  void add_segment(std::size_t index);
+  void cut_slices(Segment& segment, std::size_t own_count, std::span<const std::size_t> shares);
   void check_in_place(const Segment& segment) const;
   void check_segments_apart();
 

@@ -16,35 +16,26 @@ Group group_of(const Transport* transport, const Settings& settings) {
   if (transport == nullptr) reject("set-up: the transport is null");
   const int rank = transport->rank();
   const int size = transport->size();
-  if (rank < 0 || rank >= size) {
+  if (rank < 0 || rank >= size)
     reject("set-up: the transport is rank " + std::to_string(rank) + " of " + std::to_string(size));
-  }
   return {rank, size, settings.timeout, {}};
 }
 
-// Of the exception being handled.
-bool is_withdrawn() {
-  try {
-    throw;
-  } catch (const Withdrawn&) {
-    return true;
-  } catch (...) {
-    return false;
-  }
-}
-
 void describe(Fingerprint& fingerprint, const Agreement& agreement, const Call& call) {
-  if (!agreement.operation.empty()) fingerprint.add("the call", agreement.operation);
+  if (!agreement.operation.empty()) {
+    fingerprint.add("the call", agreement.operation);
+    fingerprint.add("whether a second communicator takes part", agreement.wider);
+  }
   if (agreement.describe) agreement.describe(fingerprint);
   call.describe(fingerprint);
 }
 
 // A call that raises the flag leaves the residuals as they were, unless an optimizer sees to that.
-void settle_feedback(const Call& call, const Request& request, const Workspace& workspace) {
-  if (!call.has_feedback || !call.lossy()) return;
-  FeedbackState& state = *request.feedback;
+void settle_feedback(const Call& call, const Workspace& workspace) {
+  if (call.feedback == nullptr || !call.lossy()) return;
+  FeedbackState& state = *call.feedback;
   state.mark_used();
-  if (!request.ownership.empty()) return;
+  if (!call.ownership.empty()) return;
   workspace.kernels.copy_if_flagged(state.now(), state.before(), state.count() * sizeof(float),
                                     workspace.status, call.stream);
 }
@@ -57,15 +48,15 @@ Fault Engine::guarded(const Name& name, const Action& action) try {
   next_ = Next::header;
   monitor_.finish_call();
   return refusal;
+} catch (const Withdrawn&) {
+  fail(name, /*all_hear=*/true);
 } catch (...) {
-  failure_ = with_subject(name, fail());
-  if (context_) context_->watchdog().fail(*failure_);
-  throw Error(*failure_);
+  fail(name, /*all_hear=*/false);
 }
 
-Error Engine::fail() {
-  Error error = current_error();
-  bool all_hear = is_withdrawn();
+template <class Name>
+void Engine::fail(const Name& name, bool all_hear) {
+  const Error error = current_error();
   if (!all_hear && error.code() == ErrorCode::system && next_ != Next::data &&
       host_link_.is_idle()) {
     const std::span memory =
@@ -77,7 +68,9 @@ Error Engine::fail() {
   all_hear ? monitor_.leave() : monitor_.give_up(error.code());
   host_link_.abort();
   failed_with_ = static_cast<int>(error.code());
-  return error;
+  failure_ = with_subject(name, error);
+  if (context_) context_->watchdog().fail(*failure_);
+  throw Error(*failure_);
 }
 
 auto Engine::enter(std::string_view what) {
@@ -115,10 +108,8 @@ void Engine::set_up(const Parts& parts) {
   counters_ = {};
 }
 
-Device Engine::device() const { return context_ ? context_->device() : Device::cpu(); }
-
 Algorithm Engine::algorithm() const {
-  if (host_->resources.all_share_memory && settings_.algorithm != Algorithm::two_level)
+  if (host_->resources().all_share_memory && settings_.algorithm != Algorithm::two_level)
     return Algorithm::shm;
   return settings_.algorithm == Algorithm::shm ? Algorithm::automatic : settings_.algorithm;
 }
@@ -188,14 +179,15 @@ Fault Engine::attempt(const Request& request, Result& result) {
   static const Agreement kNone;
   const Agreement& agreement = request.agreement != nullptr ? *request.agreement : kNone;
   const std::string_view operation = agreement.operation;
-  Call& call = call_;
-  const Fault invalid = agreement.fault ? Fault() : check(request, call);
+  const Fault invalid = agreement.fault ? Fault() : check(request, call_);
+  const Call& call = call_;
   // The other ranks may then queue a call with no handshake, even if this one's buffers say that
   // they are on the host. They would take the next call's messages for its own.
   const bool unchecked = context_ && !settings_.check_arguments && operation.empty();
 
   Header header;
-  if (!operation.empty()) header.operation = XXH3_64bits(operation.data(), operation.size());
+  if (!operation.empty())
+    header.operation = XXH3_64bits(operation.data(), operation.size()) + agreement.wider;
   if (agreement.changes != nullptr) header.changes = *agreement.changes;
   if (const Fault& fault = invalid ? invalid : agreement.fault) {
     if (unchecked)
@@ -207,21 +199,20 @@ Fault Engine::attempt(const Request& request, Result& result) {
   }
 
   const bool on_device = is_for_device(call);
-  Selector::Choice& choice = (on_device ? device_ : host_)->selector.select(call);
+  Selector::Choice& choice = (on_device ? device_ : host_)->select(call);
   CollectiveAlgorithm& algorithm = *choice.algorithm;
   algorithm.reserve(call);
   if (!unchecked || call.memory == Memory::host) {
     fingerprint_.clear();
     describe(fingerprint_, agreement, call);
     header.arguments = fingerprint_.hash();
-    *host_->resources.workspace.status = {};
+    *host_->resources().workspace.status = {};
     next_ = Next::data;
     const Header merged = algorithm.start(call, *handshake_, header);
     if (!merged.is_clear()) return explain(merged, agreement, invalid);
   }
   if (settings_.log) log(call, choice);
-  result =
-      on_device ? queue_on_device(call, request, algorithm) : run_on_host(call, request, algorithm);
+  result = on_device ? queue_on_device(call, algorithm) : run_on_host(call, algorithm);
   return std::nullopt;
 }
 
@@ -259,9 +250,9 @@ Fault Engine::check(const Request& request, Call& call) {
           "the buffers are in device memory, but this communicator has no device; make it with "
           "Device::cuda() in its options");
     }
-    if (on_device) context_->check_arguments(call, request);
-    if (call.has_feedback && call.lossy())
-      call.plan.fit_feedback(call, request, *topology_, on_device ? device() : Device::cpu());
+    if (on_device) context_->check_arguments(call);
+    if (call.feedback != nullptr && call.lossy())
+      call.plan.fit_feedback(call, *topology_, on_device ? device() : Device::cpu());
   } catch (const Error& error) {
     // The feedback may have found no memory.
     if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::system) throw;
@@ -270,19 +261,17 @@ Fault Engine::check(const Request& request, Call& call) {
   return std::nullopt;
 }
 
-Result Engine::run_on_host(const Call& call, const Request& request,
-                           CollectiveAlgorithm& algorithm) {
-  StatusData& status = *host_->resources.workspace.status;
+Result Engine::run_on_host(const Call& call, CollectiveAlgorithm& algorithm) {
+  StatusData& status = *host_->resources().workspace.status;
   if (algorithm.run(call).flag_is_partial)
     status.found_inf = handshake_->share_flag(status.found_inf != 0) ? 1 : 0;
-  settle_feedback(call, request, host_->resources.workspace);
-  if (request.status != nullptr) StatusAccess::add(*request.status, status);
+  settle_feedback(call, host_->resources().workspace);
+  if (call.status != nullptr) StatusAccess::add(*call.status, status);
   return Result(status.found_inf != 0);
 }
 
-Result Engine::queue_on_device(const Call& call, const Request& request,
-                               CollectiveAlgorithm& algorithm) {
-  Resources& resources = device_->resources;
+Result Engine::queue_on_device(const Call& call, CollectiveAlgorithm& algorithm) {
+  Resources& resources = device_->resources();
   context_->watchdog().name_call(call.collective, calls_);
   context_->begin(resources.workspace.status, call.stream);
   // A rank that aborts may leave its peers with old bytes and no error. The epoch shows that of one
@@ -292,8 +281,8 @@ Result Engine::queue_on_device(const Call& call, const Request& request,
     context_->watchdog().next_epoch(call.stream);
     resources.share_status(call.stream);
   }
-  settle_feedback(call, request, resources.workspace);
-  return context_->end(resources.workspace.status, request.status, call.stream);
+  settle_feedback(call, resources.workspace);
+  return context_->end(resources.workspace.status, call.status, call.stream);
 }
 
 void Engine::log(const Call& call, Selector::Choice& choice) {

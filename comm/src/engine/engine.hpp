@@ -3,7 +3,6 @@
 #include <atomic>
 #include <memory>
 #include <optional>
-#include <string>
 
 #include "algorithms/selector.hpp"
 #include "comm/assemble.hpp"
@@ -27,7 +26,7 @@ class Engine {
   [[nodiscard]] const Group& group() const { return group_; }
   [[nodiscard]] const Topology& topology() const { return *topology_; }
   [[nodiscard]] const Counters& counters() const { return counters_; }
-  [[nodiscard]] Device device() const;
+  [[nodiscard]] Device device() const { return context_ ? context_->device() : Device::cpu(); }
   [[nodiscard]] Algorithm algorithm() const;
   [[nodiscard]] std::size_t scratch_bytes() const;
 
@@ -50,15 +49,6 @@ class Engine {
   [[nodiscard]] bool is_at_home() const { return home_.is_this(); }
 
  private:
-  // For one kind of memory.
-  struct Backend {
-    template <class... Arguments>
-    explicit Backend(Algorithm forced, Arguments&&... arguments)
-        : resources(std::forward<Arguments>(arguments)...), selector(resources, forced) {}
-
-    Resources resources;
-    Selector selector;
-  };
   // What the peers expect of this rank next, should it have to withdraw.
   enum class Next : std::uint8_t { check_in, header, data };
 
@@ -71,15 +61,16 @@ class Engine {
   void connect_host();
   [[nodiscard]] bool is_for_device(const Call& call) const;
   Fault check(const Request& request, Call& call);
-  Result run_on_host(const Call& call, const Request& request, CollectiveAlgorithm& algorithm);
-  Result queue_on_device(const Call& call, const Request& request, CollectiveAlgorithm& algorithm);
+  Result run_on_host(const Call& call, CollectiveAlgorithm& algorithm);
+  Result queue_on_device(const Call& call, CollectiveAlgorithm& algorithm);
   void log(const Call& call, Selector::Choice& choice);
 
   // Runs `action`, and returns its Fault. If it throws, the communicator has failed.
   template <class Name, class Action>
   Fault guarded(const Name& name, const Action& action);
-  // Handles the current exception, and tells whom it can.
-  Error fail();
+  // Handles the current exception, and tells whom it can, unless all hear of it anyway.
+  template <class Name>
+  [[noreturn]] void fail(const Name& name, bool all_hear);
   // Keeps other threads out, unless this one is in a deferred task.
   [[nodiscard]] auto enter(std::string_view what);
 
@@ -94,8 +85,8 @@ class Engine {
   std::optional<DeviceContext> context_;
   std::unique_ptr<Arena> arena_;
   std::unique_ptr<Handshake> handshake_;
-  std::optional<Backend> host_;
-  std::optional<Backend> device_;
+  std::optional<Selector> host_;
+  std::optional<Selector> device_;
   // attempt() fills these anew for each call. They are kept for their memory.
   Call call_;
   Fingerprint fingerprint_;

@@ -4,7 +4,6 @@
 #include "engine/engine.hpp"
 #include "handshake/shm_handshake.hpp"
 #include "handshake/transport_handshake.hpp"
-#include "reduce/arguments.hpp"
 #include "transport/nccl.hpp"
 
 namespace mpx::detail {
@@ -50,9 +49,13 @@ void Engine::connect_host() {
         link_message_bytes(topology, Memory::host, /*shared=*/true, tuning);
     const std::size_t messages =
         topology.local_ranks().size() > 1 ? topology.most_owners(topology.host()) : 0;
-    arena_ = std::make_unique<Arena>(host_link_, topology.local_ranks(), messages * message_bytes);
+    arena_ = std::make_unique<Arena>(host_link_, messages * message_bytes, 0);
   } else if (one_host && !forced) {
-    arena_ = std::make_unique<Arena>(host_link_, tuning);
+    arena_ = std::make_unique<Arena>(
+        host_link_,
+        message_capacity(tuning.shm_budget_bytes, Channel::kDepth * group_.size,
+                         tuning.shm_slot_bytes),
+        kApart + message_capacity(tuning.shm_eager_bytes, group_.size, tuning.shm_eager_bytes));
   }
   if (arena_) why_not = arena_->connect(control_);
   if (!why_not.empty()) arena_.reset();
@@ -62,8 +65,9 @@ void Engine::connect_host() {
   } else {
     handshake_ = std::make_unique<TransportHandshake>(host_link_, tuning.transport_eager_bytes);
   }
-  host_.emplace(settings_.algorithm, Memory::host, topology, tuning, host_link_, arena_.get(),
-                handshake_.get());
+  host_.emplace(std::make_unique<Resources>(Memory::host, topology, tuning, host_link_,
+                                            arena_.get(), handshake_.get()),
+                settings_.algorithm);
   if (group_.size == 1) return;
   std::string choice = std::to_string(group_.size) + " ranks ";
   if (topology.hierarchical())
@@ -79,8 +83,9 @@ Fault Engine::connect_device(const Parts& parts) {
   std::vector<char> id;
   const Fault own = detail::attempt([&] {
     context_.emplace(settings_.device, group_, counters_, settings_.tuning.device_window);
-    device_.emplace(settings_.algorithm, Memory::device, *topology_, settings_.tuning,
-                    context_->link(), nullptr, nullptr);
+    device_.emplace(std::make_unique<Resources>(Memory::device, *topology_, settings_.tuning,
+                                                context_->link(), nullptr, nullptr),
+                    settings_.algorithm);
     if (!parts.device) {
       const std::string version = load_nccl(settings_.nccl);
       if (group_.rank == 0) id = make_nccl_id();
@@ -95,10 +100,10 @@ Fault Engine::connect_device(const Parts& parts) {
           : connect_nccl(control_.broadcast(std::span<const char>(id)), group_, device().index));
 
   // NCCL connects to a peer, and allocates for it, at the first message.
-  StatusData* const status = device_->resources.workspace.status;
+  StatusData* const status = device_->resources().workspace.status;
   context_->begin(status, {});
-  device_->resources.share_status({});
-  device_->selector.connect();
+  device_->resources().share_status({});
+  device_->connect();
   context_->end(status, nullptr, {}).wait();
   return std::nullopt;
 }

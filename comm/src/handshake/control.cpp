@@ -8,9 +8,6 @@
 
 namespace mpx::detail {
 
-Control::Control(Link& link)
-    : link_(link), levels_(butterfly(link.group().rank, link.group().size)) {}
-
 std::vector<std::string> Control::gather_text(const std::string& mine) {
   const std::vector<std::size_t> lengths = gather(mine.size());
   return split_texts(concatenate(std::span(mine), lengths).data(), lengths);

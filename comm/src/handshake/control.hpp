@@ -16,16 +16,15 @@ namespace mpx::detail {
 // Each starts with a check-in, and allocates nothing after that.
 class Control {
  public:
-  explicit Control(Link& link);
+  explicit Control(Link& link) : link_(link), levels_(butterfly(group().rank, group().size)) {}
 
-  [[nodiscard]] int rank() const { return link_.group().rank; }
+  [[nodiscard]] const Group& group() const { return link_.group(); }
 
   // Throws on all ranks if one has withdrawn. A series of exchanges must end with one of its own.
   void check_in();
 
   // The error that all ranks get if any has a fault, or else if they differ in what they describe.
-  // Set-up calls it directly, and a collective once its handshake has shown that something is
-  // wrong.
+  // Set-up calls it directly, and a collective once its handshake has found something wrong.
   Fault compare(const Agreement& agreement);
 
   // Every rank's record, in rank order.

@@ -21,17 +21,6 @@ void reserve_chunks(std::span<Chunk> chunks, const Call& call, std::size_t room)
   for (Chunk& chunk : chunks) chunk.reserve(pieces);
 }
 
-void Chunker::start(const Call& call, Cut cut, int owner, const Encodings& encodings) {
-  call_ = &call;
-  cut_ = cut;
-  owner_ = owner;
-  encodings_ = encodings;
-  passed_ = 0;
-  entered_ = 0;
-  rest_ = {};
-  skip_empty();
-}
-
 void Chunker::skip_empty() {
   while (done() && entered_ < call_->segments.size()) {
     const Segment& segment = call_->segments[entered_++];

@@ -22,7 +22,6 @@ struct Piece {
   std::size_t passed;  // How many of its owner's elements come before it.
 };
 using Chunk = std::vector<Piece>;
-using Chunks = std::span<const Chunk>;
 
 // All that a chunk travels in. They need not differ.
 using Encodings = std::array<Encoding, 3>;
@@ -58,8 +57,7 @@ inline std::size_t stride(const Piece& piece, Encoding encoding) {
   return round_up(piece_bytes(*piece.segment, piece.count, encoding) + kPrefix, kLine);
 }
 
-// The largest size of message, with up to `most` bytes of elements, of which `count` fit in
-// `budget`.
+// The longest message, with up to `most` bytes of elements, of which `count` fit in `budget`.
 std::size_t message_capacity(std::size_t budget, std::size_t count, std::size_t most);
 
 // 0 for an empty chunk, which is not sent.
@@ -76,7 +74,11 @@ void reserve_chunks(std::span<Chunk> chunks, const Call& call, std::size_t room)
 // Walks the elements that one rank owns, a chunk at a time.
 class Chunker {
  public:
-  void start(const Call& call, Cut cut, int owner, const Encodings& encodings);
+  Chunker() = default;
+  Chunker(const Call& call, Cut cut, int owner, const Encodings& encodings)
+      : call_(&call), cut_(cut), owner_(owner), encodings_(encodings) {
+    skip_empty();
+  }
 
   [[nodiscard]] bool done() const { return rest_.size() == 0; }
 

@@ -49,10 +49,13 @@ Quantized Payload::coded_at(std::byte* elements, const Piece& piece) const {
   return {call_.plan.format, elements, scaled ? elements + scales_offset(piece.count) : nullptr};
 }
 
-// Calls visit(piece) with its terms in `sources_`.
+// Merges the statuses that the terms carry, and calls visit(piece) with its terms in `sources_`.
 template <class Visit>
 void Payload::for_each_sum(const Chunk& chunk, std::span<const Contribution> terms,
                            const Visit& visit) {
+  for (const Contribution& term : terms) {
+    if (term.encoding != Encoding::input) work_.merge_status(term.message, call_.stream);
+  }
   sources_.resize(terms.size());
   std::size_t in_at = kFirstPiece;
   std::size_t partial_at = kFirstPiece;
@@ -78,28 +81,34 @@ void Payload::sum_exactly(const Chunk& chunk, std::span<const Contribution> term
                           std::byte* message) {
   std::size_t at = kFirstPiece;
   for_each_sum(chunk, terms, [&](const Piece& piece) {
-    round_partial(piece, sources_, message + at);
+    kernels_.reduce({.sources = sources_,
+                     .op = call_.op,
+                     .accum = piece.segment->partial,
+                     .out = piece.segment->partial,
+                     .sinks = {message + at},
+                     .count = piece.count,
+                     .status = work_.status},
+                    call_.stream);
     at += stride(piece, Encoding::partial);
   });
+  work_.send_status(message, call_.stream);
 }
 
 void Payload::sum_for(int owner, const Chunk& chunk, std::span<const Contribution> inputs,
                       std::byte* message) {
-  if (call_.lossy()) {
-    std::size_t at = kFirstPiece;
-    for_each_sum(chunk, inputs, [&](const Piece& piece) {
-      kernels_.compress({.sum = {.sources = sources_,
-                                 .accum = piece.segment->partial,
-                                 .count = piece.count,
-                                 .status = work_.status},
-                         .to = coded_at(message + at, piece),
-                         .residuals = call_.plan.proxy_residuals(owner, piece.passed)},
-                        call_.stream);
-      at += stride(piece, Encoding::coded);
-    });
-  } else {
-    sum_exactly(chunk, inputs, message);
-  }
+  if (chunk.empty()) return;
+  if (!call_.lossy()) return sum_exactly(chunk, inputs, message);
+  std::size_t at = kFirstPiece;
+  for_each_sum(chunk, inputs, [&](const Piece& piece) {
+    kernels_.compress({.sum = {.sources = sources_,
+                               .accum = piece.segment->partial,
+                               .count = piece.count,
+                               .status = work_.status},
+                       .to = coded_at(message + at, piece),
+                       .residuals = call_.plan.proxy_residuals(owner, piece.passed)},
+                      call_.stream);
+    at += stride(piece, Encoding::coded);
+  });
   work_.send_status(message, call_.stream);
 }
 
@@ -125,9 +134,6 @@ std::span<const Contribution> Payload::sum_groups(const Chunk& chunk,
 
 void Payload::reduce(const Chunk& chunk, std::span<const Contribution> terms, std::byte* result) {
   if (chunk.empty()) return;
-  for (const Contribution& term : terms) {
-    if (term.encoding != Encoding::input) work_.merge_status(term.message, call_.stream);
-  }
   if (terms.size() > kMostScatteredSources && !work_.spare.empty())
     terms = sum_groups(chunk, terms);
   std::size_t at = kFirstPiece;
@@ -200,38 +206,6 @@ void Payload::unpack(const Chunk& chunk, const std::byte* message, Encoding enco
   if (!chunk.empty()) work_.merge_status(message, call_.stream);
 }
 
-void Payload::begin_partial(const Chunk& chunk, std::byte* message) {
-  std::size_t at = kFirstPiece;
-  for (const Piece& piece : chunk) {
-    round_partial(piece, std::array{input_source(piece)}, message + at);
-    at += stride(piece, Encoding::partial);
-  }
-  work_.send_status(message, call_.stream);
-}
-
-void Payload::add_partials(const Chunk& chunk, const std::byte* left, const std::byte* right,
-                           std::byte* sum) {
-  if (chunk.empty()) return;  // Nothing was traded.
-  work_.merge_status(left, call_.stream);
-  work_.merge_status(right, call_.stream);
-  std::size_t at = kFirstPiece;
-  for (const Piece& piece : chunk) {
-    const DType dtype = piece.segment->partial;
-    round_partial(piece, std::array{Source{left + at, dtype}, Source{right + at, dtype}}, sum + at);
-    at += stride(piece, Encoding::partial);
-  }
-  work_.send_status(sum, call_.stream);
-}
-
-void Payload::finish_partial(const Chunk& chunk, const std::byte* message) {
-  std::size_t at = kFirstPiece;
-  for (const Piece& piece : chunk) {
-    sources_.assign(1, {message + at, piece.segment->partial});
-    finish(piece, nullptr);
-    at += stride(piece, Encoding::partial);
-  }
-}
-
 // The owner too takes its output from the codes, so that all ranks have the same.
 void Payload::finish_lossy(const Piece& piece, std::byte* result) {
   const Segment& segment = *piece.segment;
@@ -276,18 +250,6 @@ void Payload::finish(const Piece& piece, std::byte* result) {
       source.data = static_cast<const std::byte*>(source.data) + count * width(source.dtype);
     }
   }
-}
-
-void Payload::round_partial(const Piece& piece, std::span<const Source> sources, std::byte* to) {
-  const DType partial = piece.segment->partial;
-  kernels_.reduce({.sources = sources,
-                   .op = call_.op,
-                   .accum = partial,
-                   .out = partial,
-                   .sinks = {to},
-                   .count = piece.count,
-                   .status = work_.status},
-                  call_.stream);
 }
 
 void Payload::convert(const Piece& piece, const Source& source, Sinks sinks) {

@@ -41,12 +41,15 @@ class Payload {
   Payload(const Call& call, Workspace& workspace)
       : call_(call), work_(workspace), kernels_(workspace.kernels), sources_(workspace.sources) {}
 
+  [[nodiscard]] const Call& call() const { return call_; }
+
   void copy(std::byte* to, const std::byte* from, std::size_t bytes);
 
   // Input to message, unchanged, with its multipliers. The encoding is `input`.
   void pack(const Chunk& chunk, std::byte* message);
 
-  // Sums inputs of this host for their owner, encoded as `partial` or on a lossy wire `coded`.
+  // Sums some of the terms on their way to their owner, encoded as `partial` or on a lossy wire
+  // `coded`.
   void sum_for(int owner, const Chunk& chunk, std::span<const Contribution> inputs,
                std::byte* message);
 
@@ -61,12 +64,6 @@ class Payload {
   // A message of results to the output.
   void unpack(const Chunk& chunk, const std::byte* message, Encoding encoding);
 
-  // The steps of a reduction whose messages hold partial results, encoded as `partial`.
-  void begin_partial(const Chunk& chunk, std::byte* message);
-  void add_partials(const Chunk& chunk, const std::byte* left, const std::byte* right,
-                    std::byte* sum);
-  void finish_partial(const Chunk& chunk, const std::byte* message);
-
  private:
   template <class Visit>
   void for_each_sum(const Chunk& chunk, std::span<const Contribution> terms, const Visit& visit);
@@ -77,7 +74,6 @@ class Payload {
   void sum_exactly(const Chunk& chunk, std::span<const Contribution> terms, std::byte* message);
   void finish_lossy(const Piece& piece, std::byte* result);
   void finish(const Piece& piece, std::byte* result);
-  void round_partial(const Piece& piece, std::span<const Source> sources, std::byte* to);
   void convert(const Piece& piece, const Source& source, Sinks sinks);
 
   const Call& call_;

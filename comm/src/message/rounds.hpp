@@ -7,6 +7,11 @@
 
 namespace mpx::detail {
 
+struct Round {
+  std::size_t index;
+  std::span<const Chunk> chunks;  // By owner.
+};
+
 // A call cut into rounds, in each of which every owner has a chunk. Every rank plans for every
 // owner, so all see the same rounds.
 class Rounds {
@@ -19,12 +24,12 @@ class Rounds {
     for (auto& round : chunks_) reserve_chunks(round, call, room_);
   }
 
-  // A pipeline: calls stage(round, chunks) for each round, with each stage a round behind the one
+  // A pipeline: calls stage(round) for each round, with each stage a round behind the one
   // before it. So one round's arithmetic runs beside another's transfer.
   template <class... Stage>
   void run(const Call& call, Cut cut, const Encodings& encodings, const Stage&... stages) {
     for (int owner = 0; owner < call.size; ++owner)
-      chunkers_[owner].start(call, cut, owner, encodings);
+      chunkers_[owner] = {call, cut, owner, encodings};
     std::size_t planned = 0;
     for (std::size_t turn = 0; turn < planned + sizeof...(Stage); ++turn) {
       if (!std::ranges::all_of(chunkers_, &Chunker::done)) {
@@ -34,7 +39,7 @@ class Rounds {
       std::size_t lag = 0;
       const auto advance = [&](const auto& stage) {
         if (const std::size_t round = turn - lag; turn >= lag && round < planned)
-          stage(round, Chunks(chunks_[round % chunks_.size()]));
+          stage(Round{round, chunks_[round % chunks_.size()]});
         ++lag;
       };
       (advance(stages), ...);

@@ -51,10 +51,10 @@ BlockFormat format_of(Wire wire) {
   return {DType::fp32};
 }
 
-void WirePlan::assign(const Call& call, const Request& request) {
-  proxy_ = owners_ = {};
+void WirePlan::assign(const Call& call) {
+  proxy_ = owner_ = {};
   if (!is_lossy(call.wire)) {
-    if (request.feedback != nullptr) reject("error feedback needs a lossy wire");
+    if (call.feedback != nullptr) reject("error feedback needs a lossy wire");
     return;
   }
   const auto reject_for = [&](std::string_view subject) {
@@ -72,29 +72,28 @@ void WirePlan::assign(const Call& call, const Request& request) {
   early = reduction_factor(call.op, scale / power, call.size);
 }
 
-void WirePlan::fit_feedback(const Call& call, const Request& request, const Topology& topology,
-                            const Device& device) {
-  FeedbackState& state = *request.feedback;
+void WirePlan::fit_feedback(const Call& call, const Topology& topology, const Device& device) {
+  FeedbackState& state = *call.feedback;
   const Cut cut = call.reduces() ? call.reduction_cut() : Cut::slices;
   starts_.assign(call.size, 0);
   std::size_t count = 0;
-  ResidualLayout shape;
+  ResidualLayout layout;
   const auto add = [&](int owner) {
     for (const Segment& segment : call.segments) {
       const Range range = call.owned(segment, cut, owner);
       if (range.size() == 0) continue;
       count += range.size();
-      for (const std::size_t part : {segment.first_block, range.begin, range.end}) shape.add(part);
+      for (const std::size_t part : {segment.first_block, range.begin, range.end}) layout.add(part);
     }
   };
   // An optimizer has given each segment its place, and its outputs are not rounded again.
-  const bool placed = !request.ownership.empty();
+  const bool placed = !call.ownership.empty();
   const bool rounds_output = call.collective != Collective::reduce_scatter ||
                              std::any_of(call.segments.begin(), call.segments.end(),
                                          [](const Segment& s) { return s.out != DType::fp32; });
   if (!placed && state.has_optimizer) reject("the error feedback belongs to an optimizer");
-  shape.add(static_cast<std::uint64_t>(call.collective));
-  shape.add(call.blocks);
+  layout.add(static_cast<std::uint64_t>(call.collective));
+  layout.add(call.blocks);
   for (const int owner : topology.own_owners()) {
     if (placed || !call.reduces()) break;
     starts_[owner] = count;
@@ -102,18 +101,18 @@ void WirePlan::fit_feedback(const Call& call, const Request& request, const Topo
   }
   const std::size_t own_start = count;
   if (rounds_output) add(call.rank);
-  if (!placed) state.fit(count, shape, device);
+  if (!placed) state.fit(count, layout, device);
 
   const StandardFloatMode mode;
   const double carried = StandardFloatMode::settled(placed ? 1 : state.loss_scale);
   proxy_ = residuals_in(state, 0, carried / call.scale, call.scale / carried);
-  if (rounds_output) owners_ = residuals_in(state, own_start, carried / late, 1 / carried);
+  if (rounds_output) owner_ = residuals_in(state, own_start, carried / late, 1 / carried);
 }
 
 Residuals WirePlan::proxy_residuals(int owner, std::size_t passed) const {
   return proxy_.now != nullptr ? advanced(proxy_, starts_[owner] + passed) : proxy_;
 }
 
-Residuals WirePlan::owner_residuals(std::size_t passed) const { return advanced(owners_, passed); }
+Residuals WirePlan::owner_residuals(std::size_t passed) const { return advanced(owner_, passed); }
 
 }  // namespace mpx::detail

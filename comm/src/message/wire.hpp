@@ -11,17 +11,15 @@ namespace mpx::detail {
 class Call;
 class Topology;
 
-// The blocks of a wire with 8-bit codes, or else only the dtype of its elements. That is fp32 for
-// a wire that loses nothing.
+// The blocks of a wire with 8-bit codes, or else only a dtype, which is fp32 if nothing is lost.
 BlockFormat format_of(Wire wire);
 
 class WirePlan {
  public:
   // For a call whose segments are in place. Throws an Error if the wire does not suit it.
-  void assign(const Call& call, const Request& request);
+  void assign(const Call& call);
   // Gives each residual its place. Throws an Error if the feedback is of another call.
-  void fit_feedback(const Call& call, const Request& request, const Topology& topology,
-                    const Device& device);
+  void fit_feedback(const Call& call, const Topology& topology, const Device& device);
 
   // From the `passed`-th element of an owner on: where a proxy keeps them, and where the owner.
   [[nodiscard]] Residuals proxy_residuals(int owner, std::size_t passed) const;
@@ -35,7 +33,7 @@ class WirePlan {
 
  private:
   Residuals proxy_;
-  Residuals owners_;
+  Residuals owner_;
   std::vector<std::size_t> starts_;  // By owner, among the proxy's.
 };
 

@@ -6,11 +6,9 @@
 #pragma once
 
 #include <array>
-#include <atomic>
-#include <cstdint>
 #include <string>
 
-#include "comm/tuning.hpp"
+#include "channel/channel.hpp"
 #include "handshake/control.hpp"
 #include "message/message.hpp"
 #include "shm/backoff.hpp"
@@ -24,14 +22,26 @@ class Arena {
   // How many rounds of each phase a rank has published and released.
   using Progress = std::array<Counter, 4>;
 
-  // For the handshake and the channel of all the link's ranks.
-  Arena(HostLink& link, const Tuning& tuning);
-  // For the channel of this host's ranks, which it numbers as `members` does.
-  Arena(HostLink& link, std::span<const int> members, std::size_t slot_bytes,
-        std::size_t notice_bytes = 0);
+  // Its members are the local ranks.
+  Arena(HostLink& link, std::size_t slot_bytes, std::size_t notice_bytes)
+      : link_(link),
+        members_(group().local_ranks),
+        index_(group().local_rank()),
+        notice_bytes_(round_up(notice_bytes, kApart)),
+        slot_bytes_(round_up(slot_bytes, kApart)),
+        region_bytes_(round_up(
+            kNoticesAt + 2 * notice_bytes_ + Channel::kDepth * size() * slot_bytes_, kPage)) {}
 
   // Collective over all of the link's ranks. Unless each could map its arena, it says why on all.
-  [[nodiscard]] std::string connect(Control& control);
+  [[nodiscard]] std::string connect(Control& control) {
+    const std::size_t bytes = region_bytes_ * size();
+    std::string why_not = file_.connect(control, bytes, [&] {
+      file_.reserve(index_ * region_bytes_, region_bytes_);
+      data_ = file_.map(bytes);
+    });
+    file_.close();
+    return why_not;
+  }
 
   [[nodiscard]] Link& link() const { return link_; }
   [[nodiscard]] int index() const { return index_; }
@@ -40,13 +50,18 @@ class Arena {
   [[nodiscard]] std::size_t notice_bytes() const { return notice_bytes_; }
   [[nodiscard]] std::size_t slot_bytes() const { return slot_bytes_; }
 
-  [[nodiscard]] Progress& progress(int rank) const;
+  [[nodiscard]] Progress& progress(int rank) const {
+    return *reinterpret_cast<Progress*>(region(rank));
+  }
   // A rank has two notices for the handshake, and Channel::kDepth slots for each owner.
-  [[nodiscard]] std::byte* notice(int rank, std::size_t index) const;
-  [[nodiscard]] std::byte* slot(int rank, int owner, std::size_t index) const;
+  [[nodiscard]] std::byte* notice(int rank, std::size_t index) const {
+    return region(rank) + kNoticesAt + index * notice_bytes_;
+  }
+  [[nodiscard]] std::byte* slot(int rank, int owner, std::size_t index) const {
+    return notice(rank, 2) + (index * size() + owner) * slot_bytes_;
+  }
 
-  // Waits until ready(peer), which once true stays true. An error names every peer that is not
-  // ready.
+  // Waits until ready(peer), which once true stays true. An error names all peers that are late.
   template <class Ready>
   void wait(int peer, const Ready& ready) const {
     Backoff::Clock::duration waited{};
@@ -65,13 +80,21 @@ class Arena {
 
  private:
   static constexpr int kSpins = 256;
+  static constexpr std::size_t kPage = 4096;
+  // A region is the progress, the notices and the slots.
+  static constexpr std::size_t kNoticesAt = kApart;
+  static_assert(sizeof(Progress) <= kLine);
 
   [[nodiscard]] const Group& group() const { return link_.group(); }
   [[nodiscard]] std::byte* region(int rank) const { return data_ + rank * region_bytes_; }
-  [[nodiscard]] bool keep_waiting(Backoff::Clock::duration waited) const;
+  [[nodiscard]] bool keep_waiting(Backoff::Clock::duration waited) const {
+    // With other hosts, this rank has transfers of its own under way.
+    if (waited >= Backoff::kYieldFor || size() < group().size) link_.transport().progress();
+    return waited < group().timeout && !link_.monitor().must_stop(Backoff::Clock::now());
+  }
 
   HostLink& link_;
-  std::vector<int> members_;
+  std::span<const int> members_;
   int index_;
   std::size_t notice_bytes_;
   std::size_t slot_bytes_;

@@ -15,13 +15,10 @@ constexpr int kCauseBits = 8;
 }  // namespace
 
 std::string Monitor::connect(Control& control) {
-  for (int rank = 0; rank < group_.size; ++rank) {
-    if (group_.is_local(rank)) members_.push_back(rank);
-  }
-  const std::size_t index = std::ranges::find(members_, group_.rank) - members_.begin();
-  const std::size_t bytes = (members_.size() + 1) * sizeof(Entry);
+  const int index = group_.local_rank();
+  const std::size_t bytes = (group_.local_ranks.size() + 1) * sizeof(Entry);
   Entry* entries = nullptr;
-  std::string why_not = file_.connect(control, members_, bytes, [&] {
+  std::string why_not = file_.connect(control, bytes, [&] {
     file_.reserve(0, bytes);
     entries = reinterpret_cast<Entry*>(file_.map(bytes));
     entries[index].has_lock = file_.lock(index) ? 1 : 0;
@@ -29,7 +26,7 @@ std::string Monitor::connect(Control& control) {
   if (!why_not.empty()) return why_not;
   entries_ = entries;
   own_ = &entries[index].finished;
-  failure_ = &entries[members_.size()].finished;
+  failure_ = &entries[group_.local_ranks.size()].finished;
   return {};
 }
 
@@ -45,10 +42,10 @@ bool Monitor::must_stop(Clock::time_point now) {
 }
 
 void Monitor::look_for_the_missing() {
-  for (std::size_t index = 0; index < members_.size(); ++index) {
+  for (std::size_t index = 0; index < group_.local_ranks.size(); ++index) {
     const Entry& entry = entries_[index];
     if (entry.has_lock != 0 && !file_.is_locked(index) && entry.finished <= finished_)
-      blame(members_[index], kGone);
+      blame(group_.local_ranks[index], kGone);
   }
 }
 

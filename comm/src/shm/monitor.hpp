@@ -62,7 +62,6 @@ class Monitor {
 
   const Group& group_;
   SharedFile file_;
-  std::vector<int> members_;
   Entry* entries_ = nullptr;
   Counter unshared_finished_ = 0;
   Counter unshared_failure_ = 0;

@@ -54,10 +54,11 @@ void SharedFile::create(std::size_t bytes) {
   file_ = std::move(file);
 }
 
-std::string SharedFile::connect(Control& control, std::span<const int> members, std::size_t bytes,
+std::string SharedFile::connect(Control& control, std::size_t bytes,
                                 const std::function<void()>& use) {
   Fault fault;
-  const bool is_maker = control.rank() == members.front();
+  const std::vector<int>& members = control.group().local_ranks;
+  const bool is_maker = control.group().rank == members.front();
   if (is_maker) fault = attempt([&] { create(bytes); });
   const Address made = control.gather(Address{getpid(), file_.number(), token_})[members.front()];
   token_ = made.token;

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <span>
 #include <string>
 
 #include "handshake/control.hpp"
@@ -27,10 +26,10 @@ class SharedFile {
   SharedFile& operator=(const SharedFile&) = delete;
   ~SharedFile();
 
-  // Collective over all ranks, each with the `members` of its own host. The first of them makes the
+  // Collective over all ranks. The first of each host makes the
   // file, and each that gets it runs `use`. If that fails on any rank, it says why on all.
-  [[nodiscard]] std::string connect(Control& control, std::span<const int> members,
-                                    std::size_t bytes, const std::function<void()>& use);
+  [[nodiscard]] std::string connect(Control& control, std::size_t bytes,
+                                    const std::function<void()>& use);
 
   // Gives a range its pages now, so that using it cannot fault later. They are near this thread.
   void reserve(std::size_t offset, std::size_t bytes) const;

@@ -76,14 +76,15 @@ std::string faults_by_rank(std::span<const std::string> faults) {
 void Group::set_hosts(std::span<const std::string> machines, int ranks_per_host) {
   std::map<std::string_view, int> seen;
   std::map<std::string, int> indices;
-  hosts.clear();
-  host_indices.clear();
   for (int other = 0; other < size; ++other) {
     const int index = seen[machines[other]]++;
     if (other == rank) index_on_machine = index;
     std::string& host = hosts.emplace_back(machines[other]);
     if (ranks_per_host > 0) host.append("#").append(std::to_string(index / ranks_per_host));
     host_indices.push_back(indices.emplace(host, indices.size()).first->second);
+  }
+  for (int other = 0; other < size; ++other) {
+    if (is_local(other)) local_ranks.push_back(other);
   }
   ranks_on_machine = seen[machines[rank]];
 }

@@ -15,12 +15,15 @@ struct Group {
   std::chrono::nanoseconds timeout{};
   std::vector<std::string> hosts;      // By rank. Empty until set-up has exchanged them.
   std::vector<int> host_indices = {};  // Likewise. Hosts count in the order of their first ranks.
+  std::vector<int> local_ranks = {};   // Those of this host.
   int index_on_machine = 0;  // This rank's, and how many there are, whatever they pose as.
   int ranks_on_machine = 1;
 
-  // From the name of each rank's machine, which poses as hosts of `ranks_per_host` unless that is
-  // 0.
+  // From the name of each rank's machine, which poses as hosts of `ranks_per_host` if that is set.
   void set_hosts(std::span<const std::string> machines, int ranks_per_host);
+  [[nodiscard]] int local_rank() const {
+    return static_cast<int>(std::ranges::find(local_ranks, rank) - local_ranks.begin());
+  }
   [[nodiscard]] bool is_local(int other) const {
     return host_indices.empty() || host_indices[other] == host_indices[rank];
   }

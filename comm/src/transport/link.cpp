@@ -48,8 +48,6 @@ void Link::wait(Ticket ticket, Stream stream) {
   }
 }
 
-void Link::post_and_wait(Stream stream) { wait(post(stream), stream); }
-
 void Link::keep_memory_forever() noexcept {
   // It stays reachable until the process ends, and moving it there allocates nothing.
   static union Kept {

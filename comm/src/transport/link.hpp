@@ -39,7 +39,7 @@ class Link {
   Ticket post(Stream stream);
   // For that batch and all before it. Throws at the deadline.
   void wait(Ticket ticket, Stream stream);
-  void post_and_wait(Stream stream);
+  void post_and_wait(Stream stream) { wait(post(stream), stream); }
 
   // Whether all that was posted has been waited for, and the transport has not thrown.
   [[nodiscard]] bool is_idle() const {

@@ -11,7 +11,7 @@
 
 #include "checkpoint/manifest.hpp"
 #include "reduce/arguments.hpp"
-#include "state/random_bits.hpp"
+#include "state/optimizer.hpp"
 
 namespace mpx::detail {
 namespace {

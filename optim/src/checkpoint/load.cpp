@@ -115,10 +115,11 @@ CheckpointInfo load(const Path& directory, ShardedAdamW& adam, LossScaler* scale
   try {
     const StepGroup group(kLoad, optimizer, scaler);
     kernels_on(optimizer.comm.device()).wait_for_all();
+    const auto describe = [&](Fingerprint& fingerprint) {
+      fingerprint.add("whether there is a scaler", scaler != nullptr);
+    };
     group.agree(group.in_optimizer([&] {
-      agree(optimizer.comm, {kLoad, {}, [&](Fingerprint& fingerprint) {
-                               fingerprint.add("whether there is a scaler", scaler != nullptr);
-                             }});
+      agree(optimizer.comm, {kLoad, {}, describe, group.is_wider()});
     }));
     ManifestSource source(kLoad, directory, optimizer.comm);
     CheckpointInfo info;

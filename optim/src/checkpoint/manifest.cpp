@@ -9,7 +9,6 @@
 #include <set>
 
 #include "checkpoint/directory.hpp"
-#include "reduce/arguments.hpp"
 #include "state/options.hpp"
 
 namespace mpx::detail {

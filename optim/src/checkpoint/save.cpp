@@ -154,13 +154,13 @@ class Save {
       optimizer_.check_whole();
       check_buffers(buffers_, comm_.device());
     });
-    agree(comm_, {kWhat, fault, [&](Fingerprint& fingerprint) {
-                    describe(fingerprint, optimizer_.options);
-                    describe_edits(fingerprint, optimizer_);
-                    describe(fingerprint, buffers_, comm_.device());
-                    fingerprint.add("whether there is a scaler", manifest_.scaler.has_value());
-                    if (manifest_.scaler) manifest_.scaler->describe(fingerprint);
-                  }});
+    const auto describe_save = [&](Fingerprint& fingerprint) {
+      describe(fingerprint, optimizer_);
+      describe(fingerprint, buffers_, comm_.device());
+      fingerprint.add("whether there is a scaler", manifest_.scaler.has_value());
+      if (manifest_.scaler) manifest_.scaler->describe(fingerprint);
+    };
+    agree(comm_, {kWhat, fault, describe_save, step_group_.is_wider()});
     id_ = gather_texts(comm_, kWhat, comm_.rank() == 0 ? new_save_id() : "")[0];
     agree(comm_, {kWhat, attempt([&] {
                     if (comm_.rank() == 0) transaction_.emplace(directory_, id_);

@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "kernels/coefficients.hpp"
-#include "mpx/device.hpp"
 #include "state/shard.hpp"
 
 namespace mpx::detail {

@@ -55,6 +55,17 @@ void store_weights(const ConstBuffer& values, const Buffer& weights, Kernels& ke
   }
 }
 
+void describe_edits(Fingerprint& fingerprint, const Optimizer& optimizer) {
+  std::uint64_t hash = 0;
+  for (const auto& [key, value] : optimizer.edits) {
+    const std::array<std::uint64_t, 3> edit = {key.first, static_cast<std::uint64_t>(key.second),
+                                               value};
+    hash = XXH3_64bits_withSeed(edit.data(), sizeof edit, hash);
+  }
+  fingerprint.add("the hash of the state that was set, which every rank must set alike,",
+                  optimizer.edits.empty() ? "" : std::to_string(hash));
+}
+
 }  // namespace
 
 void gather_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
@@ -67,11 +78,12 @@ void gather_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
     if (overlap(output, optimizer.parameters[parameter].value))
       reject("the output overlaps the weights");
   });
-  agree(optimizer.comm, {"ShardedAdamW::gather_state", fault, [&](Fingerprint& fingerprint) {
-                           fingerprint.add("the parameter", optimizer.parameters[parameter].name);
-                           fingerprint.add("the kind of state", static_cast<int>(kind));
-                           describe_edits(fingerprint, optimizer);
-                         }});
+  const auto describe_call = [&](Fingerprint& fingerprint) {
+    fingerprint.add("the parameter", optimizer.parameters[parameter].name);
+    fingerprint.add("the kind of state", static_cast<int>(kind));
+    describe_edits(fingerprint, optimizer);
+  };
+  agree(optimizer.comm, {"ShardedAdamW::gather_state", fault, describe_call});
 
   optimizer.call.clear();
   for (const Part& part : optimizer.shard.parts_of(parameter)) {
@@ -151,15 +163,9 @@ void set_step_count(Optimizer& optimizer, std::size_t parameter, std::int64_t st
   optimizer.edits[{parameter, kStepCount}] = steps;
 }
 
-void describe_edits(Fingerprint& fingerprint, const Optimizer& optimizer) {
-  std::uint64_t hash = 0;
-  for (const auto& [key, value] : optimizer.edits) {
-    const std::array<std::uint64_t, 3> edit = {key.first, static_cast<std::uint64_t>(key.second),
-                                               value};
-    hash = XXH3_64bits_withSeed(edit.data(), sizeof edit, hash);
-  }
-  fingerprint.add("the hash of the state that was set, which every rank must set alike,",
-                  optimizer.edits.empty() ? "" : std::to_string(hash));
+void describe(Fingerprint& fingerprint, const Optimizer& optimizer) {
+  describe(fingerprint, optimizer.options);
+  describe_edits(fingerprint, optimizer);
 }
 
 void store_moment(const float* values, std::size_t count, std::size_t moment, const Quantized& to,

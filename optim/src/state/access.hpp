@@ -2,8 +2,6 @@
 // waits for the device.
 #pragma once
 
-#include <vector>
-
 #include "state/optimizer.hpp"
 
 namespace mpx::detail {
@@ -19,8 +17,8 @@ void check_masters(std::span<const float> values, std::size_t first, const Param
 void set_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
                const ConstBuffer& values);
 void set_step_count(Optimizer& optimizer, std::size_t parameter, std::int64_t steps);
-// For the ranks to agree that they have set the same.
-void describe_edits(Fingerprint& fingerprint, const Optimizer& optimizer);
+// For the ranks to agree that they have the same options, and have set the same state.
+void describe(Fingerprint& fingerprint, const Optimizer& optimizer);
 
 // Rounds values on the host to nearest, into a moment in the memory of `kernels`. The caller holds
 // a StandardFloatMode.

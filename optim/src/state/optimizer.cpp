@@ -6,7 +6,6 @@
 
 #include "reduce/arguments.hpp"
 #include "reduce/names.hpp"
-#include "state/random_bits.hpp"
 
 namespace mpx::detail {
 namespace {

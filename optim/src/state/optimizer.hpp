@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <string>
+#include <random>
 #include <utility>
 #include <vector>
 
@@ -15,6 +15,12 @@
 #include "state/shard.hpp"
 
 namespace mpx::detail {
+
+// For names that must not repeat. No result depends on them.
+inline std::uint64_t random_bits() {
+  std::random_device source;
+  return std::uniform_int_distribution<std::uint64_t>()(source);
+}
 
 // All that an optimizer keeps between steps.
 struct Optimizer {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <span>
+#include <xxhash.h>
+
 #include <vector>
 
 #include "comm/feedback_state.hpp"
-#include "mpx/communicator.hpp"
-#include "state/shard.hpp"
+#include "state/optimizer.hpp"
 
 namespace mpx::detail {
 
@@ -14,11 +14,21 @@ namespace mpx::detail {
 class PartResiduals {
  public:
   // Throws an Error if the feedback has served anything else.
-  PartResiduals(const ErrorFeedback& feedback, const Communicator& comm,
-                std::span<const Parameter> parameters, const Shard& shard, const Device& device);
+  PartResiduals(const ErrorFeedback& feedback, const Optimizer& optimizer)
+      : feedback_(feedback), device_(optimizer.device), starts_(1) {
+    // A checkpoint matches parameters by name, and so takes them in another order.
+    for (const Parameter& parameter : optimizer.parameters)
+      layout_.add(XXH3_64bits(parameter.name.data(), parameter.name.size()));
+    for (const Part& part : optimizer.shard.parts()) {
+      const std::size_t count = keeps_residuals(optimizer.comm, part.owner) ? part.count : 0;
+      starts_.push_back(starts_.back() + count);
+      for (const std::size_t value : {part.parameter, part.first, count}) layout_.add(value);
+    }
+    check();
+  }
 
   // The same, for a state that may have been loaded since.
-  void check() const { state().fit(starts_.back(), shape_, device_); }
+  void check() const { state().fit(starts_.back(), layout_, device_); }
   [[nodiscard]] FeedbackState& state() const { return FeedbackAccess::state(feedback_); }
   [[nodiscard]] std::size_t start_of(std::size_t part) const { return starts_[part]; }
 
@@ -27,12 +37,17 @@ class PartResiduals {
   [[nodiscard]] bool changed() const { return !changed_.empty(); }
   // One of these closes the step.
   void keep() { changed_.clear(); }
-  void undo(Stream stream);
+  void undo(Stream stream) {
+    for (const std::size_t part : changed_)
+      state().restore(starts_[part], starts_[part + 1] - starts_[part], stream);
+    changed_.clear();
+    kernels_on(device_).flush();
+  }
 
  private:
   ErrorFeedback feedback_;
   Device device_;
-  ResidualLayout shape_;
+  ResidualLayout layout_;
   std::vector<std::size_t> starts_;  // By part, and one more. Another rank's has no residuals.
   std::vector<std::size_t> changed_;
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "reduce/arguments.hpp"
 #include "reduce/runtime/place.hpp"
 
 namespace mpx::detail {

@@ -2,11 +2,11 @@
 
 #include <chrono>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "mpx/adamw.hpp"
 #include "reduce/device_kernels.hpp"
+#include "reduce/runtime/place.hpp"
 
 namespace mpx::detail {
 
@@ -17,7 +17,10 @@ class StepClock {
 
   explicit StepClock(const Device& device) : device_(device) {}
 
-  void restart();
+  void restart() {
+    on_host_ = {};
+    used_ = 0;
+  }
 
   // Runs `work`, and adds the host's time for it to `phase`.
   template <class Work>
@@ -39,7 +42,12 @@ class StepClock {
   }
 
   // Waits for the device.
-  [[nodiscard]] StepTimes times() const;
+  [[nodiscard]] StepTimes times() const {
+    StepTimes all = on_host_;
+    for (std::size_t i = 0; i < used_; ++i)
+      all.*laps_[i].phase += laps_[i].end->since(*laps_[i].start);
+    return all;
+  }
 
  private:
   struct Lap {
@@ -47,7 +55,15 @@ class StepClock {
     std::unique_ptr<Timestamp> start;
     std::unique_ptr<Timestamp> end;
   };
-  Lap& next_lap(Phase phase);
+  Lap& next_lap(Phase phase) {
+    if (used_ == laps_.size()) {
+      Lap lap{phase, device_kernels_on(device_.index).make_timestamp(), nullptr};
+      lap.end = device_kernels_on(device_.index).make_timestamp();
+      laps_.push_back(std::move(lap));
+    }
+    laps_[used_].phase = phase;
+    return laps_[used_];
+  }
 
   Device device_;
   StepTimes on_host_;

@@ -1,15 +1,18 @@
 #pragma once
 
-#include <string_view>
+#include <map>
 #include <vector>
 
-#include "comm/agreement.hpp"
+#include "reduce/arguments.hpp"
+#include "scaler/scaler_core.hpp"
 #include "state/optimizer.hpp"
 
 namespace mpx::detail {
 
 // Null if there is no scaler.
-const Communicator* comm_of(const LossScaler* scaler);
+inline const Communicator* comm_of(const LossScaler* scaler) {
+  return scaler != nullptr ? &ScalerAccess::core(*scaler).comm : nullptr;
+}
 
 // The start of every record that a StepGroup exchanges.
 struct Membership {
@@ -21,14 +24,22 @@ struct Membership {
 // optimizer's. When the scaler has a communicator of its own, that may span several optimizers.
 class StepGroup {
  public:
-  StepGroup(std::string_view what, const Optimizer& optimizer, const LossScaler* scaler);
+  StepGroup(std::string_view what, const Optimizer& optimizer, const LossScaler* scaler)
+      : what_(what),
+        optimizer_(optimizer),
+        comm_(scaler != nullptr ? *comm_of(scaler) : optimizer.comm),
+        wider_(!same_communicator(comm_, optimizer.comm)) {}
 
   [[nodiscard]] const Communicator& comm() const { return comm_; }
   [[nodiscard]] bool is_wider() const { return wider_; }
 
-  // Runs `action`, as in attempt_together() over the optimizer's ranks. If other optimizers' ranks
-  // must hear of its fault, that is returned for the next agree().
-  Fault in_optimizer(const std::function<void()>& action) const;
+  // Runs `action`, as in attempt_together() over the optimizer's ranks, whose first agreement says
+  // is_wider(). If other optimizers' ranks must hear of its fault, that is returned for agree().
+  Fault in_optimizer(const std::function<void()>& action) const {
+    if (wider_) return attempt_together(optimizer_.comm, action);
+    action();
+    return std::nullopt;
+  }
 
   // Collective over the group.
   template <std::derived_from<Membership> Record = Membership>
@@ -41,7 +52,16 @@ class StepGroup {
   }
 
  private:
-  void check_whole(const std::vector<Membership>& members) const;
+  void check_whole(const std::vector<Membership>& members) const {
+    std::map<std::uint64_t, int> present;
+    for (const Membership& member : members) ++present[member.optimizer];
+    for (const auto& [optimizer, ranks] : members) {
+      if (present[optimizer] == ranks) continue;
+      reject(std::string(what_) + ": the scaler's communicator has " +
+             std::to_string(present[optimizer]) + " of an optimizer's " + std::to_string(ranks) +
+             " ranks, but must have them all");
+    }
+  }
 
   std::string_view what_;
   const Optimizer& optimizer_;

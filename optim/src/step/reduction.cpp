@@ -1,21 +1,12 @@
 // The part of a step that brings gradients to their owners.
-#include <algorithm>
 #include <utility>
 
-#include "comm/deferred.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
-#include "scaler/scaler_core.hpp"
 #include "state/access.hpp"
 #include "step/step.hpp"
 
 namespace mpx::detail {
-namespace {
-
-// With this many bytes of reduced gradients, a step goes through five times as many.
-constexpr std::size_t kStreamingBytes = std::size_t{8} << 20;
-
-}  // namespace
 
 Step::Scaling Step::scaling_of(Indices indices, const LossScaler* scaler) const {
   if (scaler == nullptr) return {};
@@ -35,7 +26,7 @@ Step::Scaling Step::scaling_of(Indices indices, const LossScaler* scaler) const 
             });
     }
   });
-  return {scaler->scale(), fault};
+  return {scaler->scale(), fault, StepGroup({}, optimizer_, scaler).is_wider()};
 }
 
 PartResiduals* Step::feedback() {
@@ -96,23 +87,13 @@ Result Step::reduce_async(Indices indices, const LossScaler* scaler, Stream stre
   fail_collectively("ShardedAdamW::reduce_async", optimizer_.comm, comm_of(scaler));
 }
 
-bool Step::all_ready(std::string_view what, bool ready, const LossScaler* scaler) {
-  std::uint16_t changes = ready ? 0 : kNotReady;
-  run_part(what, scaler, [&] {
-    if (!ready || state_ == State::failed)
-      agree(optimizer_.comm, {.operation = what, .changes = &changes});
-  });
-  return changes == 0;
-}
-
-// Returns false, with nothing done, if some rank is not ready.
-bool Step::reduce_listed(std::string_view what, Indices indices, const Scaling& scaling,
-                         Stream stream) {
+// Returns 0, unless some rank is not ready and nothing was done.
+std::uint16_t Step::reduce_listed(std::string_view what, Indices indices, const Scaling& scaling,
+                                  Stream stream) {
   if (state_ == State::failed) throw Error(*failure_);
   if (state_ == State::closed) clock_.restart();
   const auto describe_step = [&](Fingerprint& fingerprint) {
-    describe(fingerprint, optimizer_.options);
-    describe_edits(fingerprint, optimizer_);
+    describe(fingerprint, optimizer_);
     fingerprint.add("the loss scale", scaling.scale);
     fingerprint.add("the number of parameters to reduce", indices.size());
     for (const std::size_t index : indices)
@@ -126,7 +107,7 @@ bool Step::reduce_listed(std::string_view what, Indices indices, const Scaling& 
     if (changes == 0) plan_.list(indices, feedback(), optimizer_.call);
     if (state_ == State::closed) status_.reset(stream);
   };
-  Agreement agreement{.operation = what, .describe = describe_step};
+  Agreement agreement{.operation = what, .describe = describe_step, .wider = scaling.wider};
   do {
     clock_.time(&StepTimes::reduce, [&] {
       agreement.changes = nullptr;
@@ -137,7 +118,7 @@ bool Step::reduce_listed(std::string_view what, Indices indices, const Scaling& 
     agreement.changes = &changes;
     enqueue_reduction(agreement, scaling.scale, stream);
   } while (changes == kGradientsChanged);
-  if (changes != 0) return false;
+  if (changes != 0) return changes;
 
   state_ = State::open;
   loss_scale_ = scaling.scale;
@@ -147,7 +128,7 @@ bool Step::reduce_listed(std::string_view what, Indices indices, const Scaling& 
     for (const Part& part : optimizer_.shard.parts_of(index))
       feedback()->note_changed(optimizer_.shard.index_of(part));
   }
-  return true;
+  return 0;
 }
 
 void Step::enqueue_reduction(const Agreement& agreement, float scale, Stream stream) {
@@ -160,6 +141,8 @@ void Step::enqueue_reduction(const Agreement& agreement, float scale, Stream str
                                .agreement = &agreement});
     });
   }
+  // With this many bytes of reduced gradients, a step goes through five times as many.
+  constexpr std::size_t kStreamingBytes = 8 << 20;
   clock_.time(&StepTimes::reduce, stream, [&] {
     optimizer_.call.submit(optimizer_.comm,
                            {.collective = Collective::reduce_scatter,

@@ -6,12 +6,11 @@
 #include <cmath>
 #include <utility>
 
-#include "comm/deferred.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
 #include "reduce/runtime/device_status.hpp"
 #include "reduce/runtime/pending.hpp"
-#include "scaler/scaler_core.hpp"
+#include "scaler/norm.hpp"
 #include "state/access.hpp"
 
 namespace mpx::detail {
@@ -76,10 +75,6 @@ void Step::wait() {
   }
 }
 
-void Step::wait_for(std::size_t parameter) {
-  if (in_background_[parameter]) wait();
-}
-
 void Step::discard() {
   wait();
   close_unapplied();
@@ -96,18 +91,11 @@ void Step::close_unapplied() {
 void Step::take_feedback(const ErrorFeedback& feedback) {
   discard();
   std::optional<PartResiduals> taken;
-  agree(optimizer_.comm, {"ShardedAdamW::set_error_feedback", attempt([&] {
-                            taken.emplace(feedback, optimizer_.comm, optimizer_.parameters,
-                                          optimizer_.shard, optimizer_.device);
-                          })});
+  const Fault fault = attempt([&] { taken.emplace(feedback, optimizer_); });
+  agree(optimizer_.comm, {"ShardedAdamW::set_error_feedback", fault});
   residuals_ = std::move(taken);
   residuals_->state().mark_used();
   residuals_->state().has_optimizer = true;
-}
-
-void Step::close() {
-  state_ = State::closed;
-  std::ranges::fill(progress_, Progress::waiting);
 }
 
 void Step::check_same_scale(float scale) const {
@@ -116,21 +104,26 @@ void Step::check_same_scale(float scale) const {
          " when the step was opened; give every part of a step the same scaler");
 }
 
-std::optional<GradientCheck> Step::finish(std::string_view what, LossScaler* scaler,
-                                          Stream stream) {
+std::optional<GradientCheck> Step::finish(std::string_view what, LossScaler* scaler, Stream stream,
+                                          std::optional<bool> ready) {
   const StandardFloatMode mode;
-  bool ready = true;
+  std::uint16_t changes = ready.value_or(true) ? 0 : kNotReady;
   run_part(what, scaler, [&] {
+    const StepGroup group(what, optimizer_, scaler);
+    // Where no reduction follows whose handshake could say who is not ready.
+    if (ready && (!*ready || state_ == State::failed))
+      agree(optimizer_.comm, {.operation = what, .wider = group.is_wider(), .changes = &changes});
+    if (changes != 0) return;
     rest_.clear();
     for (std::size_t index = 0; index < progress_.size(); ++index) {
       if (progress_[index] == Progress::waiting) rest_.push_back(index);
     }
-    const StepGroup group(what, optimizer_, scaler);
     const Fault fault = group.in_optimizer(
-        [&] { ready = reduce_listed(what, rest_, scaling_of(rest_, scaler), stream); });
-    if (ready) agree_on_gradients(group, fault, scaler, stream);
+        [&] { changes = reduce_listed(what, rest_, scaling_of(rest_, scaler), stream); });
+    if (changes == 0) return agree_on_gradients(group, fault, scaler, stream);
+    if (!ready) reject(std::string(what) + ": another rank is in try_step(), and is not ready");
   });
-  return ready ? std::optional(check_) : std::nullopt;
+  return changes == 0 ? std::optional(check_) : std::nullopt;
 }
 
 // The reduction itself gives the 2-norm of the parameters that are in the norm.
@@ -230,10 +223,8 @@ bool Step::apply(LossScaler* scaler, Stream stream) {
       }
     };
     const StepGroup group(what, optimizer_, scaler);
-    Agreement own{what, attempt(check), [&](Fingerprint& fingerprint) {
-                    describe(fingerprint, optimizer_.options);
-                    describe_edits(fingerprint, optimizer_);
-                  }};
+    const auto describe_step = [&](Fingerprint& fingerprint) { describe(fingerprint, optimizer_); };
+    Agreement own{what, attempt(check), describe_step, group.is_wider()};
     if (group.is_wider()) own = {what, group.in_optimizer([&] { agree(optimizer_.comm, own); })};
     // The flag may have been raised since, by another optimizer or by the trainer.
     Report report;

@@ -14,7 +14,6 @@
 #include <optional>
 #include <vector>
 
-#include "scaler/norm.hpp"
 #include "step/clock.hpp"
 #include "step/group.hpp"
 #include "step/plan.hpp"
@@ -34,17 +33,22 @@ class Step {
   // These are collective. If one throws, the step is discarded.
   void reduce(std::string_view what, Indices indices, const LossScaler* scaler, Stream stream);
   Result reduce_async(Indices indices, const LossScaler* scaler, Stream stream);
-  // It gives nothing if another rank is in all_ready(false).
-  std::optional<GradientCheck> finish(std::string_view what, LossScaler* scaler, Stream stream);
-  // Before finish(). It makes no collective while that one's first handshake can answer.
-  bool all_ready(std::string_view what, bool ready, const LossScaler* scaler);
+  // With `ready`, it gives nothing unless that is true on all ranks.
+  std::optional<GradientCheck> finish(std::string_view what, LossScaler* scaler, Stream stream,
+                                      std::optional<bool> ready = {});
   bool apply(LossScaler* scaler, Stream stream);
-  // Straight after finish(), when nothing can have changed.
-  bool apply_as_checked(std::string_view what, const LossScaler* scaler, Stream stream);
+  // Those two, with nothing to check again between them.
+  std::optional<GradientCheck> run(LossScaler* scaler, Stream stream, std::optional<bool> ready) {
+    const std::optional<GradientCheck> check = finish("ShardedAdamW::step", scaler, stream, ready);
+    if (check) apply_as_checked("ShardedAdamW::step", scaler, stream);
+    return check;
+  }
 
   void discard();
   // Returns once the background no longer reads this parameter.
-  void wait_for(std::size_t parameter);
+  void wait_for(std::size_t parameter) {
+    if (in_background_[parameter]) wait();
+  }
 
   // Collective.
   void take_feedback(const ErrorFeedback& feedback);
@@ -65,6 +69,7 @@ class Step {
   struct Scaling {
     float scale = 1;
     Fault fault = {};
+    bool wider = false;
   };
 
   // Waits for the background, and runs a part of the step. If that throws, the step is discarded,
@@ -80,7 +85,10 @@ class Step {
     }
   }
   void wait();
-  void close();
+  void close() {
+    state_ = State::closed;
+    progress_.assign(progress_.size(), Progress::waiting);
+  }
   void close_unapplied();
   void check_same_scale(float scale) const;
 
@@ -88,13 +96,15 @@ class Step {
   [[nodiscard]] Scaling scaling_of(Indices indices, const LossScaler* scaler) const;
   [[nodiscard]] PartResiduals* feedback();
   void check_reducible(Indices indices, float scale, Stream stream);
-  bool reduce_listed(std::string_view what, Indices indices, const Scaling& scaling, Stream stream);
+  std::uint16_t reduce_listed(std::string_view what, Indices indices, const Scaling& scaling,
+                              Stream stream);
   void enqueue_reduction(const Agreement& agreement, float scale, Stream stream);
 
   [[nodiscard]] bool measures_shard() const;
   [[nodiscard]] std::vector<ConstBuffer> own_gradients(bool in_norm) const;
   void agree_on_gradients(const StepGroup& group, const Fault& fault, LossScaler* scaler,
                           Stream stream);
+  bool apply_as_checked(std::string_view what, const LossScaler* scaler, Stream stream);
   void enqueue_update(Stream stream);
 
   Optimizer& optimizer_;

@@ -160,10 +160,7 @@ class ShardedAdamW(Optimizer):
             survey = self._plan.survey()
         ready = present and not edited and sent == self._overlap and survey.is_as_planned()
         while (info := self._try_step(ready, sent, survey, scaler)) is None:
-            any_present, any_edited, unsent = _tensors.on_any_rank(
-                self.comm, [present, edited, not sent]
-            )
-            _check_gradients(self.comm, parameters, any_present, any_edited)
+            unsent = _check_gradients(self.comm, parameters, [present, edited, not sent])
             if self._plan.follow(_STEP, survey) or unsent:
                 self._plan.shards.core.discard()
                 sent = False
@@ -354,10 +351,9 @@ class ShardedAdamW(Optimizer):
             group.update(copy.deepcopy({key: theirs[key] for key in theirs if key not in own}))
 
 
-def _check_gradients(
-    comm: Communicator, parameters: list[Tensor], present: bool, edited: bool
-) -> None:
-    """Collective. The flags are those of any rank."""
+def _check_gradients(comm: Communicator, parameters: list[Tensor], flags: list[bool]) -> bool:
+    """Collective. Returns whether any rank's gradients have not been sent as they are now."""
+    present, edited, unsent = _tensors.on_any_rank(comm, flags)
     if not present:
         raise Error(
             f"{_STEP}: no parameter has a gradient on any rank. Call backward() first. If the "
@@ -373,3 +369,4 @@ def _check_gradients(
             "In place of clip_grad_norm_, give the optimizer max_grad_norm. For an edit that is "
             "right on one rank's gradients, such as a division, give it allow_grad_edits=True"
         )
+    return unsent

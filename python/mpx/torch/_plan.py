@@ -120,8 +120,7 @@ class Plan:
         return True
 
     def gather(self, keep: bool = True) -> dict[int, State]:
-        shards = self.shards
-        return {key: shards.gather(index, keep) for key, index in shards.index.items()}
+        return {key: self.shards.gather(index, keep) for key, index in self.shards.index.items()}
 
     def mark_written(self) -> None:
         self.shards.mark_written()

@@ -6,7 +6,6 @@
 #include <memory>
 #include <string_view>
 
-#include "mpx/device.hpp"
 #include "reduce/kernels.hpp"
 
 namespace mpx::detail {

@@ -1,5 +1,3 @@
-#include "cuda/events.hpp"
-
 #include "reduce/cuda/runtime.hpp"
 
 namespace mpx::detail::gpu {

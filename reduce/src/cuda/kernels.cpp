@@ -2,7 +2,6 @@
 #include <bit>
 #include <new>
 
-#include "cuda/events.hpp"
 #include "cuda/sum_planner.hpp"
 #include "mpx/error.hpp"
 #include "reduce/arguments.hpp"

@@ -9,7 +9,6 @@
 #include "mpx/error.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/cuda/launch.hpp"
-#include "reduce/device_kernels.hpp"
 
 namespace mpx {
 namespace {

@@ -1,10 +1,8 @@
-#include "host/blocks.hpp"
+#include "host/loops.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
-
-#include "host/tree.hpp"
 
 namespace mpx::detail {
 namespace {

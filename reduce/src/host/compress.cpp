@@ -1,11 +1,9 @@
 // A compression, as Steps and block passes over tiles that stay in the first-level cache.
-#include "host/compress.hpp"
+#include "host/loops.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
-
-#include "host/tree.hpp"
 
 namespace mpx::detail {
 namespace {

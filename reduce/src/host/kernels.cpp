@@ -4,10 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "host/blocks.hpp"
-#include "host/compress.hpp"
-#include "host/measure.hpp"
-#include "host/tree.hpp"
+#include "host/loops.hpp"
 #include "mpx/error.hpp"
 #include "reduce/float_mode.hpp"
 #include "reduce/formats.hpp"

@@ -1,12 +1,10 @@
-#include "host/measure.hpp"
+#include "host/loops.hpp"
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 #include <numeric>
-
-#include "host/tree.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "host/measure.cpp"

@@ -4,13 +4,12 @@
 // is left is folded from the right. Where the sources and the output have the accumulator's type,
 // so do the partial results, and storing one is the rounding that the contract asks for. Otherwise
 // they are rounded within fp32, which is several times faster than through their codes.
-#include "host/tree.hpp"
+#include "host/loops.hpp"
 
 #include <algorithm>
 #include <array>
 #include <bit>
 
-#include "host/measure.hpp"
 #include "reduce/formats.hpp"
 
 namespace mpx::detail {

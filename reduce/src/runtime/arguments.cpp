@@ -9,7 +9,6 @@
 #include <cmath>
 #include <cstdint>
 
-#include "mpx/error.hpp"
 #include "reduce/float_mode.hpp"
 #include "reduce/formats.hpp"
 #include "reduce/runtime/extents.hpp"

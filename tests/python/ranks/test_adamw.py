@@ -8,6 +8,7 @@ from models import Tiny, assert_close, assert_equal, from_all_ranks, stock, trai
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+import mpx
 from mpx.torch import ShardedAdamW, StepInfo
 
 OVERLAP = {"overlap": True, "bucket_cap_mb": 0.001}
@@ -98,6 +99,31 @@ def test_buckets_leave_during_the_backward_pass_and_only_once(comm):
     model[3].weight.grad.data.fill_(float("nan"))
     optimizer.step()
     assert optimizer.last_step.applied
+
+
+@pytest.mark.parametrize("buckets", [0, 4])
+@pytest.mark.parametrize("own_comm", [False, True])
+def test_a_step_is_three_collectives_and_each_bucket_one_more(comm, buckets, own_comm):
+    model = nn.Sequential(*(nn.Linear(32, 32, bias=False) for _ in range(4)))
+    optimizer = ShardedAdamW(
+        model.parameters(), comm, max_grad_norm=1, overlap=buckets > 0, bucket_cap_mb=4 / 1024
+    )
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+    comms = [comm, mpx.init()] if own_comm else [comm]
+    scaler = mpx.torch.GradScaler(comms[-1])
+
+    def collectives_of_a_step():
+        before = sum(each.counters().calls for each in comms)
+        optimizer.zero_grad()
+        scaler.scale(model(torch.ones(32)).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        scheduler.step()
+        assert optimizer.last_step.applied
+        return sum(each.counters().calls for each in comms) - before
+
+    collectives_of_a_step()
+    assert [collectives_of_a_step() for _ in range(3)] == [3 + buckets] * 3
 
 
 @both_ways

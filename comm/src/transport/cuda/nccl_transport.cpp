@@ -9,7 +9,6 @@
 
 #include "mpx/error.hpp"
 #include "reduce/cuda/runtime.hpp"
-#include "reduce/device_kernels.hpp"
 #include "shm/backoff.hpp"
 #include "transport/cuda/nccl_library.hpp"
 

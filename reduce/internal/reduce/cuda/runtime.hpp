@@ -7,7 +7,7 @@
 #include <memory>
 #include <optional>
 
-#include "mpx/buffer.hpp"
+#include "reduce/device_kernels.hpp"
 
 namespace mpx::detail::gpu {
 
@@ -66,6 +66,9 @@ using OwnedStream = std::unique_ptr<CUstream_st, Destroy>;
 // start ahead of those of ordinary streams.
 OwnedEvent make_event(unsigned flags = cudaEventDisableTiming);
 OwnedStream make_stream();
+
+std::unique_ptr<Sequence> make_sequence(int device);
+std::unique_ptr<Timestamp> make_timestamp(int device);
 
 // Which capture a stream is in, or 0.
 unsigned long long capture_id(Stream stream);

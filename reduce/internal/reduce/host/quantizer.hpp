@@ -3,7 +3,6 @@
 
 #include <bit>
 #include <cstddef>
-#include <cstdint>
 
 #include "mpx/blocks.hpp"
 #include "reduce/formats.hpp"
