@@ -41,10 +41,7 @@ class Fingerprint {
   }
   template <class Text>
   void add(std::string_view name, std::uint64_t word, const Text& text) {
-    if (words_.size() == shown_) [[unlikely]] {
-      name_ = std::string(name) + subject_;
-      text_ = text();
-    }
+    if (words_.size() == shown_) show(name, text);
     words_.push_back(word);
   }
 
@@ -53,6 +50,12 @@ class Fingerprint {
   [[nodiscard]] std::uint64_t hash() const;
 
  private:
+  template <class Text>
+  [[gnu::cold, gnu::noinline]] void show(std::string_view name, const Text& text) {
+    name_ = std::string(name) + subject_;
+    text_ = text();
+  }
+
   std::size_t shown_;
   std::vector<std::uint64_t> words_;
   std::string subject_;

@@ -20,8 +20,8 @@ inline constexpr std::size_t kMostCollectives = std::numeric_limits<std::uint8_t
 
 std::string_view to_string(Collective collective);
 
-// Whether values change on it.
-bool is_lossy(Wire wire);
+// Whether values change on it. Nothing else compares a wire with `exact`.
+constexpr bool is_lossy(Wire wire) { return wire != Wire::exact; }
 
 // Of a buffer that is all one rank's slice, as the parts of a sharded optimizer are.
 struct Ownership {

@@ -39,7 +39,7 @@ class OneShot final : public CollectiveAlgorithm {
     resources_.link.counters().within_host.bytes += (call.size - 1) * bytes_from(call.rank);
     return handshake_.exchange(header, [&](int peer) {
       inputs_[peer].message = handshake_.eager_message(peer);
-      prefetch(inputs_[peer].message, bytes_from(peer));
+      return std::span(inputs_[peer].message, bytes_from(peer));
     });
   }
 

@@ -38,7 +38,7 @@ void Call::assign(const Request& request) {
   factor = reduction_factor(op, scale, size);
   check_dtype(accum);
   if (op == Op::max || op == Op::min) accum = DType::fp32;  // Ignored, so ranks may differ in it.
-  to_string(wire);                                          // It rejects a number that has no name.
+  if (is_lossy(wire)) to_string(wire);                      // It rejects a number that has no name.
   lossy_ = is_lossy(wire) && size > 1;                      // A single rank sends nothing.
   plan.format = format_of(wire);
   check_rank("root ", root, size);

@@ -11,9 +11,7 @@ namespace mpx::detail {
 class ShmHandshake final : public Handshake {
  public:
   ShmHandshake(Arena& arena, std::uint64_t first_sequence)
-      : arena_(arena), sequence_(first_sequence) {
-    advance();
-  }
+      : arena_(arena), sequence_(first_sequence + 1) {}
 
   [[nodiscard]] std::size_t eager_bytes() const { return arena_.notice_bytes() - kApart; }
   // Where a rank's eager message of the coming exchange lies, until the exchange after that. The
@@ -23,9 +21,9 @@ class ShmHandshake final : public Handshake {
     return arena_.notice(keeper, sequence_ % 2) + kApart;
   }
 
-  // Calls arrived(peer) as soon as each peer's notice is there.
-  template <class Arrived>
-  Header exchange(const Header& header, const Arrived& arrived) {
+  // The bytes that wanted(peer) names are prefetched as soon as that peer's notice is there.
+  template <class Wanted>
+  Header exchange(const Header& header, const Wanted& wanted) {
     Notice& own = notice(arena_.index());
     own.header = header;
     own.sequence.store(sequence_, std::memory_order_release);
@@ -33,17 +31,18 @@ class ShmHandshake final : public Handshake {
     Header merged = header;
     for (int peer = 0; peer < arena_.size(); ++peer) {
       if (peer == arena_.index()) continue;
+      const std::span<const std::byte> eager = wanted(peer);
       arena_.wait(peer, [&](int rank) {
         return notice(rank).sequence.load(std::memory_order_acquire) == sequence_;
       });
-      arrived(peer);
+      prefetch(eager.data(), eager.size());
       merged.merge(notice(peer).header);
     }
-    advance();
+    if (++sequence_ % 2 == 0 && ++turn_ == arena_.size()) turn_ = 0;
     return merged;
   }
   Header exchange(const Header& header) override {
-    return exchange(header, [](int /*peer*/) {});
+    return exchange(header, [](int /*peer*/) { return std::span<const std::byte>(); });
   }
   bool share_flag(bool found_inf) override {
     return exchange({.found_inf = found_inf}).found_inf != 0;
@@ -59,7 +58,6 @@ class ShmHandshake final : public Handshake {
   [[nodiscard]] Notice& notice(int rank) const {
     return *reinterpret_cast<Notice*>(arena_.notice(rank, sequence_ % 2));
   }
-  void advance() { turn_ = static_cast<int>(++sequence_ / 2 % arena_.size()); }
 
   Arena& arena_;
   std::uint64_t sequence_;  // Of the coming exchange.

@@ -37,8 +37,6 @@ Residuals advanced(Residuals residuals, std::size_t count) {
 
 }  // namespace
 
-bool is_lossy(Wire wire) { return format_of(wire).dtype != DType::fp32; }
-
 BlockFormat format_of(Wire wire) {
   switch (wire) {
     case Wire::bf16: return {DType::bf16};

@@ -11,7 +11,7 @@ namespace mpx::detail {
 class Call;
 class Topology;
 
-// The blocks of a wire with 8-bit codes, or else only a dtype, which is fp32 if nothing is lost.
+// The blocks of a wire with 8-bit codes, or else only the dtype of its elements.
 BlockFormat format_of(Wire wire);
 
 class WirePlan {
