@@ -19,7 +19,8 @@ struct Networks {
     const bool shared = on_device() && !world.uses_nccl();
     return {.host = host.transport(rank, host_name),
             .device = shared ? target().transport_without_nccl(device.transport(rank)) : nullptr,
-            .tuning = world.tuning};
+            .tuning = world.tuning,
+            .trial = world.trial};
   }
 
   oracle::ThreadNetwork host;

@@ -58,6 +58,7 @@ struct World {
   detail::Tuning tuning = {};
   double timeout = 120;
   std::optional<bool> check_arguments = {};
+  const detail::Listing* trial = nullptr;
 
   // Runs `body` on each rank. An exception that leaves it fails the test.
   void run(const std::function<void(const Communicator&)>& body) const;

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <memory>
-
 #include "comm/tuning.hpp"
 #include "mpx/communicator.hpp"
 
 namespace mpx::detail {
+
+struct Listing;
 
 // What a communicator is made of.
 struct Parts {
@@ -13,7 +13,8 @@ struct Parts {
   // For tests on one GPU: for data in device memory, in place of NCCL. Watchdog::watch() says what
   // it must allow.
   std::shared_ptr<Transport> device = {};
-  Tuning tuning = {};  // Before the environment is applied.
+  Tuning tuning = {};              // Before the environment is applied.
+  const Listing* trial = nullptr;  // For tests: an algorithm that is forced.
 };
 
 // Collective.

@@ -1,8 +1,6 @@
 // The interface of an algorithm. selector.cpp lists them, and chooses one for each call.
+// tests/comm/example_algorithm_test.cpp has a whole one that is short.
 #pragma once
-
-#include <memory>
-#include <optional>
 
 #include "engine/call.hpp"
 #include "engine/resources.hpp"
@@ -12,7 +10,7 @@ namespace mpx::detail {
 // A time, as the bytes that a rank would send in it. What the handshake carries is free.
 using Cost = std::size_t;
 
-// What the engine has left to do after an algorithm.
+// What the engine has left to do. Nothing, if each rank has summed or unpacked every element.
 struct Outcome {
   // The rank's status has the flag of its own results alone, so the ranks must share theirs.
   bool flag_is_partial = false;
@@ -27,11 +25,11 @@ class CollectiveAlgorithm {
  public:
   virtual ~CollectiveAlgorithm() = default;
 
-  // Nothing if it does not take the call. The answer must be the same on all ranks, so it may
-  // depend only on what they compare. It may keep a plan for the calls below.
+  // Nothing if it does not take the call, which may be any collective, a barrier too, on any wire.
+  // All ranks must answer alike, which the handshake checks. It may keep a plan for what follows.
   virtual std::optional<Cost> cost(const Call& call) = 0;
 
-  // Allocates what run() needs. A rank that ran out of memory there could not tell its peers.
+  // Allocates what run() needs, such as room in its chunks. There it could not tell its peers.
   virtual void reserve(const Call& /*call*/) {}
 
   // Makes the handshake. An eager algorithm sends its data along, but writes no output yet.

@@ -129,7 +129,7 @@ class Hierarchical final : public CollectiveAlgorithm {
 
   void pass_on(Round round, const Allgather& from, const Allgather& to) const {
     std::byte* message = to.take(round);
-    for (const int owner : topology_.own_owners()) {
+    for (const int owner : topology_.proxied()) {
       const Chunk& chunk = round.chunks[owner];
       if (message == nullptr || chunk.empty()) continue;
       const std::byte* result =

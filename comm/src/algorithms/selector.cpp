@@ -13,12 +13,6 @@ MakeAlgorithm make_recursive_doubling;
 
 namespace {
 
-struct Listing {
-  std::string_view name;  // For the log.
-  MakeAlgorithm* make;
-  std::optional<Algorithm> forced_by = {};
-};
-
 // Of two that cost the same, the earlier wins. Every call is taken by direct exchange or by the
 // hierarchical algorithm, of which the topology has exactly one.
 constexpr std::array kListings = {
@@ -31,18 +25,17 @@ constexpr std::array kListings = {
 
 }  // namespace
 
-Selector::Selector(std::unique_ptr<Resources> resources, Algorithm forced)
+Selector::Selector(std::unique_ptr<Resources> resources, Algorithm forced, const Listing* trial)
     : resources_(std::move(resources)) {
   if (forced == Algorithm::two_level && !resources_->topology.hierarchical())
     forced = Algorithm::direct;
-  for (const Listing& listing : kListings) {
-    std::unique_ptr<CollectiveAlgorithm> algorithm = listing.make(*resources_);
-    if (!algorithm) continue;
-    const bool is_forced = listing.forced_by == forced;
-    const auto place =
-        is_forced ? std::ranges::find(choices_, false, &Choice::is_forced) : choices_.end();
-    choices_.insert(place, {std::move(algorithm), listing.name, is_forced});
-  }
+  const auto add = [&](const Listing& listing, bool is_forced) {
+    if (auto made = listing.make(*resources_))
+      choices_.push_back({std::move(made), listing.name, is_forced});
+  };
+  if (trial != nullptr) add(*trial, true);
+  for (const Listing& listing : kListings) add(listing, listing.forced_by == forced);
+  std::ranges::stable_partition(choices_, &Choice::is_forced);
 }
 
 Selector::Choice& Selector::select(const Call& call) {

@@ -1,12 +1,16 @@
 #pragma once
 
 #include <bitset>
-#include <string_view>
-#include <vector>
 
 #include "algorithms/algorithm.hpp"
 
 namespace mpx::detail {
+
+struct Listing {
+  std::string_view name;
+  MakeAlgorithm* make;
+  std::optional<Algorithm> forced_by = {};
+};
 
 // The algorithms for one kind of memory, and the choice among them.
 class Selector {
@@ -18,7 +22,7 @@ class Selector {
     std::bitset<kMostCollectives> logged = {};
   };
 
-  Selector(std::unique_ptr<Resources> resources, Algorithm forced);
+  Selector(std::unique_ptr<Resources> resources, Algorithm forced, const Listing* trial);
   [[nodiscard]] Resources& resources() const { return *resources_; }
 
   // A forced algorithm if it takes the call, and otherwise the cheapest that does.

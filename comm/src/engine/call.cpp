@@ -205,6 +205,8 @@ void Call::describe(Fingerprint& fingerprint) const {
                       owned(segment, Cut::slices, other).size());
     }
   }
+  fingerprint.about({});
+  fingerprint.add("the algorithm that was selected", algorithm);
 }
 
 std::size_t Call::bytes(Encoding encoding) const {

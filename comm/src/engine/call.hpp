@@ -103,6 +103,7 @@ class Call : public Request {
   Memory memory = Memory::host;
   float factor = 1;
   WirePlan plan;
+  std::string_view algorithm;  // The name of the one that was selected.
   std::vector<Segment> segments;
   std::vector<std::size_t> bounds;  // size + 1 for each segment whose slices are not equal.
   std::size_t blocks = 0;

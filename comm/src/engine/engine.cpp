@@ -201,6 +201,7 @@ Fault Engine::attempt(const Request& request, Result& result) {
   const bool on_device = is_for_device(call);
   Selector::Choice& choice = (on_device ? device_ : host_)->select(call);
   CollectiveAlgorithm& algorithm = *choice.algorithm;
+  call_.algorithm = choice.name;
   algorithm.reserve(call);
   if (!unchecked || call.memory == Memory::host) {
     fingerprint_.clear();

@@ -58,7 +58,7 @@ class Engine {
   Fault attempt(const Request& request, Result& result);
   Fault explain(const Header& merged, const Agreement& agreement, const Fault& invalid);
 
-  void connect_host();
+  void connect_host(const Parts& parts);
   [[nodiscard]] bool is_for_device(const Call& call) const;
   Fault check(const Request& request, Call& call);
   Result run_on_host(const Call& call, CollectiveAlgorithm& algorithm);

@@ -12,8 +12,7 @@ Team team_of_peers(const Resources& resources, Arena* arena) {
   const Topology& topology = resources.topology;
   Team team{topology.index_of_peer(topology.rank()),
             std::vector<std::vector<int>>(topology.remote_peers().size())};
-  for (const int owner : topology.own_owners())
-    team.owners[topology.index_of_peer(owner)] = {owner};
+  for (const int owner : topology.proxied()) team.owners[topology.index_of_peer(owner)] = {owner};
   for (int host = 0; host < topology.hosts(); ++host)
     team.readers.push_back(topology.index_of_peer(topology.proxy(host, topology.rank())));
   if (team.size() == 1) return team;
@@ -33,7 +32,7 @@ Team team_of_peers(const Resources& resources, Arena* arena) {
 
 Team team_of_host(const Resources& resources, Arena* arena) {
   const Topology& topology = resources.topology;
-  Team team{topology.local_rank_of(topology.rank()), topology.owners()};
+  Team team{topology.local_rank_of(topology.rank()), topology.proxied_by_each()};
   std::vector<TransportChannel::Member> members;
   for (const int rank : topology.local_ranks()) {
     team.readers.push_back(topology.local_rank_of(rank));

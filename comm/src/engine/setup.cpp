@@ -25,11 +25,11 @@ Fault Engine::connect(const Parts& parts) {
     return Error(ErrorCode::invalid_argument,
                  "algorithm shm needs all ranks on one host, but " + values_by_rank(group_.hosts));
   }
-  connect_host();
+  connect_host(parts);
   return settings_.device.memory() == Memory::device ? connect_device(parts) : std::nullopt;
 }
 
-void Engine::connect_host() {
+void Engine::connect_host(const Parts& parts) {
   const Tuning& tuning = settings_.tuning;
   const bool forced =
       settings_.algorithm == Algorithm::doubling || settings_.algorithm == Algorithm::direct;
@@ -67,7 +67,7 @@ void Engine::connect_host() {
   }
   host_.emplace(std::make_unique<Resources>(Memory::host, topology, tuning, host_link_,
                                             arena_.get(), handshake_.get()),
-                settings_.algorithm);
+                settings_.algorithm, parts.trial);
   if (group_.size == 1) return;
   std::string choice = std::to_string(group_.size) + " ranks ";
   if (topology.hierarchical())
@@ -85,7 +85,7 @@ Fault Engine::connect_device(const Parts& parts) {
     context_.emplace(settings_.device, group_, counters_, settings_.tuning.device_window);
     device_.emplace(std::make_unique<Resources>(Memory::device, *topology_, settings_.tuning,
                                                 context_->link(), nullptr, nullptr),
-                    settings_.algorithm);
+                    settings_.algorithm, parts.trial);
     if (!parts.device) {
       const std::string version = load_nccl(settings_.nccl);
       if (group_.rank == 0) id = make_nccl_id();

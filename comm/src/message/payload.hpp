@@ -48,8 +48,7 @@ class Payload {
   // Input to message, unchanged, with its multipliers. The encoding is `input`.
   void pack(const Chunk& chunk, std::byte* message);
 
-  // Sums some of the terms on their way to their owner, encoded as `partial` or on a lossy wire
-  // `coded`.
+  // Sums terms on their way to their owner, encoded as `partial` or on a lossy wire `coded`.
   void sum_for(int owner, const Chunk& chunk, std::span<const Contribution> inputs,
                std::byte* message);
 

@@ -92,7 +92,7 @@ void WirePlan::fit_feedback(const Call& call, const Topology& topology, const De
   if (!placed && state.has_optimizer) reject("the error feedback belongs to an optimizer");
   layout.add(static_cast<std::uint64_t>(call.collective));
   layout.add(call.blocks);
-  for (const int owner : topology.own_owners()) {
+  for (const int owner : topology.proxied()) {
     if (placed || !call.reduces()) break;
     starts_[owner] = count;
     add(owner);

@@ -30,7 +30,7 @@ class Topology {
   // With each rank as a host.
   static Topology flat(int ranks, int rank);
 
-  // Whether some host has several ranks.
+  // Whether some host has several ranks. A job on one host has a flat topology, and so is not.
   [[nodiscard]] bool hierarchical() const { return ranks_on_.size() < host_of_.size(); }
   [[nodiscard]] int size() const { return static_cast<int>(host_of_.size()); }
   [[nodiscard]] int hosts() const { return static_cast<int>(ranks_on_.size()); }
@@ -44,8 +44,8 @@ class Topology {
   [[nodiscard]] int host() const { return host_of_[rank_]; }
   [[nodiscard]] std::span<const int> local_ranks() const { return ranks_on(host()); }
   // By local rank: the owners whose proxy it is, in the order of their ranks.
-  [[nodiscard]] const std::vector<std::vector<int>>& owners() const { return owners_; }
-  [[nodiscard]] std::span<const int> own_owners() const { return owners_[local_rank_of(rank_)]; }
+  [[nodiscard]] const std::vector<std::vector<int>>& proxied_by_each() const { return owners_; }
+  [[nodiscard]] std::span<const int> proxied() const { return owners_[local_rank_of(rank_)]; }
   // Those owners and this rank's proxies, in order. It is among them itself.
   [[nodiscard]] std::span<const int> remote_peers() const { return peers_; }
   [[nodiscard]] int index_of_peer(int rank) const { return index_of_peer_[rank]; }

@@ -151,8 +151,8 @@ class Plan:
             )
             for g in self._optimizer.param_groups
         ]
-        clipping = self._optimizer.max_grad_norm, self._optimizer.norm_type
-        return _core.adamw_options(groups, *clipping, *self._formats)
+        given = self._optimizer
+        return _core.adamw_options(groups, given.max_grad_norm, given.norm_type, *self._formats)
 
     def _adopt(self, shards: Shards) -> None:
         self.shards = shards
