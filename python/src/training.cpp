@@ -101,6 +101,7 @@ void bind_optimizer(nb::module_& module) {
   nb::class_<ShardedAdamW>(module, "AdamW")
       .def(nb::init<const Communicator&, std::vector<Parameter>, const AdamWOptions&>(),
            WithoutGil())
+      .def("options", &ShardedAdamW::options)
       .def("set_options", &ShardedAdamW::set_options, WithoutGil())
       .def("set_error_feedback", &ShardedAdamW::set_error_feedback, WithoutGil())
       .def("set_gradients", &set_gradients, WithoutGil())

@@ -38,8 +38,7 @@ ScalerState agreed_start(const Communicator& comm, const LossScalerOptions& opti
   return state;
 }
 
-// It depends on the mode and not on a dynamic scale's value, so that a mistake fails at once or
-// never.
+// It does not depend on a dynamic scale's value, so that a mistake fails at once or never.
 bool is_scaling(const ScalerState& state) {
   return state.options.mode == ScalerMode::dynamic || state.current_scale() != 1;
 }
@@ -112,7 +111,8 @@ struct Unscaling {
 Findings share_step(ScalerCore& core, std::string_view what, const detail::Fault& fault = {},
                     Findings more = {}) try {
   more.merge(core.findings());
-  for (const Findings& other : agree(core.comm, {what, fault}, more)) more.merge(other);
+  const auto describe = [&](detail::Fingerprint& into) { core.describe_progress(into); };
+  for (const Findings& other : agree(core.comm, {what, fault, describe}, more)) more.merge(other);
   core.step.settle(more);
   return more;
 } catch (const std::exception&) {

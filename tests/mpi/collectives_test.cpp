@@ -107,6 +107,18 @@ TEST_P(OverMpi, AnAsynchronousCallAdvancesWhileTheProgramIsInMpi) {
 
 TEST_P(OverMpi, ScratchIsAtMost16MiB) { EXPECT_LE(connect().scratch_bytes(), 16 << 20); }
 
+TEST(FromMpi, ALongRefusalTravelsInMessagesOfTheLengthThatIsSet) {
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  const std::string reason(5000, 'x');
+  setenv("MPX_MPI_MESSAGE_BYTES", "4K", 1);
+  const CommOptions options{.timeout = std::chrono::seconds(60),
+                            .refusal = rank == 0 ? reason : ""};
+  EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { from_mpi(MPI_COMM_WORLD, options); }),
+              testing::HasSubstr(reason));
+  unsetenv("MPX_MPI_MESSAGE_BYTES");
+}
+
 TEST(FromMpi, RefusesANullCommunicator) {
   EXPECT_THAT(error_of(ErrorCode::invalid_argument, [] { from_mpi(MPI_COMM_NULL); }),
               testing::HasSubstr("MPI_COMM_NULL"));

@@ -118,6 +118,50 @@ TEST(Plan, AScalerOfItsOwnRanksOnOneRankAloneIsAnErrorOnAllAtOnce) {
   });
 }
 
+TEST(Plan, RanksThatAreInDifferentChecksOfAScalerGetAnError) {
+  World{2}.run_in_groups(1, [](const Communicator& all, const Communicator& alone) {
+    Net first({4});
+    Net second({4});
+    ShardedAdamW one(alone, first.parameters());
+    ShardedAdamW two(alone, second.parameters());
+    LossScaler scaler(all);
+    one.try_step(true, &scaler);
+    if (all.rank() == 0) scaler.update_as_agreed();
+    EXPECT_THAT(error_of(ErrorCode::mismatch,
+                         [&] { (all.rank() == 0 ? one : two).try_step(true, &scaler); }),
+                testing::HasSubstr("the scaler's updates differs: rank 0 has 1, rank 1 has 0"));
+    EXPECT_THAT(error_of(ErrorCode::mismatch, [&] { static_cast<void>(scaler.found_inf()); }),
+                testing::HasSubstr("the scaler's updates differs"));
+  });
+}
+
+TEST(Plan, AnErrorWhileARankIsNotReadyReachesAllOfAWiderScalersRanks) {
+  World{4, kShm, {}, 10}.run_in_groups(2, [](const Communicator& all, const Communicator& pair) {
+    Net net({4});
+    ShardedAdamW adam(pair, net.parameters());
+    LossScaler scaler(all);
+    if (all.rank() < 2) pair.allreduce(Buffer{nullptr, 1}, {.async = true});
+    EXPECT_THAT(
+        error_of(ErrorCode::invalid_argument, [&] { adam.try_step(all.rank() != 1, &scaler); }),
+        testing::HasSubstr("nobody waited for an asynchronous call that failed"));
+    EXPECT_TRUE(adam.step(scaler).applied());
+  });
+}
+
+TEST(Plan, ABucketOnOneRankAloneFailsItsStepWithoutAWiderScalersRanks) {
+  World{2, kShm, {}, 10}.run_in_groups(2, [](const Communicator& all, const Communicator& pair) {
+    Net net({4});
+    ShardedAdamW adam(pair, net.parameters());
+    LossScaler scaler(all);
+    const auto step = [&] {
+      if (all.rank() == 0) adam.reduce_async(std::array<std::size_t, 1>{0}, scaler);
+      adam.step(scaler);
+    };
+    EXPECT_THAT(error_of(ErrorCode::mismatch, step), testing::HasSubstr("the call differs"));
+    EXPECT_TRUE(adam.step(scaler).applied());
+  });
+}
+
 TEST(Plan, AnUpdateAsAgreedIsCollectiveOnlyIfMoreWasRecorded) {
   World{2}.run([](const Communicator& comm) {
     LossScaler scaler(comm, {.init_scale = 8});

@@ -10,8 +10,7 @@ struct Listing;
 // What a communicator is made of.
 struct Parts {
   std::shared_ptr<Transport> host;  // For control, and for data in host memory.
-  // For tests on one GPU: for data in device memory, in place of NCCL. Watchdog::watch() says what
-  // it must allow.
+  // For tests on one GPU, in place of NCCL. Watchdog::watch() says what it must allow.
   std::shared_ptr<Transport> device = {};
   Tuning tuning = {};              // Before the environment is applied.
   const Listing* trial = nullptr;  // For tests: an algorithm that is forced.

@@ -1,5 +1,4 @@
-// The hierarchical algorithm, for a call of any size on several hosts of which one has several
-// ranks.
+// The hierarchical algorithm, for a call of any size on several hosts with several ranks.
 //
 // Each element has an owner, and on every host one rank is that owner's proxy. An allreduce is a
 // reduce-scatter within each host and one between hosts, and then the two allgathers in reverse:

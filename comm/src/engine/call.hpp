@@ -72,8 +72,7 @@ enum class Cut : std::uint8_t {
   slices,  // As the collective defines: each rank its slice, or the root everything.
 };
 
-// A request that has been checked. One object serves call after call, so that its vectors stop
-// allocating.
+// A checked request. One object serves call after call, so that its vectors stop allocating.
 class Call : public Request {
  public:
   Call(int own_rank, int ranks) : rank(own_rank), size(ranks) {}

@@ -23,6 +23,7 @@ struct Tunable {
 };
 
 constexpr std::array<Tunable, 16> kTunables = {{
+    {"MPX_MPI_MESSAGE_BYTES", &Tuning::mpi_message_bytes, 4096},  // First: errors travel by it.
     {"MPX_SHM_EAGER_BYTES", &Tuning::shm_eager_bytes},
     {"MPX_TRANSPORT_EAGER_BYTES", &Tuning::transport_eager_bytes, 0, 1 << 20},
     {"MPX_DOUBLING_BYTES", &Tuning::doubling_bytes},
@@ -38,7 +39,6 @@ constexpr std::array<Tunable, 16> kTunables = {{
     {"MPX_WINDOW", &Tuning::window, 1, 4096},
     {"MPX_DEVICE_WINDOW", &Tuning::device_window, 1, 4096},
     {"MPX_STREAMING_BYTES", &Tuning::streaming_bytes, 0},
-    {"MPX_MPI_MESSAGE_BYTES", &Tuning::mpi_message_bytes, 4096},
 }};
 
 // Files of variables leave spaces and carriage returns around a value, and sometimes its quotes.
@@ -122,6 +122,10 @@ std::chrono::nanoseconds checked_timeout(double seconds) {
 }
 
 void apply(const CommOptions& options, Settings& settings) {
+  for (const Tunable& tunable : kTunables) {
+    with_variable(tunable.variable,
+                  [&](auto value) { settings.tuning.*tunable.field = parse_size(value, tunable); });
+  }
   if (options.timeout) {
     settings.timeout = checked_timeout(options.timeout->count());
   } else {
@@ -159,10 +163,6 @@ void apply(const CommOptions& options, Settings& settings) {
         {{"off", "none 0 false no"}, {"info", "1 on true yes"}}};
     settings.log = parse_name(kLevels, "level", value) == 1;
   });
-  for (const Tunable& tunable : kTunables) {
-    with_variable(tunable.variable,
-                  [&](auto value) { settings.tuning.*tunable.field = parse_size(value, tunable); });
-  }
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
-// What ends a wait before its deadline: an interrupt, or a rank of this host that has given up or
-// is gone.
+// What ends a wait before its deadline: an interrupt, or a local rank that has given up or is gone.
 //
 // The ranks of a host share a page. Its failure word names the first that gave up. Each rank also
 // holds a lock on one byte of the page's file, which the kernel drops however the process ends, and

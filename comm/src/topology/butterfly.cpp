@@ -11,12 +11,12 @@ std::optional<Level> level_of(int rank, int size, std::int64_t span) {
                      static_cast<int>(std::min<std::int64_t>((index + 1) * span, size))};
   };
   Level level{.mine = group(rank / span), .theirs = group((rank / span) ^ 1)};
-  const int partners = level.theirs.end - level.theirs.begin;
-  if (partners == 0) return std::nullopt;
+  const int others = level.theirs.end - level.theirs.begin;
+  if (others == 0) return std::nullopt;
 
   const int position = rank - level.mine.begin;
-  int informed = partners;  // How many of this group have the message. It doubles with each hop.
-  if (position < partners) {
+  int informed = others;  // How many of this group have the message. It doubles with each hop.
+  if (position < others) {
     level.send_to = level.receive_from = level.theirs.begin + position;
   } else {
     while (2 * informed <= position) informed *= 2;

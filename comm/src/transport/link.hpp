@@ -12,8 +12,7 @@
 namespace mpx::detail {
 
 // A transport in batches, with a deadline on every wait, and the only memory that it is ever shown.
-// Posting and waiting allocate nothing. The host's link and a device's keep the deadline in their
-// own ways.
+// Posting and waiting allocate nothing. Each kind of link keeps the deadline in its own way.
 class Link {
  public:
   // A batch is for at most `window` places, and a few such batches are open at a time.

@@ -10,8 +10,7 @@
 
 namespace mpx::detail {
 
-// Loads NCCL, from `path` unless that is empty, and returns its version. Throws an Error that names
-// the cause.
+// Loads NCCL, from `path` unless that is empty, and returns its version or throws an Error.
 std::string load_nccl(const std::string& path);
 
 // One rank makes it, and all ranks connect with it.

@@ -132,9 +132,9 @@ class MPX_EXPORT ShardedAdamW {
   /// are two more when the set of gradients that some rank has is new, or their dtypes are.
   StepResult step(LossScaler& scaler, Stream stream = {});
   StepResult step(Stream stream = {});
-  /// Collective, for a trainer whose own checks would cost a collective. If all ranks are `ready`,
-  /// it is step() without the update() of the scaler, which may be null. Otherwise all ranks get
-  /// nothing, and nothing has changed.
+  /// Collective, for a trainer whose own checks would cost a collective. If all of this optimizer's
+  /// ranks are `ready`, it is step() without the update() of the scaler, which may be null. If not,
+  /// they get nothing and must call again, since the other ranks of a wider scaler wait for them.
   std::optional<GradientCheck> try_step(bool ready, LossScaler* scaler, Stream stream = {});
 
   /// Collective. Opens a step or goes on with it: reduces these parameters' gradients, whose memory

@@ -40,8 +40,7 @@ inline Kernels& kernels_of(const Buffer& buffer, const Device& device) {
   return kernels_on(buffer.memory == Memory::host ? Device::cpu() : device);
 }
 
-// Calls visit(piece) for each piece of the bytes that has a checksum, with the piece in host
-// memory.
+// Calls visit(piece) for each piece of the bytes that has a checksum, in host memory.
 void for_each_piece(Kernels& kernels, const void* data, std::size_t bytes,
                     const std::function<void(std::span<const std::byte>)>& visit);
 

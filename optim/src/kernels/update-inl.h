@@ -53,8 +53,7 @@ struct Unrounded {
   }
 
   HWY_ALIGN std::array<float, kLargestBlock> values;
-  // The slack keeps the arrays from lying a multiple of 4 KiB apart, which slows loads after
-  // stores.
+  // The slack keeps the arrays from lying a multiple of 4 KiB apart, which slows later loads.
   HWY_ALIGN std::array<float, kLargestBlock / kMerged + 80> sizes;
 };
 

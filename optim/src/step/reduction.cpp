@@ -72,10 +72,10 @@ Result Step::reduce_async(Indices indices, const LossScaler* scaler, Stream stre
                scaling = scaling_of(indices, scaler)](const Communicator& /*comm*/) {
     try {
       reduce_listed(kWhat, listed, scaling, {});
-    } catch (const Error& error) {
+    } catch (const Error&) {
       close_unapplied();
       state_ = State::failed;
-      failure_ = error;
+      failure_ = std::current_exception();
       throw;
     }
     return false;
@@ -90,7 +90,7 @@ Result Step::reduce_async(Indices indices, const LossScaler* scaler, Stream stre
 // Returns 0, unless some rank is not ready and nothing was done.
 std::uint16_t Step::reduce_listed(std::string_view what, Indices indices, const Scaling& scaling,
                                   Stream stream) {
-  if (state_ == State::failed) throw Error(*failure_);
+  if (state_ == State::failed) std::rethrow_exception(failure_);
   if (state_ == State::closed) clock_.restart();
   const auto describe_step = [&](Fingerprint& fingerprint) {
     describe(fingerprint, optimizer_);

@@ -110,17 +110,18 @@ std::optional<GradientCheck> Step::finish(std::string_view what, LossScaler* sca
   std::uint16_t changes = ready.value_or(true) ? 0 : kNotReady;
   run_part(what, scaler, [&] {
     const StepGroup group(what, optimizer_, scaler);
-    // Where no reduction follows whose handshake could say who is not ready.
-    if (ready && (!*ready || state_ == State::failed))
-      agree(optimizer_.comm, {.operation = what, .wider = group.is_wider(), .changes = &changes});
-    if (changes != 0) return;
-    rest_.clear();
-    for (std::size_t index = 0; index < progress_.size(); ++index) {
-      if (progress_[index] == Progress::waiting) rest_.push_back(index);
-    }
-    const Fault fault = group.in_optimizer(
-        [&] { changes = reduce_listed(what, rest_, scaling_of(rest_, scaler), stream); });
-    if (changes == 0) return agree_on_gradients(group, fault, scaler, stream);
+    const Fault fault = group.in_optimizer([&] {
+      // Where no reduction follows whose handshake could say who is not ready.
+      if (ready && (!*ready || state_ == State::failed))
+        agree(optimizer_.comm, {.operation = what, .wider = group.is_wider(), .changes = &changes});
+      if (changes != 0) return;
+      rest_.clear();
+      for (std::size_t index = 0; index < progress_.size(); ++index) {
+        if (progress_[index] == Progress::waiting) rest_.push_back(index);
+      }
+      changes = reduce_listed(what, rest_, scaling_of(rest_, scaler), stream);
+    });
+    if (fault || changes == 0) return agree_on_gradients(group, fault, scaler, stream);
     if (!ready) reject(std::string(what) + ": another rank is in try_step(), and is not ready");
   });
   return changes == 0 ? std::optional(check_) : std::nullopt;
@@ -167,6 +168,7 @@ void Step::agree_on_gradients(const StepGroup& group, const Fault& fault, LossSc
   const auto describe_norm = [&](Fingerprint& fingerprint) {
     fingerprint.add("max_grad_norm", max_norm);
     fingerprint.add("norm_type", norm_type);
+    if (core != nullptr) core->describe_progress(fingerprint);
   };
   Findings all;
   double other_squares = 0;

@@ -10,9 +10,7 @@
 // An error closes the step, but one in the background leaves it `failed` until the caller hears.
 #pragma once
 
-#include <memory>
-#include <optional>
-#include <vector>
+#include <exception>
 
 #include "step/clock.hpp"
 #include "step/group.hpp"
@@ -115,14 +113,11 @@ class Step {
 
   State state_ = State::closed;
   std::vector<Progress> progress_;  // By parameter.
-  // From `open` on.
-  float loss_scale_ = 1;
+  float loss_scale_ = 1;            // These two hold from `open` on,
   Status status_;
-  // When `finished`.
-  GradientCheck check_ = {false, 0};
+  GradientCheck check_ = {false, 0};  // these two when it is `finished`,
   float clip_ = 1;
-  // When `failed`. The gradients before it are gone.
-  Fault failure_;
+  std::exception_ptr failure_;  // and this when it has `failed`. Earlier gradients are then gone.
 
   std::vector<bool> in_background_;      // By parameter. Only the caller's thread touches it.
   std::shared_ptr<Pending> background_;  // The latest reduction there.

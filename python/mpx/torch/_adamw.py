@@ -146,6 +146,7 @@ class ShardedAdamW(Optimizer):
     def _step(self, scaler: _core.LossScaler | None) -> StepInfo:
         """While no rank has seen anything unusual, the checks here cost no collective."""
         sent = self._plan.watch.send_rest()
+        self.comm._settle()
         with _tensors.on_all_ranks(self.comm, _STEP):
             if hasattr(self, "found_inf"):
                 del self.found_inf, self.grad_scale  # type: ignore[attr-defined]
@@ -170,23 +171,25 @@ class ShardedAdamW(Optimizer):
     def _try_step(
         self, ready: bool, sent: bool, survey: Survey, scaler: _core.LossScaler | None
     ) -> StepInfo | None:
-        shards, views = self._plan.shards, None
-        with _tensors.on_all_ranks(self.comm, _STEP):
-            if ready:
-                shards.core.set_options(survey.options)
-                views = None if sent else shards.set_gradients(range(len(shards.slots)))
-        # If the step fails half way, what was gathered no longer goes with the weights.
-        changed = True
+        shards, outcome, changed = self._plan.shards, None, False
+        common_options = shards.core.options()
         try:
+            with _tensors.on_all_ranks(self.comm, _STEP):
+                if ready:
+                    shards.core.set_options(survey.options)
+                unsent = range(len(shards.slots) if ready and not sent else 0)
+                _views = shards.set_gradients(unsent)
+            changed = True
             outcome = shards.core.try_step(ready, scaler, shards.stream())
             changed = outcome is not None and outcome[0]
         except Error as error:
-            changed = error.code not in ("invalid_argument", "mismatch")
+            changed = changed and error.code not in ("invalid_argument", "mismatch")
             raise
         finally:
-            if changed:
+            if outcome is None:  # Other ranks may not have set theirs.
+                shards.core.set_options(common_options)
+            if changed:  # Even half way, so that what was gathered no longer goes with the weights.
                 self._forget_consolidated()
-        del views
         return None if outcome is None else StepInfo(*outcome)
 
     def zero_grad(self, set_to_none: bool = True) -> None:

@@ -9,7 +9,7 @@ from torch.utils.hooks import RemovableHandle
 
 from .. import _core, _in_flight
 from . import _tensors
-from ._edits import Stamp, matches, remove_hooks, stamp_of
+from ._edits import Version, matches, remove_hooks, version_of
 from ._shards import Shards
 
 
@@ -43,7 +43,7 @@ class BackwardWatch:
         self.sending = True
         # The scaler that the next step is expected to have.
         self.scaler: _core.LossScaler | None = None
-        self._sent: dict[int, Stamp] = {}
+        self._sent: dict[int, Version] = {}
         self._sent_buckets = 0
         self._sent_scales: set[tuple[int, float]] = set()
         self._ready: set[int] = set()
@@ -88,7 +88,7 @@ class BackwardWatch:
             views = shards.set_gradients(indices)
         for index in indices:
             gradient = _tensors.gradient_of(shards.parameters[index])
-            self._sent[index] = stamp_of(gradient if views is not None else None)
+            self._sent[index] = version_of(gradient if views is not None else None)
         self._sent_scales.add(_scale_of(self.scaler))
         transfer = shards.core.reduce_async(indices, self.scaler, shards.stream())
         _in_flight.hold(transfer, shards.comm, (shards, views))
@@ -101,8 +101,8 @@ class BackwardWatch:
             self._send_next()
         parameters = self._shards.parameters
         return self._sent_scales == {_scale_of(self.scaler)} and all(
-            matches(stamp, _tensors.gradient_of(parameters[index]))
-            for index, stamp in self._sent.items()
+            matches(version, _tensors.gradient_of(parameters[index]))
+            for index, version in self._sent.items()
         )
 
     def abandon(self) -> None:

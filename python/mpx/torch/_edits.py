@@ -10,17 +10,17 @@ from torch.utils.hooks import RemovableHandle
 from . import _tensors
 
 # Tells a gradient from any other, and from itself after a write. It does not keep it alive.
-Stamp = tuple["weakref.ref[Tensor]", int] | None
+Version = tuple["weakref.ref[Tensor]", int] | None
 
 
-def stamp_of(gradient: Tensor | None) -> Stamp:
+def version_of(gradient: Tensor | None) -> Version:
     return None if gradient is None else (weakref.ref(gradient), gradient._version)
 
 
-def matches(stamp: Stamp, gradient: Tensor | None) -> bool:
-    if stamp is None or gradient is None:
-        return stamp is None and gradient is None
-    return stamp[0]() is gradient and stamp[1] == gradient._version
+def matches(version: Version, gradient: Tensor | None) -> bool:
+    if version is None or gradient is None:
+        return version is None and gradient is None
+    return version[0]() is gradient and version[1] == gradient._version
 
 
 def remove_hooks(handles: list[RemovableHandle]) -> None:
@@ -38,7 +38,7 @@ class _Gradient:
         self.forget()
 
     def forget(self) -> None:
-        self._left: Stamp = None  # As the last backward pass left it.
+        self._left: Version = None  # As the last backward pass left it.
         self._edited = False  # Before that pass.
 
     def is_edited(self) -> bool:
@@ -55,7 +55,7 @@ class _Gradient:
         self._edited = self.is_edited()
 
     def after_adding(self, parameter: Tensor) -> None:
-        self._left = stamp_of(parameter.grad)
+        self._left = version_of(parameter.grad)
 
 
 class GradientEdits:

@@ -41,6 +41,7 @@ class OpenStep {
   void settle(const Findings& all) {
     if (all.checked) record(all.found_inf);
     agreed = all;
+    ++agreements;
   }
   // Waits for the calls that were recorded. If any failed, it raises the flag and throws, once.
   bool found_inf();
@@ -50,6 +51,7 @@ class OpenStep {
   void check_still_scaled(const ConstBuffer& gradient) const;
 
   bool checked = false;
+  int agreements = 0;
   std::optional<Findings> agreed;  // Unless this rank has recorded more since.
   std::optional<float> grad_norm;
   std::set<std::uint64_t> optimizers;  // The ids of those that have finished a step.

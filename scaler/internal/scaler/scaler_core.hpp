@@ -30,6 +30,11 @@ struct ScalerCore {
   Fp8Scaler fp8;
   OpenStep step = {};
 
+  // An update need not be collective, so each agreement checks that all ranks are as far.
+  void describe_progress(Fingerprint& fingerprint) const {
+    fingerprint.add("the number of the scaler's updates", state.steps);
+    fingerprint.add("the number of checks since its last update", step.agreements);
+  }
   // This rank's. It waits for the calls of the step.
   Findings findings();
   [[nodiscard]] ScalerSnapshot snapshot() const;

@@ -127,6 +127,31 @@ def test_a_step_is_three_collectives_and_each_bucket_one_more(comm, buckets, own
 
 
 @both_ways
+def test_a_step_that_one_rank_spoils_leaves_the_options_alike(comm, way):
+    weight = nn.Parameter(torch.ones(1000))
+    optimizer = ShardedAdamW([weight], comm, lr=0.5, weight_decay=0, **way)
+    optimizer.param_groups[0]["lr"] = 0.25
+    weight.sum().backward()
+    if comm.rank == 1:
+        weight.grad.mul_(3)
+    with pytest.raises(mpx.Error, match="gradients were changed"):
+        optimizer.step()
+    optimizer.zero_grad()
+    weight.sum().backward()
+    optimizer.step()
+    torch.testing.assert_close(weight.detach(), torch.full((1000,), 0.75))
+
+
+def test_a_step_reports_an_asynchronous_error_that_was_dropped(comm):
+    weight = nn.Parameter(torch.ones(4))
+    optimizer = ShardedAdamW([weight], comm)
+    comm.allreduce(torch.ones(3 + comm.rank), async_op=True)
+    weight.sum().backward()
+    with pytest.raises(mpx.Error, match="nobody waited"):
+        optimizer.step()
+
+
+@both_ways
 def test_a_batch_that_is_dropped_leaves_no_trace(comm, way):
     reference, theirs = stock()
     model = Tiny()
