@@ -100,4 +100,6 @@ function(mpx_add_kernels owner)
   set_source_files_properties(${arg_UNPARSED_ARGUMENTS} PROPERTIES
     COMPILE_OPTIONS -Xptxas=--warn-on-local-memory-usage)
 endfunction()
-set(MPX_NVCC_FLAGS --expt-relaxed-constexpr --fmad=false -Xptxas=--warn-on-spills)
+# These come after the user's flags, which so cannot change a rounding.
+set(MPX_NVCC_FLAGS --expt-relaxed-constexpr --fmad=false --ftz=false --prec-div=true --prec-sqrt=true
+  -Xptxas=--warn-on-spills)

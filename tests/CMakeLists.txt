@@ -103,6 +103,12 @@ if(MPX_HAS_CUDA)
   target_link_libraries(device_test PRIVATE ${device_suites} ${library})
   add_test(NAME Device.TheSuitesPassOnARealGpu COMMAND device_test)
   set_tests_properties(Device.TheSuitesPassOnARealGpu PROPERTIES LABELS device SKIP_RETURN_CODE 77 RUN_SERIAL ON)
+  file(CONFIGURE OUTPUT rounding.cu CONTENT
+    "__global__ void kernel(float* x) { x[0] = sqrtf(x[1]) / x[2] * x[3] + x[4]; }\n")
+  add_test(NAME Device.AUsersFlagsChangeNoRounding COMMAND ${CMAKE_CUDA_COMPILER}
+    --use_fast_math -ftz=true ${MPX_NVCC_FLAGS} -ptx -o - ${CMAKE_CURRENT_BINARY_DIR}/rounding.cu)
+  set_tests_properties(Device.AUsersFlagsChangeNoRounding PROPERTIES LABELS device
+    PASS_REGULAR_EXPRESSION "sqrt.rn.f32.*div.rn.f32.*mul.rn.f32.*add.rn.f32")
   # The build of the kernels is the check for spills. This shows that it can fail.
   if(MPX_WERROR)
     add_test(NAME Device.ASpillFailsTheBuild COMMAND_EXPAND_LISTS COMMAND ${CMAKE_CUDA_COMPILER}

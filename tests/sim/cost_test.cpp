@@ -46,8 +46,8 @@ TEST(Cost, NoCollectiveWaitsOrAllocatesEvenTheFirstTime) {
 
 TEST(Cost, ASmallCallIsOneGroupForEachLevel) {
   World{8}.run([](const Communicator& comm) {
-    Elements data(DType::bf16, 4200);
-    EXPECT_EQ(cost_of([&] { comm.allreduce(data.part(0, 4000)); }).groups, 3);
+    Elements data(DType::bf16, 2100);
+    EXPECT_EQ(cost_of([&] { comm.allreduce(data.part(0, 2000)); }).groups, 3);
     EXPECT_EQ(cost_of([&] { comm.allreduce(data.buffer()); }).groups, 4)
         << "NCCL may split these, so they are confirmed";
   });
@@ -94,6 +94,16 @@ TEST(Cost, AStepWaitsOnceAndAllocatesNothing) {
       stream.wait();
     });
   }
+}
+
+TEST(Cost, AnOptimizerHasLoadedItsKernelsOnceItIsMade) {
+  World{2}.run([](const Communicator& comm) {
+    Net net({4000}, DType::bf16, DType::bf16);
+    const ShardedAdamW adam(comm, net.parameters());
+    Elements masters(DType::fp32, 4000);
+    EXPECT_EQ(
+        cost_of([&] { adam.gather_state(0, StateKind::master, masters.buffer()); }).allocations, 0);
+  });
 }
 
 TEST(Cost, ManyTensorsShareLaunches) {

@@ -145,8 +145,8 @@ TEST_F(DeviceSetUp, AMachineThatCannotServeNamesTheCause) {
   expect_refusal(ErrorCode::device, "CUDA_VISIBLE_DEVICES");
   sim::set_hardware({.has_kernel_images = false});
   expect_refusal(ErrorCode::device, "no kernels for this GPU");
-  sim::set_hardware({.nccl_version = 21705});
-  expect_refusal(ErrorCode::device, "NCCL is version 2.17.5, but mpx needs 2.18.0 or later");
+  sim::set_hardware({.nccl_version = 22605});
+  expect_refusal(ErrorCode::device, "NCCL is version 2.26.5, but mpx needs 2.27.0 or later");
   sim::set_hardware({.devices = 2});
   expect_refusal(ErrorCode::invalid_argument, "rank 2: a has 3 ranks, but 2 GPUs");
   // Each takes the only one that it sees, and NCCL finds that it is the same.

@@ -47,7 +47,7 @@ class GradScaler:
     ) -> None:
         self._enabled = enabled
         given = device if isinstance(device, Communicator) else comm
-        self._comm, self._comm_was_given = given or init(), given is not None
+        self._comm, self._comm_was_given = given or init(device="cpu"), given is not None
         with _tensors.on_all_ranks(self._comm, "GradScaler"):
             options = _core.scaler_options(
                 "off" if not enabled else "dynamic" if dynamic else "static",

@@ -126,3 +126,8 @@ def test_a_policy_without_a_loss_scale_still_skips(comm):
     scaler.step(torch.optim.SGD([weight], lr=1))
     scaler.update()
     assert (weight.item(), scaler.get_scale()) == (1, 1)
+
+
+def test_a_scalers_own_communicator_takes_no_gpu(comm, monkeypatch):
+    monkeypatch.setattr(mpx._launch, "_current_device", lambda _: "cuda:0")
+    assert mpx.torch.GradScaler()._comm.device == "cpu"

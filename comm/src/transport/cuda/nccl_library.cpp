@@ -11,7 +11,8 @@
 namespace mpx::detail {
 namespace {
 
-constexpr int kOldestVersion = NCCL_VERSION(2, 18, 0);
+// Older ones can crash or hang after a group on a communicator that does not block.
+constexpr int kOldestVersion = NCCL_VERSION(2, 27, 0);
 
 std::optional<Nccl> loaded;
 

@@ -27,6 +27,7 @@ class CudaUpdater final : public Updater {
  public:
   explicit CudaUpdater(int device) : device_(device) {
     const OnDevice on(device_);
+    refresh_kernel().load();
     for (const StateFormat format : all_state_formats()) {
       for (const bool amsgrad : {false, true}) update_kernel(format, amsgrad).load();
     }
