@@ -72,10 +72,11 @@ Result Step::reduce_async(Indices indices, const LossScaler* scaler, Stream stre
                scaling = scaling_of(indices, scaler)](const Communicator& /*comm*/) {
     try {
       reduce_listed(kWhat, listed, scaling, {});
-    } catch (const Error&) {
+    } catch (const Error& error) {
       close_unapplied();
       state_ = State::failed;
-      failure_ = std::current_exception();
+      failure_ = error;
+      out_of_step_ = dynamic_cast<const OutOfStep*>(&error) != nullptr;
       throw;
     }
     return false;
@@ -90,7 +91,7 @@ Result Step::reduce_async(Indices indices, const LossScaler* scaler, Stream stre
 // Returns 0, unless some rank is not ready and nothing was done.
 std::uint16_t Step::reduce_listed(std::string_view what, Indices indices, const Scaling& scaling,
                                   Stream stream) {
-  if (state_ == State::failed) std::rethrow_exception(failure_);
+  if (state_ == State::failed) out_of_step_ ? throw OutOfStep(*failure_) : throw Error(*failure_);
   if (state_ == State::closed) clock_.restart();
   const auto describe_step = [&](Fingerprint& fingerprint) {
     describe(fingerprint, optimizer_);

@@ -10,8 +10,6 @@
 // An error closes the step, but one in the background leaves it `failed` until the caller hears.
 #pragma once
 
-#include <exception>
-
 #include "step/clock.hpp"
 #include "step/group.hpp"
 #include "step/plan.hpp"
@@ -117,7 +115,8 @@ class Step {
   Status status_;
   GradientCheck check_ = {false, 0};  // these two when it is `finished`,
   float clip_ = 1;
-  std::exception_ptr failure_;  // and this when it has `failed`. Earlier gradients are then gone.
+  Fault failure_;  // and these two when it has `failed`. Earlier gradients are then gone.
+  bool out_of_step_ = false;
 
   std::vector<bool> in_background_;      // By parameter. Only the caller's thread touches it.
   std::shared_ptr<Pending> background_;  // The latest reduction there.
