@@ -50,7 +50,9 @@ PKG_CONFIG_PATH=$(dirname "$pc") PATH=$(dirname "$mpiexec"):$PATH LD_LIBRARY_PAT
 # Under add_subdirectory, the program is compiled. The library would take minutes, and is not.
 cmake -S "$here" -B nested -G Ninja -DMPX_SOURCE="$here/../.." -DMPX_WITH_CUDA=OFF -DCMAKE_CXX_COMPILER="$cxx"
 ninja -C nested CMakeFiles/user.dir/user.cpp.o
-ninja -C nested -n | grep -F 'Linking CXX executable user'
+# Under its own name, a dry run would end at the step that looks for new source files.
+cp nested/build.ninja nested/dry.ninja
+ninja -C nested -f dry.ninja -n | grep -F 'Linking CXX executable user'
 
 # The umbrella headers need nothing from MPI.
 echo '#include <mpx/mpx.h>' | "${c[@]}" -Imoved/include -fsyntax-only -x c -
