@@ -1,8 +1,10 @@
 mpx_add_layer(comm)
 target_link_libraries(mpx_comm PUBLIC mpx_reduce Threads::Threads PRIVATE mpx_xxhash)
 
-mpx_add_cuda_sources(mpx_comm ABSENT src/transport/cuda/absent.cpp
+mpx_add_cuda_sources(mpx_comm ABSENT src/device/cuda/absent.cpp src/peer/cuda/gpu.cpp
   src/transport/cuda/nccl_library.cpp src/transport/cuda/nccl_transport.cpp)
+mpx_add_kernels(mpx_comm WITH_STACK src/peer/cuda/kernel.cu)
+target_link_libraries(mpx PRIVATE $<BUILD_INTERFACE:mpx_comm_kernels>)
 set_source_files_properties(src/transport/cuda/nccl_library.cpp PROPERTIES
   COMPILE_DEFINITIONS MPX_NCCL_AT_BUILD="${NCCL_LIBRARY}")
 target_link_libraries(mpx_comm PUBLIC ${CMAKE_DL_LIBS})

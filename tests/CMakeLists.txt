@@ -40,7 +40,7 @@ target_link_options(one_mapping INTERFACE LINKER:--wrap=mmap,--wrap=munmap)
 
 # These reach inside, so they link the layers and not the shared library.
 set(layers mpx_reduce mpx_comm mpx_scaler mpx_optim)
-set(library ${layers} mpx_reduce_kernels mpx_optim_kernels)
+set(library ${layers} mpx_reduce_kernels mpx_comm_kernels mpx_optim_kernels)
 function(mpx_add_suite name)
   add_executable(${name}_test ${ARGN})
   mpx_test_target(${name}_test)
@@ -94,13 +94,19 @@ if(MPX_SANITIZE)
 endif()
 
 if(MPX_HAS_CUDA)
-  mpx_add_shared_tests(device device/kernels_test.cpp device/main.cpp device/peer_copy.cpp
-    device/streams_test.cpp device/unchecked_test.cpp)
+  mpx_add_shared_tests(device device/cooperative_test.cpp device/kernels_test.cpp device/main.cpp
+    device/peer_copy.cpp device/peer_test.cpp device/streams_test.cpp device/unchecked_test.cpp)
+  target_include_directories(device_tests PRIVATE ${PROJECT_SOURCE_DIR}/comm/src)
   target_link_libraries(device_tests PUBLIC mpx_cuda_headers)
+  mpx_add_kernels(device_tests WITH_STACK device/all_ranks.cu)
   set(device_suites comm_tests scaler_tests optim_tests device_tests disk_hook)
   add_executable(device_test)
   mpx_test_target(device_test)
-  target_link_libraries(device_test PRIVATE ${device_suites} ${library})
+  target_link_libraries(device_test PRIVATE ${device_suites} device_tests_kernels ${library})
+  mpx_add_shared_tests(processes device/processes_test.cpp faults/sockets.cpp)
+  target_link_libraries(processes_tests PUBLIC mpx_cuda_headers)
+  mpx_add_suite(processes)
+  target_link_libraries(processes_test PRIVATE processes_tests)
   add_test(NAME Device.TheSuitesPassOnARealGpu COMMAND device_test)
   set_tests_properties(Device.TheSuitesPassOnARealGpu PROPERTIES LABELS device SKIP_RETURN_CODE 77 RUN_SERIAL ON)
   file(CONFIGURE OUTPUT rounding.cu CONTENT

@@ -75,7 +75,7 @@ inline constexpr std::tuple kLasts = {ErrorCode::device,
                                       DeviceType::cuda,
                                       Op::min,
                                       Wire::int8,
-                                      Algorithm::two_level,
+                                      Algorithm::peer,
                                       ScalerMode::off,
                                       StateFormat::mxfp8,
                                       StateKind::max_second_moment};

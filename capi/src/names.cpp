@@ -50,7 +50,8 @@ static_assert(same<Algorithm>({{Algorithm::automatic, MPX_ALGORITHM_AUTOMATIC},
                                {Algorithm::shm, MPX_ALGORITHM_SHM},
                                {Algorithm::doubling, MPX_ALGORITHM_DOUBLING},
                                {Algorithm::direct, MPX_ALGORITHM_DIRECT},
-                               {Algorithm::two_level, MPX_ALGORITHM_TWO_LEVEL}}));
+                               {Algorithm::two_level, MPX_ALGORITHM_TWO_LEVEL},
+                               {Algorithm::peer, MPX_ALGORITHM_PEER}}));
 static_assert(same<ScalerMode>({{ScalerMode::dynamic, MPX_SCALER_DYNAMIC},
                                 {ScalerMode::static_scale, MPX_SCALER_STATIC},
                                 {ScalerMode::off, MPX_SCALER_OFF}}));

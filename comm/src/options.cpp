@@ -7,8 +7,8 @@
 namespace mpx {
 namespace {
 
-constexpr std::array<detail::Names, 5> kAlgorithms = {
-    {{"auto", "automatic"}, {"shm"}, {"doubling"}, {"direct"}, {"two_level"}}};
+constexpr std::array<detail::Names, 6> kAlgorithms = {
+    {{"auto", "automatic"}, {"shm"}, {"doubling"}, {"direct"}, {"two_level"}, {"peer"}}};
 constexpr std::array kAllWires = {Wire::exact, Wire::bf16, Wire::fp16,
                                   Wire::mxfp8, Wire::fp8,  Wire::int8};
 constexpr std::array<detail::Names, kAllWires.size()> kWires = {{{"exact"},

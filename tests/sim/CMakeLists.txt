@@ -1,14 +1,15 @@
 # The simulated GPU. It takes the place of CUDA's runtime and of NCCL, under the library's own objects.
 add_library(mpx_sim SHARED graphs.cpp machine.cpp memory.cpp messages.cpp nccl.cpp
-  nccl_collectives.cpp runtime.cpp threads.cpp)
+  nccl_collectives.cpp ordering.cpp residents.cpp runtime.cpp sharing.cpp threads.cpp)
 mpx_test_target(mpx_sim)
 set_target_properties(mpx_sim PROPERTIES CXX_VISIBILITY_PRESET default MPX_PRECOMPILED "")
 target_compile_options(mpx_sim PRIVATE -O1)
 target_include_directories(mpx_sim PRIVATE ${PROJECT_SOURCE_DIR}/reduce/internal)
+target_include_directories(mpx_sim INTERFACE include)
 target_link_libraries(mpx_sim PUBLIC mpx_cuda_headers PRIVATE ${CMAKE_DL_LIBS})
 # Sanitizers cannot follow the fibers, on which the simulator checks each access itself.
 set(on_fibers -O2 -fno-sanitize=all -fcf-protection=none)
-set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS "${on_fibers}")
+set_source_files_properties(memory.cpp ordering.cpp threads.cpp PROPERTIES COMPILE_OPTIONS "${on_fibers}")
 
 # Makes <owner>_simulated: the sources of <owner>_kernels, compiled as C++.
 function(mpx_simulate owner)
@@ -25,12 +26,15 @@ function(mpx_simulate owner)
   target_link_libraries(${owner}_simulated PUBLIC mpx_sim)
 endfunction()
 mpx_simulate(mpx_reduce)
+mpx_simulate(mpx_comm)
 mpx_simulate(mpx_optim)
-set(simulated_library ${layers} mpx_reduce_simulated mpx_optim_simulated)
+mpx_simulate(device_tests)
+set(simulated_library ${layers} mpx_reduce_simulated mpx_comm_simulated mpx_optim_simulated)
 
-add_executable(device_sim_test cost_test.cpp failure_test.cpp setup_test.cpp strictness_test.cpp)
+add_executable(device_sim_test cost_test.cpp failure_test.cpp peer_test.cpp setup_test.cpp
+  strictness_test.cpp)
 mpx_test_target(device_sim_test)
-target_link_libraries(device_sim_test PRIVATE ${device_suites} ${simulated_library})
+target_link_libraries(device_sim_test PRIVATE ${device_suites} device_tests_simulated ${simulated_library})
 # These are slow to simulate, and repeat others: the moments' statistics follow from the host's bits,
 # which Bits.* compares in every format. On a real GPU they all run.
 set(repeats Huge.* In/Moments.TheSecond* In/Moments.AreRounded*
@@ -38,6 +42,12 @@ set(repeats Huge.* In/Moments.TheSecond* In/Moments.AreRounded*
   */Property.*_4 */Property.*_8)
 list(JOIN repeats : repeats)
 gtest_discover_tests(device_sim_test TEST_PREFIX Sim. TEST_FILTER -${repeats} NO_PRETTY_VALUES
+  DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS device-sim TIMEOUT 900)
+
+add_executable(processes_sim_test)
+mpx_test_target(processes_sim_test)
+target_link_libraries(processes_sim_test PRIVATE processes_tests ${simulated_library} GTest::gtest_main)
+gtest_discover_tests(processes_sim_test TEST_PREFIX Sim. NO_PRETTY_VALUES
   DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS device-sim TIMEOUT 900)
 
 # The benchmarks on the simulator. Their times mean nothing, but all of their code runs.

@@ -1,21 +1,12 @@
 // What calls ask of the device, as the simulator counts it.
 #include "device/streams.hpp"
-#include "sim/control.hpp"
+#include "sim/costs.hpp"
 #include "support/expectations.hpp"
 #include "support/net.hpp"
 #include "support/world.hpp"
 
 namespace mpx::test {
 namespace {
-
-sim::Counts cost_of(const std::function<void()>& work) {
-  const sim::Counts before = sim::counts();
-  work();
-  const sim::Counts after = sim::counts();
-  return {after.calls - before.calls,   after.launches - before.launches,
-          after.groups - before.groups, after.overlapped - before.overlapped,
-          after.waits - before.waits,   after.allocations - before.allocations};
-}
 
 TEST(Cost, NoCollectiveWaitsOrAllocatesEvenTheFirstTime) {
   for (const Mode& mode : all_modes()) {
@@ -45,7 +36,7 @@ TEST(Cost, NoCollectiveWaitsOrAllocatesEvenTheFirstTime) {
 }
 
 TEST(Cost, ASmallCallIsOneGroupForEachLevel) {
-  World{8}.run([](const Communicator& comm) {
+  World{8, kDoubling}.run([](const Communicator& comm) {
     Elements data(DType::bf16, 2100);
     EXPECT_EQ(cost_of([&] { comm.allreduce(data.part(0, 2000)); }).groups, 3);
     EXPECT_EQ(cost_of([&] { comm.allreduce(data.buffer()); }).groups, 4)

@@ -44,13 +44,19 @@ class DeviceFailure : public testing::TestWithParam<std::tuple<Mode, std::size_t
   }
   std::size_t count = std::get<1>(GetParam());
 };
+using NcclFailure = DeviceFailure;
+
+std::string name_of(const testing::TestParamInfo<DeviceFailure::ParamType>& instance) {
+  return std::get<0>(instance.param).name + ("_" + std::to_string(std::get<1>(instance.param)));
+}
 INSTANTIATE_TEST_SUITE_P(By, DeviceFailure,
+                         testing::Combine(testing::Values(kPeer, kDoubling, kDirect),
+                                          testing::Values(300, 5000)),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(By, NcclFailure,
                          testing::Combine(testing::Values(kDoubling, kDirect),
                                           testing::Values(300, 5000)),
-                         [](const auto& instance) {
-                           return std::get<0>(instance.param).name +
-                                  ("_" + std::to_string(std::get<1>(instance.param)));
-                         });
+                         name_of);
 
 TEST_P(DeviceFailure, ALateDeviceIsNamedAndGetsNoOldBytesForASum) {
   std::barrier meet(2);
@@ -83,7 +89,7 @@ TEST_P(DeviceFailure, ALateDeviceIsNamedAndGetsNoOldBytesForASum) {
   });
 }
 
-TEST_P(DeviceFailure, ADeviceThatStallsAtAnyTransferNeverSucceedsWithAWrongSum) {
+TEST_P(NcclFailure, ADeviceThatStallsAtAnyTransferNeverSucceedsWithAWrongSum) {
   count = std::min<std::size_t>(count, 1200);
   long groups = 1;
   for (int stall = 0; stall < groups; ++stall) {
@@ -158,7 +164,7 @@ TEST_P(DeviceFailure, TimeBehindTheCallersOwnWorkDoesNotCount) {
   });
 }
 
-TEST_P(DeviceFailure, AnAsynchronousErrorOfNcclNeedsNoDeadline) {
+TEST_P(NcclFailure, AnAsynchronousErrorOfNcclNeedsNoDeadline) {
   std::barrier meet(2);
   world(2, 1000).run([&](const Communicator& comm) {
     Elements data = repeated(count, 1);
@@ -172,7 +178,7 @@ TEST_P(DeviceFailure, AnAsynchronousErrorOfNcclNeedsNoDeadline) {
   });
 }
 
-TEST_P(DeviceFailure, AnErrorFromAnyCallFailsEveryRank) {
+TEST_P(NcclFailure, AnErrorFromAnyCallFailsEveryRank) {
   struct Fault {
     const char* function;
     int returned;

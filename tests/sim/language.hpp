@@ -30,16 +30,20 @@ cudaError_t launch(const cudaLaunchConfig_t* config, void (*kernel)(Parameter),
   return launch(*config, reinterpret_cast<const void*>(kernel), [=] { kernel(parameter); });
 }
 
-template <class T>
+template <Access kAccess = Access::load, class T>
 T load(const T* address) {
   T value;
-  std::memcpy(&value, reach(address, sizeof(T)), sizeof(T));
+  std::memcpy(&value, reach(address, sizeof(T), kAccess), sizeof(T));
   return value;
 }
 
 template <class T>
 void store(T* address, std::type_identity_t<T> value) {
-  std::memcpy(reach(address, sizeof(T)), &value, sizeof(T));
+  std::memcpy(reach(address, sizeof(T), Access::store), &value, sizeof(T));
+}
+
+inline std::atomic_ref<std::uint64_t> host_word(const std::uint64_t* address) {
+  return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(reach(address, 8, Access::load)));
 }
 
 // A GPU's NaN keeps no sign or payload.
@@ -56,12 +60,13 @@ inline float arithmetic(float result) {
 #undef __launch_bounds__
 #undef __grid_constant__
 #define __forceinline__ inline
+// Resident blocks share it, so none may keep a value there while it signals or polls.
 #define __shared__ static
 #define __launch_bounds__(...)
 #define __grid_constant__
 #define cudaLaunchKernelEx ::mpx::sim::launch
 
-#define __ldg ::mpx::sim::load
+#define __ldg ::mpx::sim::load<::mpx::sim::Access::non_coherent_load>
 #define __ldca ::mpx::sim::load
 #define __ldcg ::mpx::sim::load
 #define __ldcs ::mpx::sim::load
@@ -71,12 +76,21 @@ inline float arithmetic(float result) {
 
 // These two are for memory that a host thread uses at the same time.
 inline std::uint64_t __ldcv(const std::uint64_t* address) {
-  return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(mpx::sim::reach(address, 8))).load();
+  return mpx::sim::host_word(address).load();
 }
 inline void __stwt(const std::uint64_t* address, std::uint64_t value) {
-  std::atomic_ref(*reinterpret_cast<std::uint64_t*>(mpx::sim::reach(address, 8))).store(value);
+  mpx::sim::host_word(address).store(value);
 }
 
+// Each reading is half a millisecond after the last.
+inline long long clock64() {
+  static long long now = 0;
+  return now += 1 << 20;
+}
+
+inline void atomicOr(unsigned* address, unsigned bits) {
+  mpx::sim::store(address, mpx::sim::load(address) | bits);
+}
 template <class T>
 T atomicMax(T* address, T value) {
   const T old = mpx::sim::load(address);
@@ -95,14 +109,17 @@ inline unsigned atomicInc(unsigned* address, unsigned limit) {
 }
 
 inline void __threadfence() {}
-inline void __syncthreads() { mpx::sim::wait_for_block(); }
+inline int __syncthreads_or(int vote) {
+  return mpx::sim::running_block().wait_for_all(vote != 0) ? 1 : 0;
+}
+inline void __syncthreads() { __syncthreads_or(0); }
 
 template <class T>
 T __shfl_xor_sync(unsigned lanes, T value, int distance) {
   if (lanes != ~0U) mpx::sim::fault("only whole warps shuffle here");
   std::uint64_t word = 0;
   std::memcpy(&word, &value, sizeof value);
-  word = mpx::sim::shuffle(word, threadIdx.x ^ distance);
+  word = mpx::sim::running_block().shuffle(word, threadIdx.x ^ distance);
   std::memcpy(&value, &word, sizeof value);
   return value;
 }

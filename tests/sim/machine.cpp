@@ -1,5 +1,7 @@
 #include "sim/machine.hpp"
 
+#include <utility>
+
 #include "sim/graphs.hpp"
 
 namespace mpx::sim {
@@ -13,6 +15,7 @@ bool Mark::advance() const {
   while (!reached() && queue->operations.front()()) {
     queue->operations.pop_front();
     ++queue->finished;
+    ++machine().operations_finished;
   }
   queue->running = false;
   return reached();
@@ -63,14 +66,17 @@ Entry::Entry(std::string_view function) : lock_(machine().mutex) {
 }
 
 void Entry::block_until(const std::function<bool()>& holds) {
-  // Not every change comes with a notice.
-  while (!holds()) machine().changed.wait_for(lock_, std::chrono::milliseconds(1));
+  for (std::uint64_t before = machine().operations_finished; !holds();) {
+    // Not every change comes with a notice.
+    if (std::exchange(before, machine().operations_finished) == machine().operations_finished)
+      machine().changed.wait_for(lock_, std::chrono::milliseconds(1));
+  }
 }
 
 void Entry::block_until(const Mark& mark) {
-  const long before = current().kernels_run;
+  const auto is_before = [&](std::uint64_t kernel) { return kernel <= mark.position; };
+  if (mark.queue && std::erase_if(mark.queue->kernels, is_before) != 0) ++current().counts.waits;
   block_until([&] { return mark.advance(); });
-  if (current().kernels_run != before) ++current().counts.waits;
 }
 
 CUstream_st& stream_of(cudaStream_t handle) {
@@ -99,6 +105,11 @@ void set_hardware(const Hardware& hardware) {
 void fail_call(const std::string& function, int code, int skip) {
   const Entry entry;
   current().failures[function] = {code, skip};
+}
+
+void skip_kernels(bool skip) {
+  const Entry entry;
+  current().skips_kernels = skip;
 }
 
 void break_network(int code) {

@@ -39,13 +39,14 @@ struct Queue : std::enable_shared_from_this<Queue> {
   std::deque<std::function<bool()>> operations;
   std::uint64_t finished = 0;
   bool running = false;
+  std::deque<std::uint64_t> kernels;  // The positions of those that no call has waited for.
 };
 
 struct Device {
   std::shared_ptr<CUstream_st> legacy_stream;
   std::vector<std::weak_ptr<Queue>> queues;
   Counts counts;
-  long kernels_run = 0;
+  bool skips_kernels = false;
   std::deque<Mark> groups;  // Those of NCCL that may not have finished.
   std::set<const void*> loaded_kernels;
   std::map<std::string, std::pair<int, int>, std::less<>>
@@ -59,6 +60,8 @@ struct Device {
 struct Machine {
   std::mutex mutex;
   std::condition_variable changed;  // Work that was stuck may now go on.
+  std::uint64_t operations_finished = 0;
+  std::set<const void*> resident_kernels;  // Those whose occupancy was asked for.
   Hardware hardware;
   std::map<int, Device> devices;
 };

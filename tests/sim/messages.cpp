@@ -104,8 +104,10 @@ void enqueue_group(Queue& queue, const std::shared_ptr<Member>& member,
   queue.wait_for(member->last_group);  // A communicator's groups run one at a time.
   std::vector<std::pair<std::shared_ptr<Message>, bool>> open;
   open.reserve(transfers.size());
-  for (const Transfer& transfer : transfers)
+  for (const Transfer& transfer : transfers) {
     open.emplace_back(match({member, transfer, queue.end()}), transfer.sending);
+    device.counts.nccl_peers |= std::uint64_t{1} << transfer.peer % 64;
+  }
 
   member->last_group = queue.add([member, then, open = std::move(open)]() mutable {
     if (member->aborted) {

@@ -5,11 +5,12 @@
 #include <bit>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "sim/fault.hpp"
 #include "sim/graphs.hpp"
 #include "sim/memory.hpp"
-#include "sim/threads.hpp"
+#include "sim/residents.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 
@@ -44,15 +45,6 @@ cudaError_t wait_for_device(Entry& entry) {
   return cudaSuccess;
 }
 
-cudaError_t allocate_on(int device, void** address, std::size_t bytes, const char* function) {
-  const Entry entry(function);
-  if (entry.failure() != 0) return static_cast<cudaError_t>(entry.failure());
-  if (breaks_capture()) return cudaErrorStreamCaptureUnsupported;
-  ++current().counts.allocations;
-  *address = bytes <= kDeviceBytes ? allocate(bytes, device) : nullptr;
-  return *address != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
-}
-
 CUresult get_current_context(CUcontext* context) {
   *context = has_context() ? reinterpret_cast<CUcontext>(&machine()) : nullptr;
   return CUDA_SUCCESS;
@@ -66,7 +58,7 @@ CUresult get_pointer_attributes(unsigned count, CUpointer_attribute* names, void
   const bool known = find_owner(std::bit_cast<const void*>(address), device);
   for (unsigned i = 0; i < count; ++i) {
     int& value = *static_cast<int*>(values[i]) = 0;
-    if (known && names[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) value = std::max(device, 0);
+    if (known && names[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) value = device;
     if (known && names[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
       value = device == kPinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
   }
@@ -87,19 +79,24 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* function,
   Device& device = current();
   ++device.counts.launches;
   if (device.loaded_kernels.insert(function).second) ++device.counts.allocations;
-  submit(stream,
-         [&device, config,
-          kernel = std::make_shared<std::function<void()>>(std::move(thread))](Queue& queue) {
-           std::erase_if(device.groups, [](const Mark& group) { return group.reached(); });
-           const Mark group = device.groups.empty() ? Mark() : device.groups.back();
-           queue.add([=, &device, index = queue.device] {
-             ++device.kernels_run;
-             if (!group.reached()) ++device.counts.overlapped;
-             space.running_on = index;
-             run_grid(config.gridDim.x, config.blockDim.x, *kernel);
-             return true;
-           });
-         });
+  if (device.skips_kernels) thread = [] {};
+  const auto grid = std::make_shared<const Grid>(
+      Grid{std::move(thread), device.skips_kernels ? dim3(1) : config.gridDim, config.blockDim.x,
+           current_index(), machine().hardware.peer_access, &device.counts.bytes_to_peers});
+  const bool resident = machine().resident_kernels.contains(function);
+  if (resident && std::cmp_greater(grid->size(), machine().hardware.multiprocessors))
+    fault("blocks that wait are more than the device holds at once");
+  submit(stream, [&device, grid, resident](Queue& queue) {
+    std::erase_if(device.groups, [](const Mark& group) { return group.reached(); });
+    const Mark group = device.groups.empty() ? Mark() : device.groups.back();
+    queue.kernels.push_back(queue.end().position + 1);
+    if (resident) return enqueue_resident(queue, grid);
+    queue.add([=, &device] {
+      if (!group.reached()) ++device.counts.overlapped;
+      run_grid(*grid);
+      return true;
+    });
+  });
   return cudaSuccess;
 }
 
@@ -154,10 +151,13 @@ cudaError_t cudaGetDriverEntryPoint(const char* name, void** found, unsigned lon
   return cudaSuccess;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  const Entry entry(Entry::no_context);
   *properties = {};
   std::snprintf(properties->name, sizeof properties->name, "simulated GPU");
   properties->major = 9;
+  properties->multiProcessorCount = machine().hardware.multiprocessors;
+  std::memcpy(&properties->uuid, &device, sizeof device);
   return cudaSuccess;
 }
 
@@ -173,27 +173,42 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void
   return cudaSuccess;
 }
 
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* function,
+                                                          int /*threads*/, std::size_t /*shared*/) {
+  const Entry entry;
+  machine().resident_kernels.insert(function);
+  *blocks = 1;
+  return cudaSuccess;
+}
+
 cudaError_t cudaDeviceSynchronize() {
   Entry entry;
   return wait_for_device(entry);
 }
 
 cudaError_t cudaMalloc(void** address, std::size_t bytes) {
-  return allocate_on(current_index(), address, bytes, "cudaMalloc");
-}
-
-cudaError_t cudaHostAlloc(void** address, std::size_t bytes, unsigned /*flags*/) {
-  return allocate_on(kPinned, address, bytes, "cudaHostAlloc");
+  const Entry entry("cudaMalloc");
+  if (entry.failure() != 0) return static_cast<cudaError_t>(entry.failure());
+  if (breaks_capture()) return cudaErrorStreamCaptureUnsupported;
+  ++current().counts.allocations;
+  *address = bytes <= kDeviceBytes ? allocate(bytes, current_index()) : nullptr;
+  if (*address == nullptr) return cudaErrorMemoryAllocation;
+  current().counts.bytes_allocated += static_cast<long>(bytes);
+  current().counts.bytes_held += static_cast<long>(bytes);
+  return cudaSuccess;
 }
 
 cudaError_t cudaFree(void* address) {
   Entry entry;
   const cudaError_t result = wait_for_device(entry);
-  if (result == cudaSuccess && address != nullptr) release(address);
+  if (result != cudaSuccess || address == nullptr) return result;
+  int device = 0;
+  if (!find_owner(address, device) && free_managed(address)) return result;
+  machine().devices[device].counts.bytes_held -= static_cast<long>(size_of(address));
+  withdraw_export(address);
+  release(address);
   return result;
 }
-
-cudaError_t cudaFreeHost(void* address) { return cudaFree(address); }
 
 cudaError_t cudaMemsetAsync(void* address, int value, std::size_t bytes, cudaStream_t stream) {
   const Entry entry;

@@ -145,7 +145,7 @@ TEST_F(DeviceSetUp, AMachineThatCannotServeNamesTheCause) {
   expect_refusal(ErrorCode::device, "CUDA_VISIBLE_DEVICES");
   sim::set_hardware({.has_kernel_images = false});
   expect_refusal(ErrorCode::device, "no kernels for this GPU");
-  sim::set_hardware({.nccl_version = 22605});
+  sim::set_hardware({.nccl_version = 22605, .peer_access = sim::PeerAccess::refused});
   expect_refusal(ErrorCode::device, "NCCL is version 2.26.5, but mpx needs 2.27.0 or later");
   sim::set_hardware({.devices = 2});
   expect_refusal(ErrorCode::invalid_argument, "rank 2: a has 3 ranks, but 2 GPUs");
@@ -172,6 +172,7 @@ TEST_F(DeviceSetUp, OneRanksFaultIsAnErrorOnAll) {
   };
   expect_refusal(ErrorCode::system, "rank 2: cannot allocate",
                  failing(2, "cudaMalloc", cudaErrorMemoryAllocation));
+  sim::set_hardware({.peer_access = sim::PeerAccess::refused});
   expect_refusal(ErrorCode::transport, "rank 0: ncclGetUniqueId",
                  failing(0, "ncclGetUniqueId", ncclSystemError));
 }
@@ -180,7 +181,9 @@ TEST_F(DeviceSetUp, ConnectingHasADeadline) {
   on_hosts({"a", "a"}, [](int rank, const std::shared_ptr<Transport>& transport) {
     cudaSetDevice(rank);
     if (rank == 1) sim::fail_call("ncclCommInitRankConfig", ncclSystemError);
-    const CommOptions options{.timeout = std::chrono::seconds(1), .device = Device::cuda()};
+    const CommOptions options{.timeout = std::chrono::seconds(1),
+                              .algorithm = Algorithm::direct,
+                              .device = Device::cuda()};
     EXPECT_THAT(error_of(rank == 0 ? ErrorCode::timeout : ErrorCode::transport,
                          [&] { Communicator(transport, options); }),
                 HasSubstr(rank == 0 ? "waiting for rank 1 on a" : "ncclCommInitRankConfig"));

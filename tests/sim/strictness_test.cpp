@@ -3,7 +3,9 @@
 // The rest sees CUDA's language.
 #include <nccl.h>
 
+#include <cuda/atomic>
 #include <deque>
+#include <set>
 
 #include "device/streams.hpp"
 
@@ -58,6 +60,79 @@ TEST(Simulator, RunsOnlyWhatAWaitDependsOn) {
   streams[1].copy(data[2], data[1]);
   streams[1].wait();
   EXPECT_EQ(data[2].values()[0], 1);
+}
+
+// Devices 0 and 1 each run a block on `shared`, which is the second's: a value, a signal and a
+// copy.
+class WeakMemoryDeathTest : public testing::Test {
+ protected:
+  struct Shared {
+    alignas(128) std::uint64_t value;
+    alignas(128) std::uint64_t signal;
+    alignas(128) std::uint64_t copy;
+  };
+  using Signal = cuda::atomic_ref<std::uint64_t, cuda::thread_scope_system>;
+  using Body = void (*)(Shared*);
+
+  template <cuda::memory_order kOrder>
+  static void send(Shared* shared) {
+    if (threadIdx.x != 0) return;
+    __stcg(&shared->value, 7);
+    Signal(shared->signal).store(1, kOrder);
+    while (Signal(shared->copy).load(cuda::memory_order_relaxed) == 0) {
+    }
+  }
+  template <cuda::memory_order kOrder>
+  static void receive(Shared* shared) {
+    if (threadIdx.x != 0) return;
+    while (Signal(shared->signal).load(kOrder) == 0) {
+    }
+    Signal(shared->copy).store(__ldcg(&shared->value) + 1, cuda::memory_order_relaxed);
+  }
+
+  // What the receiver has read in some runs.
+  static std::set<oracle::Code> outcomes(Body sender, Body receiver) {
+    std::set<oracle::Code> read;
+    for (int run = 0; run < 20; ++run) {
+      cudaSetDevice(1);
+      Elements memory(DType::uint8, sizeof(Shared));
+      for (const int device : {0, 1}) {
+        cudaSetDevice(device);
+        cudaDeviceEnablePeerAccess(1 - device, 0);
+        const Body body = device == 0 ? sender : receiver;
+        int resident = 0;
+        cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident,
+                                                      reinterpret_cast<const void*>(body), 32, 0);
+        cudaLaunchConfig_t config{};
+        config.gridDim = dim3(1);
+        config.blockDim = dim3(32);
+        check_cuda(cudaLaunchKernelEx(&config, body, static_cast<Shared*>(memory.buffer().data)));
+      }
+      read.insert(memory[offsetof(Shared, copy)] - 1);
+      cudaSetDevice(0);
+      check_cuda(cudaDeviceSynchronize());
+    }
+    return read;
+  }
+};
+
+TEST_F(WeakMemoryDeathTest, GivesOldBytesWithoutAReleaseOrAnAcquire) {
+  using enum cuda::memory_order;
+  EXPECT_EQ(outcomes(send<memory_order_release>, receive<memory_order_acquire>),
+            std::set<oracle::Code>{7});
+  EXPECT_TRUE(outcomes(send<memory_order_relaxed>, receive<memory_order_acquire>).contains(0));
+  EXPECT_TRUE(outcomes(send<memory_order_release>, receive<memory_order_relaxed>).contains(0));
+}
+
+TEST_F(WeakMemoryDeathTest, StopsANarrowScopeACachedReadAndADeadlock) {
+  const Body receiver = receive<cuda::memory_order_acquire>;
+  const Body narrow = [](Shared* shared) {
+    cuda::atomic_ref<std::uint64_t, cuda::thread_scope_device>(shared->signal)
+        .store(1, cuda::memory_order_release);
+  };
+  EXPECT_DEATH(outcomes(narrow, receiver), "not at system scope");
+  EXPECT_DEATH(outcomes([](Shared* shared) { __ldg(&shared->value); }, receiver), "non-coherent");
+  EXPECT_DEATH(outcomes(receiver, receiver), "all kernels spin");
 }
 
 // Two ranks on one thread.

@@ -4,11 +4,13 @@
 #include <ucontext.h>
 
 #include <algorithm>
-#include <array>
+#include <cstdlib>
 #include <random>
+#include <utility>
 
 #include "reduce/float_mode.hpp"
 #include "sim/fault.hpp"
+#include "sim/memory.hpp"
 
 uint3 threadIdx, blockIdx, blockDim, gridDim;  // NOLINT(readability-identifier-naming)
 
@@ -30,126 +32,148 @@ void save_and_jump(Context& from, Context& to) {
 // Through a pointer, or the compiler would count on the registers that it seems to leave alone.
 void (*volatile const switch_to)(Context&, Context&) = save_and_jump;
 
-enum class State : std::uint8_t { fresh, in_shuffle, at_barrier, finished };
+Context scheduler;
+Block* running = nullptr;
 
-struct Thread {
-  State state;
-  Context* fiber;
-  unsigned shuffles;
-};
-
-struct Block {
-  const std::function<void()>* kernel;
-  Context scheduler;
-  std::array<Thread, kMostThreads> threads;
-  // A lane may offer its next value while others have yet to take its last.
-  std::array<std::array<std::uint64_t, kMostThreads>, 2> offers;
-  std::array<Context, kMostThreads> fibers;
-  std::array<Context*, kMostThreads> idle;
-  unsigned idle_count;
-  unsigned fiber_count;
-  bool backwards;
-} block;
-
-// Seeded, so that a test with one rank repeats.
-bool toss() {
-  static std::minstd_rand random;
-  return random() % 2 == 0;
-}
-
-unsigned in_turn(unsigned index, unsigned count, bool backwards = block.backwards) {
-  return backwards ? count - 1 - index : index;
-}
-
-void yield(State state) {
-  Thread& thread = block.threads[threadIdx.x];
-  thread.state = state;
-  switch_to(*thread.fiber, block.scheduler);
-}
-
-void fiber_main() {
-  for (;;) {
-    (*block.kernel)();
-    yield(State::finished);
-  }
-}
-
-void start_fiber() {
+void start_fiber(void (*body)()) {
   static ucontext_t entry;
   getcontext(&entry);
   entry.uc_stack = {
       mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 0,
       kStackBytes};
+  if (entry.uc_stack.ss_sp == MAP_FAILED) fault("too many threads are resident");
   mprotect(entry.uc_stack.ss_sp, 4096, PROT_NONE);
-  makecontext(&entry, fiber_main, 0);
-  if (__builtin_setjmp(block.scheduler.data()) == 0) setcontext(&entry);
+  makecontext(&entry, body, 0);
+  if (__builtin_setjmp(scheduler.data()) == 0) setcontext(&entry);
+}
+void (*volatile const start_new_fiber)(void (*)()) = start_fiber;
+
+std::minstd_rand& chance() {
+  const char* const seed = std::getenv("MPX_SIM_SEED");
+  static std::minstd_rand random(seed != nullptr ? std::strtoul(seed, nullptr, 10) : 1);
+  return random;
 }
 
-void (*volatile const start_new_fiber)() = start_fiber;
-
-void resume(unsigned index) {
-  Thread& thread = block.threads[index];
-  threadIdx.x = index;
-  if (thread.state == State::fresh && block.idle_count == 0) {
-    thread.fiber = &block.fibers[block.fiber_count++];
-    start_new_fiber();
-  } else {
-    if (thread.state == State::fresh) thread.fiber = block.idle[--block.idle_count];
-    switch_to(block.scheduler, *thread.fiber);
-  }
-  if (thread.state == State::finished) block.idle[block.idle_count++] = thread.fiber;
-}
-
-// Until it has finished or is at a barrier.
-State run_warp(unsigned first) {
-  for (;;) {
-    for (unsigned lane = 0; lane < kWarp; ++lane) resume(first + in_turn(lane, kWarp));
-    const State state = block.threads[first].state;
-    for (unsigned lane = 1; lane < kWarp; ++lane) {
-      if (block.threads[first + lane].state != state)
-        fault("the lanes of a warp wait for different things");
-    }
-    if (state != State::in_shuffle) return state;
-  }
-}
-
-void run_block() {
-  const unsigned warps = blockDim.x / kWarp;
-  std::fill_n(block.threads.begin(), blockDim.x, Thread{State::fresh, nullptr, 0});
-  for (unsigned finished = 0; finished != warps;) {
-    for (unsigned warp = 0; warp < warps; ++warp) {
-      if (run_warp(in_turn(warp, warps) * kWarp) == State::finished) ++finished;
-    }
-    if (finished != 0 && finished != warps)
-      fault("some threads of a block never reach its barrier");
-  }
+unsigned in_turn(unsigned index, unsigned count, bool backwards) {
+  return backwards ? count - 1 - index : index;
 }
 
 }  // namespace
 
-void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
-  if (threads % kWarp != 0 || threads > kMostThreads)
-    fault("a block must be of whole warps, up to 1024 threads");
-  const detail::StandardFloatMode mode;
-  block.kernel = &kernel;
-  const bool backwards = toss();
-  gridDim = {blocks, 1, 1};
-  blockDim = {threads, 1, 1};
-  for (unsigned index = 0; index < blocks; ++index) {
-    blockIdx.x = in_turn(index, blocks, backwards);
-    block.backwards = toss();
-    run_block();
+unsigned draw(unsigned choices) {
+  static std::minstd_rand& random = chance();
+  return static_cast<unsigned>(random() / 16 % choices);
+}
+
+// Fibers last as long as the process, and serve one thread after another.
+struct Block::Fiber {
+  static inline Fiber* idle = nullptr;
+
+  Context context = {};
+  Fiber* next_idle = nullptr;
+};
+
+Block& running_block() { return *running; }
+
+void Block::fiber_main() {
+  for (;;) {
+    running->grid_->kernel();
+    running->yield(finished);
   }
 }
 
-std::uint64_t shuffle(std::uint64_t value, unsigned from_lane) {
-  const unsigned index = threadIdx.x;
-  auto& offers = block.offers[block.threads[index].shuffles++ % 2];
-  offers[index] = value;
-  yield(State::in_shuffle);
-  return offers[index / kWarp * kWarp + from_lane % kWarp];
+void Block::yield(State state) {
+  Thread& thread = threads_[threadIdx.x];
+  thread.state = state;
+  switch_to(thread.fiber->context, scheduler);
 }
 
-void wait_for_block() { yield(State::at_barrier); }
+void Block::resume(unsigned index) {
+  Thread& thread = threads_[index];
+  threadIdx.x = index;
+  if (thread.fiber == nullptr && Fiber::idle == nullptr) {
+    thread.fiber = new Fiber;
+    start_new_fiber(fiber_main);
+  } else {
+    if (thread.fiber == nullptr) thread.fiber = std::exchange(Fiber::idle, Fiber::idle->next_idle);
+    switch_to(scheduler, thread.fiber->context);
+  }
+  if (thread.state == finished) thread.fiber->next_idle = std::exchange(Fiber::idle, thread.fiber);
+}
+
+Block::Census Block::run_warp(unsigned first) {
+  for (State runnable = polling;; runnable = in_shuffle) {
+    Census census = {};
+    for (unsigned lane = 0; lane < kWarp; ++lane) {
+      const unsigned index = first + in_turn(lane, kWarp, backwards_);
+      if (threads_[index].state <= runnable) resume(index);
+      ++census[threads_[index].state];
+    }
+    if (census[in_shuffle] == 0 || census[polling] != 0) return census;
+    if (census[in_shuffle] != kWarp) fault("the lanes of a warp wait for different things");
+  }
+}
+
+void Block::start(const Grid& grid, unsigned index) {
+  if (grid.threads % kWarp != 0 || grid.threads > kMostThreads)
+    fault("a block must be of whole warps, up to 1024 threads");
+  grid_ = &grid;
+  index_ = {index % grid.blocks.x, index / grid.blocks.x, 0};
+  threads_.assign(grid.threads, {});
+  view_ = {grid.device, grid.access, grid.bytes_to_peers};
+  backwards_ = toss();
+}
+
+Block::Outcome Block::run() {
+  const detail::StandardFloatMode mode;
+  running = this;
+  space.running_on = grid_->device;
+  gridDim = grid_->blocks;
+  blockDim = {grid_->threads, 1, 1};
+  blockIdx = index_;
+  const unsigned warps = grid_->threads / kWarp;
+  for (progressed_ = false;; progressed_ = true) {
+    Census all = {};
+    for (unsigned warp = 0; warp < warps; ++warp) {
+      const Census census = run_warp(in_turn(warp, warps, backwards_) * kWarp);
+      std::ranges::transform(all, census, all.begin(), std::plus());
+    }
+    if (all[polling] != 0) return progressed_ ? Outcome::progressed : Outcome::only_polled;
+    if (all[finished] == grid_->threads) return view_.finish(), Outcome::finished;
+    if (all[finished] != 0) fault("some threads of a block never reach its barrier");
+    for (Thread& thread : threads_) thread.state = ready;
+    verdict_ = std::exchange(votes_, false);
+    view_.pass_barrier();
+  }
+}
+
+void Block::let_others_run(bool has_progressed) {
+  progressed_ = progressed_ || has_progressed;
+  yield(polling);
+}
+
+std::uint64_t Block::shuffle(std::uint64_t value, unsigned from_lane) {
+  const unsigned index = threadIdx.x;
+  const unsigned turn = threads_[index].shuffles++ % 2;
+  threads_[index].offers[turn] = value;
+  yield(in_shuffle);
+  return threads_[index / kWarp * kWarp + from_lane % kWarp].offers[turn];
+}
+
+bool Block::wait_for_all(bool vote) {
+  votes_ = votes_ || vote;
+  yield(at_barrier);
+  return verdict_;
+}
+
+void run_grid(const Grid& grid) {
+  static auto* const block = new Block;
+  const bool backwards = toss();
+  for (unsigned index = 0; index < grid.size(); ++index) {
+    block->start(grid, in_turn(index, grid.size(), backwards));
+    if (block->run() != Block::Outcome::finished)
+      fault("a kernel signals or waits, but nobody has asked whether its blocks fit the device");
+  }
+}
 
 }  // namespace mpx::sim

@@ -17,7 +17,11 @@ std::string error_of(ErrorCode code, const std::function<void()>& call) {
 
 void expect_right(const Communicator& comm, const oracle::Problem& problem) {
   oracle::Trial trial(problem, comm.rank());
-  const bool flag = trial.run(comm);
+  expect_right(trial, trial.run(comm));
+}
+
+void expect_right(oracle::Trial& trial, bool flag) {
+  const oracle::Problem& problem = trial.problem();
   oracle::Findings findings = trial.verify(oracle::Trial::Scope::all);
   EXPECT_EQ(findings.mismatches, 0) << findings.first << "\n" << describe(problem);
 

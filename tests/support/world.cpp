@@ -31,11 +31,7 @@ thread_local int device_here = Device::kAutomatic;
 
 }  // namespace
 
-std::vector<Mode> all_modes() {
-  // On a device, the algorithm shm is the automatic choice.
-  if (on_device()) return {kDoubling, kDirect, kSeveralHosts, kTwoLevel};
-  return {kShm, kDoubling, kDirect, kSeveralHosts, kTwoLevel};
-}
+std::vector<Mode> all_modes() { return {kShm, kDoubling, kDirect, kSeveralHosts, kTwoLevel}; }
 
 detail::Tuning tiny_chunks() {
   return {.shm_slot_bytes = 512,
@@ -43,6 +39,9 @@ detail::Tuning tiny_chunks() {
           .doubling_bytes = 2048,
           .device_slot_bytes = 1024,
           .device_doubling_bytes = 2048,
+          .peer_blocks = 3,
+          .peer_slot_bytes = 512,
+          .peer_one_shot_bytes = 2048,
           .window = 2,
           .device_window = 2,
           .shm_eager_bytes = 512,

@@ -40,9 +40,10 @@ inline constexpr Mode kShm{"shm", Algorithm::shm, one_host};
 inline constexpr Mode kDoubling{"doubling", Algorithm::doubling, one_host};
 inline constexpr Mode kDirect{"direct", Algorithm::direct, one_host};
 inline constexpr Mode kSeveralHosts{"several_hosts", Algorithm::automatic, own_host};
+inline constexpr Mode kPeer{"peer", Algorithm::peer, one_host};
 inline constexpr Mode kTwoLevel{"two_level", Algorithm::two_level, uneven_hosts};
 
-// Those that differ on the target.
+// On a device, shm is the automatic choice: peer kernels, where each rank has a GPU of its own.
 std::vector<Mode> all_modes();
 
 inline std::ostream& operator<<(std::ostream& stream, const Mode& mode) {

@@ -34,7 +34,8 @@ class CheckFlags {
     add_wire_flag(app, wires_, "exact");
     app.add(
         "--algorithm", "LIST",
-        "auto, shm, doubling, direct, two_level or all [MPX_ALGORITHM, or auto,doubling,direct]",
+        "auto, shm, doubling, direct, two_level, peer or all "
+        "[MPX_ALGORITHM, or auto,doubling,direct]",
         [&](Text text) {
           settings_.algorithms = parse_list<std::optional<Algorithm>>(
               text,

@@ -67,7 +67,7 @@ void add_schedule_flags(Flags& app, Schedule& schedule) {
 
 void add_algorithm_flag(Flags& app, CommOptions& comm) {
   app.add("--algorithm", "NAME",
-          "auto, shm, doubling, direct or two_level [MPX_ALGORITHM, or auto]",
+          "auto, shm, doubling, direct, two_level or peer [MPX_ALGORITHM, or auto]",
           [&](Text text) { comm.algorithm = parse_algorithm(text); });
 }
 

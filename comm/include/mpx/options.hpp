@@ -25,6 +25,8 @@ enum class Algorithm : std::uint8_t {
   doubling = 2,   ///< Recursive doubling over the transport.
   direct = 3,     ///< Direct exchange over the transport.
   two_level = 4,  ///< The hierarchical algorithm, which sums within each host first, at every size.
+  peer = 5,       ///< On GPUs, peer kernels within each host, or else set-up fails. On the host, as
+                  ///< `automatic`.
 };
 
 /// The form in which values cross between hosts. On one host, or where `direct` or `doubling` is

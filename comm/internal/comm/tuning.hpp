@@ -9,7 +9,7 @@ namespace mpx::detail {
 // same. settings.cpp gives each an environment variable.
 struct Tuning {
   // Ranks compare this first of all. Raise it with any change to what they send each other.
-  std::uint64_t protocol = 6;
+  std::uint64_t protocol = 7;
   // The most bytes of elements in a message.
   std::size_t shm_slot_bytes = 64 << 10;
   std::size_t transport_slot_bytes = 256 << 10;
@@ -17,6 +17,10 @@ struct Tuning {
   // On a device each round costs launches, which only megabytes outweigh.
   std::size_t device_slot_bytes = 8 << 20;
   std::size_t device_doubling_bytes = 256 << 10;
+  // The peer kernel's blocks, which leave most of a GPU to the backward pass, and its pieces.
+  std::size_t peer_blocks = 32;
+  std::size_t peer_slot_bytes = 32 << 10;
+  std::size_t peer_one_shot_bytes = 256 << 10;
   // The most bytes of elements in all of a rank's slots. In shared memory, more would only push
   // each other out of the cache.
   std::size_t shm_budget_bytes = 2 << 20;

@@ -37,12 +37,15 @@ class CollectiveAlgorithm {
     return handshake.exchange(header);
   }
 
+  // Whether run() does all of a device's call: it then writes the status to `resources.report`.
+  [[nodiscard]] virtual bool reports() const { return false; }
+
   // Once all ranks have agreed on the call.
   virtual Outcome run(const Call& call) = 0;
 
   // At a device's set-up. NCCL connects two ranks at their first message, which a call cannot wait
   // for, so this sends one to each rank that run() reaches outside the teams.
-  virtual void connect() {}
+  virtual void connect(Stream /*stream*/) {}
 };
 
 // Returns null if the algorithm has no use for this topology or this kind of memory.

@@ -126,10 +126,10 @@ class RecursiveDoubling final : public Doubling {
                             std::has_single_bit(static_cast<unsigned>(call.size))};
   }
 
-  void connect() override {
+  void connect(Stream stream) override {
     if (!resources_.topology.hierarchical()) return;  // All ranks are one team.
     for (const Level& level : levels_)
-      trade(resources_.link, level, {mine_, kLine}, {theirs_, kLine}, {});
+      trade(resources_.link, level, {mine_, kLine}, {theirs_, kLine}, stream);
   }
 
  private:
@@ -166,7 +166,7 @@ class EagerDoubling final : public Doubling {
 }  // namespace
 
 std::unique_ptr<CollectiveAlgorithm> make_recursive_doubling(Resources& resources) {
-  if (resources.all_share_memory) return nullptr;
+  if (resources.all_share_memory || resources.gpus != nullptr) return nullptr;
   const std::size_t bytes = resources.memory == Memory::host
                                 ? resources.tuning.doubling_bytes
                                 : resources.tuning.device_doubling_bytes;

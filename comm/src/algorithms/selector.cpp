@@ -5,6 +5,7 @@
 namespace mpx::detail {
 
 // Each is in its algorithm's file.
+MakeAlgorithm make_peer;
 MakeAlgorithm make_one_shot;
 MakeAlgorithm make_eager_doubling;
 MakeAlgorithm make_direct;
@@ -16,6 +17,7 @@ namespace {
 // Of two that cost the same, the earlier wins. Every call is taken by direct exchange or by the
 // hierarchical algorithm, of which the topology has exactly one.
 constexpr std::array kListings = {
+    Listing{"the peer kernel", make_peer, Algorithm::peer},
     Listing{"one-shot", make_one_shot},
     Listing{"eager recursive doubling", make_eager_doubling, Algorithm::doubling},
     Listing{"direct exchange", make_direct, Algorithm::direct},

@@ -27,8 +27,8 @@ class Selector {
 
   // A forced algorithm if it takes the call, and otherwise the cheapest that does.
   Choice& select(const Call& call);
-  void connect() const {
-    for (const Choice& choice : choices_) choice.algorithm->connect();
+  void connect(Stream stream) const {
+    for (const Choice& choice : choices_) choice.algorithm->connect(stream);
   }
 
  private:

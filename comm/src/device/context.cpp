@@ -96,24 +96,47 @@ void DeviceContext::check_arguments(const Call& call) const {
   }
 }
 
-void DeviceContext::begin(StatusData* status, Stream stream) {
+std::string DeviceContext::connect_peers(Control& control, const Tuning& tuning,
+                                         const Peers::Needs& needs) {
+  peers_ = std::make_unique<Peers>(*kernels_, watchdog_, tuning);
+  std::string why_not = peers_->connect(control, needs);
+  if (why_not.empty()) return why_not;
+  peers_.reset();
+  control.check_in();  // All have let go of the regions.
+  Regions::sweep(kernels_->device());
+  return why_not;
+}
+
+DeviceContext::Open DeviceContext::open(const Status* total, Stream stream) {
   calls_->enter(stream);
+  const bool captured = kernels_->capturing(stream);
+  Open call{captured ? DeviceStatus::unreadable(*kernels_) : DeviceStatus::take(*kernels_, stream)};
+  if (!captured) call.result->listen_to(watchdog_.alarm());
+  call.report.result = call.result->enter(*kernels_, stream);
+  if (total == nullptr) return call;
+  call.total = &StatusAccess::attach(*total, *kernels_, stream);
+  call.total->listen_to(watchdog_.alarm());
+  call.report.total = call.total->enter(*kernels_, stream);
+  return call;
+}
+
+Result DeviceContext::close(const Open& call, Stream stream) {
+  if (call.total != nullptr) call.total->leave(*kernels_, stream);
+  call.result->leave(*kernels_, stream);
+  calls_->leave(stream);
+  return ResultAccess::of(call.result);
+}
+
+void DeviceContext::begin(StatusData* status, Stream stream) {
   kernels_->set_guard(status);
   kernels_->clear(status, stream);
   watchdog_.next_epoch(stream);
 }
 
-Result DeviceContext::end(const StatusData* status, const Status* total, Stream stream) {
-  const bool captured = kernels_->capturing(stream);
-  const auto result =
-      captured ? DeviceStatus::unreadable(*kernels_) : DeviceStatus::take(*kernels_, stream);
-  if (!captured) result->listen_to(watchdog_.alarm());
-  kernels_->copy(result->enter(*kernels_, stream), status, sizeof *status, stream);
+void DeviceContext::end(const StatusData* status, const Report& report, Stream stream) {
+  kernels_->copy(report.result, status, sizeof *status, stream);
   watchdog_.report(stream);
-  if (total != nullptr) StatusAccess::add(*total, *kernels_, status, watchdog_.alarm(), stream);
-  result->leave(*kernels_, stream);
-  calls_->leave(stream);
-  return ResultAccess::of(result);
+  if (report.total != nullptr) kernels_->add(report.total, status, stream);
 }
 
 }  // namespace mpx::detail

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <numeric>
+
+#include "peer/launch.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -39,11 +40,10 @@ void Watchdog::watch(std::shared_ptr<Transport> transport) {
 }
 
 void Watchdog::run() {
-  std::uint64_t seen = 0;
-  Transport::Deadline since = Clock::now();
   for (bool stopping = false; !stopping && !has_failed();) {
     try {
-      look(seen, since);
+      if (transport_) look_at_transport();
+      look_at_stalls();
     } catch (const Error& error) {
       alarm_->raise(error);
     } catch (const std::exception& error) {
@@ -56,31 +56,54 @@ void Watchdog::run() {
   }
   if (!has_failed()) return;
   std::atomic_ref(heartbeat_->give_up).store(1);
-  transport_->abort();
+  if (transport_) transport_->abort();
 }
 
-// Throws what has gone wrong. The heartbeat's progress has been `seen` since `since`.
-void Watchdog::look(std::uint64_t& seen, Transport::Deadline& since) {
+std::chrono::nanoseconds Watchdog::Seen::lasted(std::uint64_t now) {
+  if (std::exchange(word, now) != now) since = Clock::now();
+  return now == 0 ? std::chrono::nanoseconds() : Clock::now() - since;
+}
+
+void Watchdog::look_at_transport() {
   const std::uint64_t progress = load(heartbeat_->progress);
   const auto tag = std::bit_cast<Tag>(load(heartbeat_->tag));
-  if (std::exchange(seen, progress) != progress || tag.peers == 0) since = Clock::now();
   try {
     transport_->progress();
-    if (tag.peers == 0 || Clock::now() - since < group_.timeout) return;
+    if (progress_.lasted(tag.peers == 0 ? 0 : progress) < group_.timeout) return;
     const std::lock_guard lock(mutex_);
     group_.throw_timeout(peer_lists_.at(tag.peers - 1));
   } catch (const Error& error) {
-    std::string place = "on the device";
-    if (tag.number != 0) {
-      place.append(", in ").append(to_string(static_cast<Collective>(tag.collective)));
-      place.append(" #").append(std::to_string(tag.number));
-    }
-    throw Error(error.code(), place + ": " + error.what());
+    throw_in(tag, error);
   }
 }
 
+void Watchdog::look_at_stalls() {
+  std::vector<int> late;
+  std::uint64_t overdue = 0;
+  for (std::size_t i = 0; i < stalls_.size(); ++i) {
+    const std::chrono::nanoseconds waited = stalls_[i].lasted(load(heartbeat_->stalls[i]));
+    if (waited > group_.timeout / 2) late.push_back(group_.local_ranks.at(i % kMostPeers));
+    if (waited > group_.timeout) overdue = stalls_[i].word;
+  }
+  try {
+    if (overdue != 0) group_.throw_timeout(late);
+  } catch (const Error& error) {
+    throw_in(std::bit_cast<Tag>(overdue), error);
+  }
+}
+
+void Watchdog::throw_in(Tag call, const Error& error) {
+  std::string place = "on the device";
+  if (call.number != 0) {
+    place.append(", in ").append(to_string(static_cast<Collective>(call.collective)));
+    place.append(" #").append(std::to_string(call.number));
+  }
+  throw Error(error.code(), place + ": " + error.what());
+}
+
 bool Watchdog::has_failed() {
-  if (load(heartbeat_->failed) != 0) alarm_->raise(Alarm::peer_failure());
+  if (const std::uint64_t failed = load(heartbeat_->failed))
+    alarm_->raise(Alarm::peer_failure(failed));
   return alarm_->raised();
 }
 

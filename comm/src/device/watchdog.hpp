@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -18,24 +19,29 @@ namespace mpx::detail {
 //
 // The stream itself reports through a Heartbeat as it passes each post and each wait. So time spent
 // behind the caller's own work does not count, a graph's replays are covered, and the thread that
-// watches calls nothing that a capture forbids. On a failure it tells the device first, so that
-// queued kernels write nothing, and then aborts the transport, which frees the stream.
+// watches calls nothing that a capture forbids. A peer kernel reports each wait that takes long. On
+// a failure it tells the device first, so that queued kernels write nothing, and then aborts the
+// transport, which frees the stream.
 class Watchdog {
  public:
   Watchdog(DeviceKernels& kernels, const Group& group);
   ~Watchdog();
 
   // Starts watching. The watching thread calls progress(), which throws what has gone wrong, and
-  // abort(). The transport must allow both beside any other call.
+  // abort(). The transport must allow both beside any other call. It is null if peer kernels
+  // carry everything.
   void watch(std::shared_ptr<Transport> transport);
 
   [[nodiscard]] Transport& transport() const { return *transport_; }
   [[nodiscard]] const std::shared_ptr<Alarm>& alarm() const { return alarm_; }
+  [[nodiscard]] Heartbeat& heartbeat() const { return *heartbeat_; }
   // Whether the alarm is raised, or the device knows that it should be.
   bool has_failed();
 
   // For errors. Until the first call, it is the set-up.
   void name_call(Collective collective, std::uint64_t number);
+  // For a peer kernel of that call.
+  [[nodiscard]] std::uint64_t call_tag() const { return std::bit_cast<std::uint64_t>(call_); }
   // Gives the guard a new epoch, and marks it if there has been a failure.
   void next_epoch(Stream stream) { tick({.listen = true, .next_epoch = true}, stream); }
   // Tells the host what the guard says by then.
@@ -56,9 +62,21 @@ class Watchdog {
     std::uint64_t number : 40;  // 0 in the set-up.
   };
 
+  // A word of the heartbeat, as the watching thread has seen it.
+  struct Seen {
+    // How long it has been `now`.
+    std::chrono::nanoseconds lasted(std::uint64_t now);
+
+    std::uint64_t word = 0;
+    Transport::Deadline since;
+  };
+
   void tick(Tick tick, Stream stream);
   void run();
-  void look(std::uint64_t& seen, Transport::Deadline& since);
+  // These throw what has gone wrong.
+  void look_at_transport();
+  void look_at_stalls();
+  [[noreturn]] static void throw_in(Tag call, const Error& error);
 
   DeviceKernels& kernels_;
   const Group& group_;
@@ -70,6 +88,9 @@ class Watchdog {
   std::uint32_t ticks_ = 0;
   std::vector<std::uint16_t> open_;  // The peers of each open batch, oldest first.
   std::vector<int> peers_;
+
+  Seen progress_;
+  std::vector<Seen> stalls_ = std::vector<Seen>(heartbeat_->stalls.size());
 
   std::mutex mutex_;  // For what follows.
   std::condition_variable wake_;

@@ -102,7 +102,8 @@ class Call : public Request {
   Memory memory = Memory::host;
   float factor = 1;
   WirePlan plan;
-  std::string_view algorithm;  // The name of the one that was selected.
+  std::string_view algorithm;   // The name of the one that was selected.
+  std::uint64_t arguments = 0;  // A hash of all that the ranks must agree on.
   std::vector<Segment> segments;
   std::vector<std::size_t> bounds;  // size + 1 for each segment whose slices are not equal.
   std::size_t blocks = 0;

@@ -109,14 +109,17 @@ void Engine::set_up(const Parts& parts) {
 }
 
 Algorithm Engine::algorithm() const {
-  if (host_->resources().all_share_memory && settings_.algorithm != Algorithm::two_level)
-    return Algorithm::shm;
-  return settings_.algorithm == Algorithm::shm ? Algorithm::automatic : settings_.algorithm;
+  const Algorithm asked = settings_.algorithm;
+  if (asked == Algorithm::peer && context_) return asked;
+  if (host_->resources().all_share_memory && asked != Algorithm::two_level) return Algorithm::shm;
+  return asked == Algorithm::shm || asked == Algorithm::peer ? Algorithm::automatic : asked;
 }
 
 std::size_t Engine::scratch_bytes() const {
-  return host_link_.allocated_bytes() + (context_ ? context_->link().allocated_bytes() : 0) +
-         (arena_ ? arena_->region_bytes() : 0);
+  const std::size_t on_host = host_link_.allocated_bytes() + (arena_ ? arena_->region_bytes() : 0);
+  if (!context_) return on_host;
+  return on_host + context_->link().allocated_bytes() +
+         (context_->peers() != nullptr ? context_->peers()->region_bytes() : 0);
 }
 
 std::shared_ptr<Pending> Engine::defer(Worker::Task task) {
@@ -203,10 +206,10 @@ Fault Engine::attempt(const Request& request, Result& result) {
   CollectiveAlgorithm& algorithm = *choice.algorithm;
   call_.algorithm = choice.name;
   algorithm.reserve(call);
+  fingerprint_.clear();
+  describe(fingerprint_, agreement, call);
+  header.arguments = call_.arguments = fingerprint_.hash();
   if (!unchecked || call.memory == Memory::host) {
-    fingerprint_.clear();
-    describe(fingerprint_, agreement, call);
-    header.arguments = fingerprint_.hash();
     *host_->resources().workspace.status = {};
     next_ = Next::data;
     const Header merged = algorithm.start(call, *handshake_, header);
@@ -274,16 +277,20 @@ Result Engine::run_on_host(const Call& call, CollectiveAlgorithm& algorithm) {
 Result Engine::queue_on_device(const Call& call, CollectiveAlgorithm& algorithm) {
   Resources& resources = device_->resources();
   context_->watchdog().name_call(call.collective, calls_);
-  context_->begin(resources.workspace.status, call.stream);
-  // A rank that aborts may leave its peers with old bytes and no error. The epoch shows that of one
-  // short message from a peer. After more, each rank confirms in a new epoch that it saw the call
-  // through, which also gives a reduce_scatter its flag.
-  if (!algorithm.run(call).is_confirmed && call.size > 1) {
-    context_->watchdog().next_epoch(call.stream);
-    resources.share_status(call.stream);
-  }
-  settle_feedback(call, resources.workspace);
-  return context_->end(resources.workspace.status, call.status, call.stream);
+  return context_->queue(call.status, call.stream, [&](const Report& report) {
+    resources.report = report;
+    if (algorithm.reports()) return static_cast<void>(algorithm.run(call));
+    context_->begin(resources.workspace.status, call.stream);
+    // Over NCCL, a rank that aborts may leave its peers with old bytes and no error. The epoch
+    // shows that of one short message from a peer. After more, each rank confirms in a new epoch
+    // that it saw the call through, which also gives a reduce_scatter its flag.
+    if (!algorithm.run(call).is_confirmed && call.size > 1) {
+      context_->watchdog().next_epoch(call.stream);
+      resources.share_status(call.stream);
+    }
+    settle_feedback(call, resources.workspace);
+    context_->end(resources.workspace.status, report, call.stream);
+  });
 }
 
 void Engine::log(const Call& call, Selector::Choice& choice) {

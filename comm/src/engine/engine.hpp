@@ -55,6 +55,7 @@ class Engine {
   // These return an error that all ranks have and that leaves the communicator usable.
   Fault connect(const Parts& parts);
   Fault connect_device(const Parts& parts);
+  Fault connect_peers();
   Fault attempt(const Request& request, Result& result);
   Fault explain(const Header& merged, const Agreement& agreement, const Fault& invalid);
 

@@ -2,11 +2,23 @@
 
 #include <algorithm>
 
+#include "channel/peer_channel.hpp"
 #include "channel/shm_channel.hpp"
 #include "channel/transport_channel.hpp"
 
 namespace mpx::detail {
 namespace {
+
+// How many messages go to one local rank in a round.
+std::size_t messages_in_slot(const Topology& topology) {
+  return topology.hierarchical() ? topology.most_owners(topology.host()) : 1;
+}
+
+std::unique_ptr<Channel> peer_channel(const Resources& resources) {
+  return std::make_unique<PeerChannel>(
+      *resources.gpus, resources.link.counters(),
+      resources.message_bytes * messages_in_slot(resources.topology));
+}
 
 Team team_of_peers(const Resources& resources, Arena* arena) {
   const Topology& topology = resources.topology;
@@ -16,6 +28,10 @@ Team team_of_peers(const Resources& resources, Arena* arena) {
   for (int host = 0; host < topology.hosts(); ++host)
     team.readers.push_back(topology.index_of_peer(topology.proxy(host, topology.rank())));
   if (team.size() == 1) return team;
+  if (resources.gpus != nullptr && !topology.hierarchical()) {
+    team.channel = peer_channel(resources);
+    return team;
+  }
   if (resources.all_share_memory) {
     team.channel = std::make_unique<ShmChannel>(
         *arena, resources.tuning.first_sequence,
@@ -39,12 +55,14 @@ Team team_of_host(const Resources& resources, Arena* arena) {
     members.push_back({rank, team.readers.back()});
   }
   if (team.size() == 1) return team;
-  if (arena != nullptr) {
+  if (resources.gpus != nullptr) {
+    team.channel = peer_channel(resources);
+  } else if (arena != nullptr) {
     team.channel = std::make_unique<ShmChannel>(*arena, resources.tuning.first_sequence, nullptr);
   } else {
-    team.channel = std::make_unique<TransportChannel>(
-        resources.link, std::move(members), team.size(),
-        resources.message_bytes * topology.most_owners(topology.host()));
+    team.channel =
+        std::make_unique<TransportChannel>(resources.link, std::move(members), team.size(),
+                                           resources.message_bytes * messages_in_slot(topology));
   }
   return team;
 }
@@ -63,14 +81,17 @@ std::span<std::byte> spare_messages(const Topology& topology, Link& link,
 
 std::size_t link_message_bytes(const Topology& topology, Memory memory, bool shared,
                                const Tuning& tuning) {
+  const auto slots_among = [&](std::size_t ranks) {
+    if (!shared) return ranks * TransportChannel::kSlots;
+    return memory == Memory::device ? PeerChannel::slots(ranks) : ranks * Channel::kDepth;
+  };
   std::size_t near = 0;
   for (int host = 0; host < topology.hosts(); ++host) {
     const std::size_t ranks = topology.ranks_on(host).size();
-    if (ranks > 1) near = std::max(near, ranks * topology.most_owners(host));
+    if (ranks > 1) near = std::max(near, slots_among(ranks) * topology.most_owners(host));
   }
-  const std::size_t far = topology.most_peers() * topology.most_subtrees();
   const std::size_t messages =
-      far * TransportChannel::kSlots + near * (shared ? Channel::kDepth : TransportChannel::kSlots);
+      topology.most_peers() * topology.most_subtrees() * TransportChannel::kSlots + near;
   if (memory == Memory::device)
     return message_capacity(tuning.device_budget_bytes, messages, tuning.device_slot_bytes);
   return message_capacity(
@@ -78,21 +99,31 @@ std::size_t link_message_bytes(const Topology& topology, Memory memory, bool sha
       messages, tuning.transport_slot_bytes);
 }
 
+std::size_t peer_channel_bytes(const Topology& topology, const Tuning& tuning) {
+  const std::size_t members =
+      topology.hierarchical() ? topology.local_ranks().size() : topology.size();
+  return PeerChannel::slots(members) * messages_in_slot(topology) *
+         link_message_bytes(topology, Memory::device, /*shared=*/true, tuning);
+}
+
 Resources::Resources(Memory kind, const Topology& ranks, const Tuning& sizes, Link& own_link,
-                     Arena* arena, Handshake* eager)
+                     Arena* arena, Handshake* eager, Peers* local_gpus)
     : memory(kind),
       topology(ranks),
       tuning(sizes),
       link(own_link),
       handshake(eager),
+      gpus(local_gpus),
       all_share_memory(arena != nullptr && !topology.hierarchical()),
-      message_bytes(arena != nullptr && all_share_memory
-                        ? arena->slot_bytes()
-                        : link_message_bytes(topology, memory, arena != nullptr, tuning)),
+      message_bytes(
+          arena != nullptr && all_share_memory
+              ? arena->slot_bytes()
+              : link_message_bytes(topology, memory, arena != nullptr || gpus != nullptr, tuning)),
       workspace{link.kernels(), reinterpret_cast<StatusData*>(link.allocate(sizeof(StatusData))),
                 spare_messages(topology, link, message_bytes), tuning.streaming_bytes},
       peers(team_of_peers(*this, arena)),
       local(team_of_host(*this, arena)) {
+  if (gpus != nullptr) gpus->set_guard(workspace.status);
   workspace.sources.reserve(topology.size());
   workspace.groups.reserve(topology.size() / kMostScatteredSources + 1);
 }

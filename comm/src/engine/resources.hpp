@@ -4,22 +4,27 @@
 #include "comm/tuning.hpp"
 #include "handshake/handshake.hpp"
 #include "message/payload.hpp"
+#include "peer/launch.hpp"
 #include "shm/arena.hpp"
 #include "topology/topology.hpp"
 
 namespace mpx::detail {
 
+class Peers;
+
 // How long a message through a link's channel may be, so that all of any rank's slots together
-// keep to the budget. `shared` is whether local ranks have an arena.
+// keep to the budget. `shared` is whether local ranks have an arena, or are Peers.
 std::size_t link_message_bytes(const Topology& topology, Memory memory, bool shared,
                                const Tuning& tuning);
+// What a PeerChannel takes of each region on this host.
+std::size_t peer_channel_bytes(const Topology& topology, const Tuning& tuning);
 
 // What the algorithms for one kind of memory work with. It lives as long as they do.
 struct Resources {
-  // An arena serves the local ranks in a hierarchical topology, and otherwise all ranks. The rest
-  // goes over the link.
+  // An arena, or the peers, serve the local ranks in a hierarchical topology, and otherwise all
+  // ranks. The rest goes over the link.
   Resources(Memory kind, const Topology& ranks, const Tuning& sizes, Link& own_link, Arena* arena,
-            Handshake* eager);
+            Handshake* eager, Peers* local_gpus = nullptr);
 
   // Gives every rank the status of all, with one message to each member of each team.
   void share_status(Stream stream);
@@ -29,6 +34,8 @@ struct Resources {
   const Tuning& tuning;
   Link& link;            // For messages to any rank.
   Handshake* handshake;  // Null on a device, whose data it cannot carry.
+  Peers* gpus;           // Null on the host, and where NCCL carries all.
+  Report report;         // Of the call that is being queued on a device.
   bool all_share_memory;
   std::size_t message_bytes;  // The most that a chunk may take in a team's channel.
   Workspace workspace;

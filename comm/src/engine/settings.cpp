@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "mpx/error.hpp"
+#include "peer/launch.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/names.hpp"
 
@@ -22,12 +23,15 @@ struct Tunable {
   std::size_t most = 1 << 30;
 };
 
-constexpr std::array<Tunable, 16> kTunables = {{
+constexpr std::array<Tunable, 19> kTunables = {{
     {"MPX_MPI_MESSAGE_BYTES", &Tuning::mpi_message_bytes, 4096},  // First: errors travel by it.
     {"MPX_SHM_EAGER_BYTES", &Tuning::shm_eager_bytes},
     {"MPX_TRANSPORT_EAGER_BYTES", &Tuning::transport_eager_bytes, 0, 1 << 20},
     {"MPX_DOUBLING_BYTES", &Tuning::doubling_bytes},
     {"MPX_DEVICE_DOUBLING_BYTES", &Tuning::device_doubling_bytes},
+    {"MPX_PEER_ONE_SHOT_BYTES", &Tuning::peer_one_shot_bytes, 0},
+    {"MPX_PEER_BLOCKS", &Tuning::peer_blocks, 1, kMostPeerBlocks},
+    {"MPX_PEER_SLOT_BYTES", &Tuning::peer_slot_bytes, 512, 1 << 20},
     {"MPX_MESSAGE_COST_BYTES", &Tuning::message_cost_bytes, 0},
     {"MPX_SHM_SLOT_BYTES", &Tuning::shm_slot_bytes},
     {"MPX_TRANSPORT_SLOT_BYTES", &Tuning::transport_slot_bytes},

@@ -7,6 +7,22 @@
 #include "transport/nccl.hpp"
 
 namespace mpx::detail {
+namespace {
+
+// These two go over the transport, even between the ranks of a host.
+bool needs_transport(Algorithm algorithm) {
+  return algorithm == Algorithm::doubling || algorithm == Algorithm::direct;
+}
+
+std::string forcing(Algorithm algorithm) {
+  return "algorithm " + std::string(to_string(algorithm)) + " is forced";
+}
+
+bool shares_hosts(const Group& group) {
+  return std::ranges::max(group.host_indices) + 1 < group.size;
+}
+
+}  // namespace
 
 Fault Engine::connect(const Parts& parts) {
   // All versions start with this exchange.
@@ -31,17 +47,13 @@ Fault Engine::connect(const Parts& parts) {
 
 void Engine::connect_host(const Parts& parts) {
   const Tuning& tuning = settings_.tuning;
-  const bool forced =
-      settings_.algorithm == Algorithm::doubling || settings_.algorithm == Algorithm::direct;
+  const bool forced = needs_transport(settings_.algorithm);
   const bool one_host = all_equal(group_.hosts);
   const Topology& topology =
       topology_.emplace(forced || one_host ? Topology::flat(group_.size, group_.rank)
                                            : Topology(group_.host_indices, group_.rank));
-  std::string why_not =
-      forced ? "algorithm " + std::string(to_string(settings_.algorithm)) + " is forced"
-             : "each is on a host of its own";
-  const bool shares_hosts = std::ranges::max(group_.host_indices) + 1 < group_.size;
-  const std::string unmonitored = shares_hosts ? monitor_.connect(control_) : "";
+  std::string why_not = forced ? forcing(settings_.algorithm) : "each is on a host of its own";
+  const std::string unmonitored = shares_hosts(group_) ? monitor_.connect(control_) : "";
   if (!unmonitored.empty()) {
     if (!forced) why_not = unmonitored;
   } else if (topology.hierarchical()) {
@@ -78,33 +90,68 @@ void Engine::connect_host(const Parts& parts) {
                                        : "use the transport, not shared memory: " + why_not));
 }
 
+Fault Engine::connect_peers() {
+  if (!shares_hosts(group_)) return std::nullopt;
+  const bool forced = settings_.algorithm == Algorithm::peer;
+  const std::string why_not =
+      needs_transport(settings_.algorithm)
+          ? forcing(settings_.algorithm)
+          : context_->connect_peers(
+                control_, settings_.tuning,
+                {.collectives = !topology_->hierarchical(),
+                 .channel_bytes = peer_channel_bytes(*topology_, settings_.tuning),
+                 .may_share_a_gpu = forced});
+  if (forced && !why_not.empty())
+    return Error(ErrorCode::device, forcing(Algorithm::peer) + ", but " + why_not);
+  settings_.write_log(why_not.empty()
+                          ? "within a host, device buffers go by peer kernels; rank 0 is on " +
+                                to_string(device())
+                          : "device buffers do not go by peer kernels: " + why_not);
+  return std::nullopt;
+}
+
+// What can fail on one rank alone is done while the others can still be told.
 Fault Engine::connect_device(const Parts& parts) {
-  // All that can fail on one rank alone comes first, while the others can still be told.
+  const auto on_all = [&](const auto& action) {
+    return control_.compare({{}, detail::attempt(action)});
+  };
+  if (Fault fault = on_all([&] {
+        context_.emplace(settings_.device, group_, counters_, settings_.tuning.device_window);
+      }))
+    return fault;
+  if (Fault fault = connect_peers()) return fault;
+
+  Peers* const peers = context_->peers();
+  const bool needs_link = group_.size > 1 && (peers == nullptr || topology_->hierarchical());
+  std::shared_ptr<Transport> transport = needs_link ? parts.device : nullptr;
   std::vector<char> id;
-  const Fault own = detail::attempt([&] {
-    context_.emplace(settings_.device, group_, counters_, settings_.tuning.device_window);
-    device_.emplace(std::make_unique<Resources>(Memory::device, *topology_, settings_.tuning,
-                                                context_->link(), nullptr, nullptr),
-                    settings_.algorithm, parts.trial);
-    if (!parts.device) {
-      const std::string version = load_nccl(settings_.nccl);
-      if (group_.rank == 0) id = make_nccl_id();
-      settings_.write_log("device buffers go over NCCL " + version + "; rank 0 is on " +
-                          to_string(device()));
-    }
-  });
-  if (Fault fault = control_.compare({{}, own})) return fault;
-  context_->watchdog().watch(
-      parts.device
-          ? parts.device
-          : connect_nccl(control_.broadcast(std::span<const char>(id)), group_, device().index));
+  if (Fault fault = on_all([&] {
+        device_.emplace(std::make_unique<Resources>(Memory::device, *topology_, settings_.tuning,
+                                                    context_->link(), nullptr, nullptr, peers),
+                        settings_.algorithm, parts.trial);
+        if (!needs_link || transport) return;
+        const std::string version = load_nccl(settings_.nccl);
+        if (group_.rank == 0) id = make_nccl_id();
+        settings_.write_log(
+            (peers != nullptr ? "between hosts, " : "") +
+            ("device buffers go over NCCL " + version + "; rank 0 is on " + to_string(device())));
+      }))
+    return fault;
+  if (needs_link && !transport)
+    transport = connect_nccl(control_.broadcast(std::span<const char>(id)), group_, device().index);
+  context_->watchdog().watch(transport);
 
   // NCCL connects to a peer, and allocates for it, at the first message.
-  StatusData* const status = device_->resources().workspace.status;
-  context_->begin(status, {});
-  device_->resources().share_status({});
-  device_->connect();
-  context_->end(status, nullptr, {}).wait();
+  Resources& resources = device_->resources();
+  const std::shared_ptr own_stream = make_own_stream(device().index);
+  const Stream stream(own_stream.get());
+  const auto greet = [&](const Report& report) {
+    context_->begin(resources.workspace.status, stream);
+    resources.share_status(stream);
+    device_->connect(stream);
+    context_->end(resources.workspace.status, report, stream);
+  };
+  context_->queue(nullptr, stream, greet).wait();
   return std::nullopt;
 }
 

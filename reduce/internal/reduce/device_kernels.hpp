@@ -41,6 +41,9 @@ struct Heartbeat {
   std::uint64_t tag = 0;       // That of the last tick.
   std::uint64_t failed = 0;    // What the guard said at the last tick.
   std::uint64_t give_up = 0;   // The host's word to the device.
+  // One for each thread of a kernel that may wait for a peer. It is 0 unless that has waited long.
+  std::array<std::uint64_t, 1024> stalls = {};
+  Heartbeat* on_device = nullptr;  // Where kernels find it.
 };
 
 struct Tick {

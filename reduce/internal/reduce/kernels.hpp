@@ -15,6 +15,10 @@ namespace mpx::detail {
 
 // What kernels have found. It lies in the kernels' own memory, and travels between ranks as bytes.
 struct StatusData {
+  // The bits of `failed`.
+  static constexpr std::uint32_t kBroken = 1;    // A rank gave up, or a message was stale.
+  static constexpr std::uint32_t kMismatch = 2;  // The ranks' kernels were of different calls.
+
   std::uint64_t found_inf = 0;
   double sum_of_squares = 0;  // Of this rank's own results, so merge() leaves it alone.
   // The rest is for devices, whose clear() keeps it. A transfer that was aborted may seem to

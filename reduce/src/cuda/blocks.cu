@@ -1,6 +1,6 @@
 // The block quantisers.
-#include "cuda/blocks.cuh"
-#include "cuda/sources.cuh"
+#include "cuda/pass.cuh"
+#include "reduce/cuda/blocks.cuh"
 
 namespace mpx::detail::gpu {
 namespace {

@@ -1,5 +1,6 @@
 // A sum, its error feedback, its codes for a lossy wire and their value, in one pass.
-#include "cuda/tree.cuh"
+#include "cuda/jobs.hpp"
+#include "reduce/cuda/tree.cuh"
 
 namespace mpx::detail::gpu {
 namespace {
@@ -10,7 +11,7 @@ MPX_LANE Run sum_with_residuals(const SourceRuns& runs, const Compress& job, std
                                 int count, bool& flagged) {
   Run y = {};
   if (count == 0) return y;
-  y = widen<DType::fp32, kRun>(reduce_run(runs, job.sum, first, count, y, flagged));
+  y = widen<DType::fp32, kRun>(reduce_run(runs.data(), job.sum, first, count, y, flagged));
   if (job.residuals.now != nullptr) {
     const AnyRun old = load_any(bytes_of(job.residuals.now), sizeof(float), first, count);
     store_any(old, bytes_of(job.residuals.before), sizeof(float), first, count);

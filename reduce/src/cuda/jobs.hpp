@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "reduce/cuda/launch.hpp"
+#include "reduce/cuda/sum.hpp"
 #include "reduce/device_kernels.hpp"
 
 namespace mpx::detail::gpu {
@@ -33,55 +33,7 @@ struct Moves {
 
 Kernel move_kernel();
 
-// A sum over a whole grid goes through here, in an order that is the same in every run.
-struct Partials {
-  static constexpr unsigned kMostBlocks = 8192;
-
-  std::array<double, kMostBlocks> of_blocks;
-  unsigned arrived;  // It is 0 between kernels.
-};
-
-enum class Scaling : std::uint8_t { none, amax, mx };
-
-constexpr Scaling scaling_of(const std::byte* scales, BlockScale scale) {
-  if (scales == nullptr) return Scaling::none;
-  return scale == BlockScale::amax ? Scaling::amax : Scaling::mx;
-}
-
-constexpr BlockFormat wire_blocks(DType codes, Scaling scaling) {
-  return detail::wire_blocks(codes, scaling == Scaling::amax ? BlockScale::amax : BlockScale::mx);
-}
-
-// Sources that lie `stride` bytes apart, as their multipliers do if those are pointers.
-struct SourceRun {
-  const std::byte* data = nullptr;
-  const float* weight_at = nullptr;  // Or the scales of a wire's blocks.
-  std::uint32_t stride = 0;
-  float weight = 1;
-  std::uint32_t count = 1;
-  DType dtype = DType::fp32;
-  std::uint8_t width = sizeof(float);
-  std::uint8_t level = 0;
-  Scaling scaling = Scaling::none;
-};
-
 // sum.cu and tree.cu: reductions and conversions.
-
-struct Sum {
-  std::array<std::byte*, 2> sinks = {};
-  std::uint64_t count = 0;
-  float factor = 1;
-  std::uint8_t first_run = 0;
-  std::uint8_t runs = 0;
-  Op op = Op::sum;
-  DType accum = DType::fp32;
-  DType out = DType::fp32;
-  std::uint8_t out_width = sizeof(float);
-  bool sum_squares = false;
-  // Within one dtype, a conversion copies the bits if its multiplier turns out to be 1.
-  bool may_copy = false;
-  bool check_inf = false;
-};
 
 using SourceRuns = std::array<SourceRun, 80>;
 static_assert(kMostScatteredSources <= std::tuple_size_v<SourceRuns>);
@@ -104,7 +56,6 @@ struct FusedSum {
   std::size_t tile;
   Kernel kernel;
 };
-inline constexpr std::size_t kVectorBytes = 16;
 inline constexpr std::size_t kMostFusedSources = 8;
 // Those for fewer sources come first. Only those with fp32 outputs sum squares.
 std::span<const FusedSum> fused_sums();

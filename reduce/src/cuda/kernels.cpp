@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <bit>
-#include <new>
 
 #include "cuda/sum_planner.hpp"
 #include "mpx/error.hpp"
@@ -10,6 +9,8 @@
 namespace mpx::detail {
 namespace gpu {
 namespace {
+
+constexpr std::size_t kLargestPage = std::size_t{64} << 10;
 
 std::byte* bytes_at(void* data) { return static_cast<std::byte*>(data); }
 const std::byte* bytes_at(const void* data) { return static_cast<const std::byte*>(data); }
@@ -58,14 +59,20 @@ class CudaKernels final : public DeviceKernels {
     return owner;
   }
 
+  // CUDA would free pinned memory of its own at a reset or an exit, under the watching thread.
   std::shared_ptr<Heartbeat> allocate_heartbeat() override {
+    struct alignas(kLargestPage) Pages : Heartbeat {};
     const OnDevice on(device_);
-    void* memory = nullptr;
-    // With unified addressing, the device reaches it by the host's pointer.
-    check(cudaHostAlloc(&memory, sizeof(Heartbeat), cudaHostAllocMapped), "cudaHostAlloc");
-    return {new (memory) Heartbeat, [device = device_](Heartbeat* heartbeat) {
-              release_on(device, [&] { cudaFreeHost(heartbeat); });
-            }};
+    auto pages = std::make_unique<Pages>();
+    check(cudaHostRegister(pages.get(), sizeof(Pages), cudaHostRegisterMapped), "cudaHostRegister");
+    const std::shared_ptr<Pages> heartbeat(pages.release(), [device = device_](Pages* own) {
+      release_on(device, [&] { cudaHostUnregister(own); });
+      delete own;
+    });
+    check(cudaHostGetDevicePointer(reinterpret_cast<void**>(&heartbeat->on_device), heartbeat.get(),
+                                   0),
+          "cudaHostGetDevicePointer");
+    return heartbeat;
   }
 
   void set_guard(StatusData* guard) override { queue_.set_guard(guard); }
@@ -114,13 +121,13 @@ class CudaKernels final : public DeviceKernels {
 
   void tick(const Tick& tick, Stream stream) override {
     const bool changes_guard = tick.listen || tick.next_epoch;
-    Footprint& footprint = queue_.describe().writes(tick.heartbeat, sizeof(Heartbeat));
+    Footprint& footprint = queue_.describe().writes(tick.heartbeat->on_device, sizeof(Heartbeat));
     if (changes_guard) footprint.writes(&queue_.guard()->failed, 2 * sizeof(std::uint32_t));
     queue_.add({.kind = Move::tick,
                 .listen = tick.listen,
                 .next_epoch = tick.next_epoch,
                 .word = tick.number,
-                .to = bytes_at(tick.heartbeat),
+                .to = bytes_at(tick.heartbeat->on_device),
                 .bytes = tick.tag},
                1, stream);
     // Every later job reads the guard.

@@ -1,7 +1,8 @@
 // Norms, and the cast that records an amax.
 #include <cmath>
 
-#include "cuda/sources.cuh"
+#include "cuda/pass.cuh"
+#include "reduce/cuda/totals.cuh"
 
 namespace mpx::detail::gpu {
 namespace {
@@ -35,7 +36,7 @@ __global__ __launch_bounds__(kThreads) void measure(const __grid_constant__ Meas
       }
     });
   });
-  if (!largest) return sum_in_grid(sum, measures.partials, measures.total);
+  if (!largest) return static_cast<void>(sum_in_grid(sum, measures.partials, measures.total));
   // As integers, magnitudes are in order, and NaN is the largest.
   const double amax = as_floats(largest_in_group(most, kThreads));
   if (threadIdx.x == 0) {

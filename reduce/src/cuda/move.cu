@@ -1,72 +1,34 @@
 #include "cuda/jobs.hpp"
+#include "reduce/cuda/copy.cuh"
 #include "reduce/cuda/grid.cuh"
 
 namespace mpx::detail::gpu {
 namespace {
 
-constexpr unsigned kInFlight = 4;
-
-// Copies the whole units in the bytes from `begin` to `end`, and returns where they end.
-template <class Unit>
-MPX_LANE std::size_t copy_units(const Move& job, std::size_t begin, std::size_t end) {
-  const auto units = static_cast<unsigned>((end - begin) / sizeof(Unit));
-  const auto* const from = reinterpret_cast<const Unit*>(job.from + begin);
-#pragma unroll 1
-  for (unsigned first = threadIdx.x; first < units; first += kInFlight * kThreads) {
-    std::array<Unit, kInFlight> held = {};
-#pragma unroll
-    for (unsigned i = 0; i < kInFlight; ++i) {
-      if (first + i * kThreads < units) held[i] = __ldcs(from + first + i * kThreads);
-    }
-#pragma unroll
-    for (unsigned i = 0; i < kInFlight; ++i) {
-      const unsigned at = first + i * kThreads;
-      if (at >= units) break;
-      __stcs(reinterpret_cast<Unit*>(job.to + begin) + at, held[i]);
-      if (job.also_to != nullptr)
-        __stcs(reinterpret_cast<Unit*>(job.also_to + begin) + at, held[i]);
-    }
-  }
-  return begin + units * sizeof(Unit);
-}
-
 MPX_LANE void copy_tile(const Move& job, std::size_t begin, std::size_t end) {
-  const std::uintptr_t all = reinterpret_cast<std::uintptr_t>(job.from) |
-                             reinterpret_cast<std::uintptr_t>(job.to) |
-                             reinterpret_cast<std::uintptr_t>(job.also_to);
-  if (all % 16 == 0) {
-    begin = copy_units<uint4>(job, begin, end);
-  } else if (all % 4 == 0) {
-    begin = copy_units<std::uint32_t>(job, begin, end);
-  } else if (all % 2 == 0) {
-    begin = copy_units<std::uint16_t>(job, begin, end);
-  }
-  if (begin != end) copy_units<std::uint8_t>(job, begin, end);
+  copy_bytes<4>(
+      {job.from + begin, job.to + begin, job.also_to != nullptr ? job.also_to + begin : nullptr,
+       static_cast<unsigned>(end - begin)},
+      threadIdx.x, kThreads);
 }
 
-// Several of these may share a launch and a status, so they only ever store ones.
+// Several of these may share a launch and a status.
 MPX_LANE void merge(StatusData* into, const StatusData* from) {
   if (__ldcg(&from->found_inf) != 0) raise_flag(into);
   if (__ldcg(&from->failed) != 0 || __ldcg(&from->epoch) != __ldcg(&into->epoch))
-    __stwb(&into->failed, 1U);
-}
-
-MPX_LANE void add(StatusData* into, const StatusData* from) {
-  if (__ldcg(&from->found_inf) != 0) raise_flag(into);
-  if (__ldcg(&from->failed) != 0) __stwb(&into->failed, 1U);
-  __stwb(&into->sum_of_squares, __ldcg(&into->sum_of_squares) + __ldcg(&from->sum_of_squares));
+    atomicOr(&into->failed, StatusData::kBroken);
 }
 
 // The heartbeat is host memory, so its accesses bypass the caches.
 MPX_LANE void tick(const Move& job, StatusData* guard) {
   auto* const heartbeat = reinterpret_cast<Heartbeat*>(job.to);
   const std::uint32_t epoch = __ldcg(&guard->epoch) + (job.next_epoch ? 1 : 0);
-  const bool failed =
-      __ldcg(&guard->failed) != 0 || (job.listen && __ldcv(&heartbeat->give_up) != 0);
+  std::uint32_t failed = __ldcg(&guard->failed);
+  if (job.listen && __ldcv(&heartbeat->give_up) != 0) failed |= StatusData::kBroken;
   if (job.next_epoch) __stwb(&guard->epoch, epoch);
-  if (failed) {
-    __stwb(&guard->failed, 1U);
-    __stwt(&heartbeat->failed, std::uint64_t{1});
+  if (failed != 0) {
+    __stwb(&guard->failed, failed);
+    __stwt(&heartbeat->failed, std::uint64_t{failed});
   }
   __stwt(&heartbeat->tag, job.bytes);
   __stwt(&heartbeat->progress, std::uint64_t{epoch} << 32 | job.word);
@@ -88,7 +50,7 @@ __global__ __launch_bounds__(kThreads) void move_all(const __grid_constant__ Mov
     } else if (threadIdx.x == 0) {
       if (job.kind == Move::store) __stwb(reinterpret_cast<std::uint32_t*>(job.to), job.word);
       if (job.kind == Move::merge) merge(into, from);
-      if (job.kind == Move::add) add(into, from);
+      if (job.kind == Move::add) add_status(into, load_status(from));
       if (job.kind == Move::tick) tick(job, moves.guard);
     }
   });

@@ -1,29 +1,14 @@
 // The fused sums. A thread has up to eight loads of 16 bytes in flight, and its tree in registers.
 #include <vector>
 
-#include "cuda/sources.cuh"
+#include "cuda/jobs.hpp"
+#include "reduce/cuda/terms.cuh"
+#include "reduce/cuda/totals.cuh"
 
 namespace mpx::detail::gpu {
 namespace {
 
 constexpr std::size_t kLoads = kMostFusedSources;
-
-// The contract's tree over the sources from kFirst on, of which `sources` exist in all.
-template <DType In, std::size_t kFirst, std::size_t kSize, std::size_t kSources>
-MPX_LANE auto subtree(const std::array<Words<kVectorBytes>, kSources>& vectors,
-                      const Values<kSources>& weights, unsigned sources) {
-  constexpr std::size_t kElements = kVectorBytes / kWidthOf<In>;
-  if constexpr (kSize == 1) {
-    return times(widen<In, kElements>(vectors[kFirst]), weights[kFirst]);
-  } else {
-    Values<kElements> sum = subtree<In, kFirst, kSize / 2>(vectors, weights, sources);
-    if (kFirst + kSize / 2 >= sources) return sum;
-    const auto right = subtree<In, kFirst + kSize / 2, kSize / 2>(vectors, weights, sources);
-#pragma unroll
-    for (std::size_t i = 0; i < kElements; ++i) sum[i] = Add(sum[i], right[i]);
-    return sum;
-  }
-}
 
 template <DType In, DType Out, std::size_t kSources>
 __global__ __launch_bounds__(kThreads) void fused_sum(const __grid_constant__ Sums sums) {

@@ -1,5 +1,8 @@
 // The kernel for every sum and conversion that has no fused one.
-#include "cuda/tree.cuh"
+#include "reduce/cuda/tree.cuh"
+
+#include "cuda/jobs.hpp"
+#include "reduce/cuda/totals.cuh"
 
 namespace mpx::detail::gpu {
 namespace {
@@ -15,7 +18,7 @@ __global__ __launch_bounds__(kThreads) void tree(const __grid_constant__ Sums su
     // The zeros after a short run raise the flag only under a weight that is not finite, when the
     // elements raise it too.
     Run x;
-    const AnyRun codes = reduce_run(sums.runs, job, first, count, x, flagged);
+    const AnyRun codes = reduce_run(sums.runs.data(), job, first, count, x, flagged);
 #pragma unroll 1
     for (std::byte* const sink : job.sinks) {
       if (sink != nullptr) store_any(codes, sink, job.out_width, first, count);

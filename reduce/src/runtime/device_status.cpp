@@ -20,7 +20,12 @@ Error Alarm::report() {
   return *error_;
 }
 
-Error Alarm::peer_failure() {
+Error Alarm::peer_failure(std::uint64_t failed) {
+  if ((failed & StatusData::kMismatch) != 0) {
+    return {ErrorCode::mismatch,
+            "on the device, the ranks were in different calls or had different arguments; with "
+            "check_arguments on, a call outside a graph says which"};
+  }
   return {ErrorCode::transport,
           "on the device, a message came from a rank that had failed or was in another call"};
 }
@@ -139,10 +144,10 @@ StatusData DeviceStatus::read() {
   }
   if (cached_->failed == 0) return *cached_;
   for (const std::shared_ptr<Alarm>& alarm : alarms_) {
-    if (alarms_.size() == 1) alarm->raise(Alarm::peer_failure());
+    if (alarms_.size() == 1) alarm->raise(Alarm::peer_failure(cached_->failed));
     if (alarm->raised()) throw alarm->report();
   }
-  throw Alarm::peer_failure();
+  throw Alarm::peer_failure(cached_->failed);
 }
 
 }  // namespace mpx::detail

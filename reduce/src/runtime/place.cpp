@@ -66,8 +66,7 @@ Result LocalCall::finish() {
     return Result(on_host_.found_inf != 0);
   }
   auto& kernels = static_cast<DeviceKernels&>(kernels_);
-  if (total_ != nullptr && !captured_)
-    StatusAccess::add(*total_, kernels, status_, nullptr, stream_);
+  if (total_ != nullptr && !captured_) StatusAccess::add(*total_, kernels, status_, stream_);
   on_device_->leave(kernels, stream_);
   return ResultAccess::of(captured_ ? DeviceStatus::unreadable(kernels) : std::move(on_device_));
 }

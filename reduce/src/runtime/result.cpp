@@ -17,11 +17,6 @@ void zero(DeviceStatus& status, DeviceKernels& kernels, Stream stream) {
   status.leave(kernels, stream);
 }
 
-void attach(detail::StatusState& state, DeviceKernels& kernels, Stream stream) {
-  state.device = DeviceStatus::take(kernels, stream);
-  zero(*state.device, kernels, stream);
-}
-
 }  // namespace
 
 bool Result::ready() const { return pending_ ? pending_->ready() : !queued_ || queued_->ready(); }
@@ -39,7 +34,7 @@ Status::Status(const Device& device) : Status() {
   if (device.memory() == Memory::host) return;
   if (device.index == Device::kAutomatic)
     detail::reject("Status: the device needs an index; pass the communicator's device()");
-  attach(*state_, detail::device_kernels_on(device.index), {});
+  detail::StatusAccess::attach(*this, detail::device_kernels_on(device.index), {});
 }
 
 bool Status::found_inf() const { return detail::StatusAccess::read(*this).found_inf != 0; }
@@ -88,13 +83,17 @@ void StatusAccess::check(const Status& status, const DeviceKernels& kernels, Str
   }
 }
 
+DeviceStatus& StatusAccess::attach(const Status& status, DeviceKernels& kernels, Stream stream) {
+  std::shared_ptr<DeviceStatus>& part = status.state_->device;
+  if (!part) zero(*(part = DeviceStatus::take(kernels, stream)), kernels, stream);
+  return *part;
+}
+
 void StatusAccess::add(const Status& status, DeviceKernels& kernels, const StatusData* found,
-                       const std::shared_ptr<Alarm>& alarm, Stream stream) {
-  StatusState& state = *status.state_;
-  if (!state.device) attach(state, kernels, stream);
-  if (alarm) state.device->listen_to(alarm);
-  kernels.add(state.device->enter(kernels, stream), found, stream);
-  state.device->leave(kernels, stream);
+                       Stream stream) {
+  DeviceStatus& part = attach(status, kernels, stream);
+  kernels.add(part.enter(kernels, stream), found, stream);
+  part.leave(kernels, stream);
 }
 
 }  // namespace detail

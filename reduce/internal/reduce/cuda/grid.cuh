@@ -22,20 +22,27 @@ Kernel kernel_of(void (*function)(Parameter)) {
           }};
 }
 
+// The first of `count` jobs whose end(job) is above `position`. The ends rise, and the last is.
+template <class End>
+MPX_LANE unsigned first_above(std::uint64_t position, unsigned count, const End& end) {
+  unsigned low = 0;
+  for (unsigned high = count - 1; low < high;) {
+    const unsigned middle = (low + high) / 2;
+    if (position < end(middle)) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return low;
+}
+
 // Calls visit(job, tile within the job) for each tile of this block.
 template <class Table, class Visit>
 MPX_LANE void for_each_tile(const Table& table, const Visit& visit) {
   for (std::uint64_t tile = blockIdx.x; tile < table.tiles(); tile += gridDim.x) {
-    unsigned low = 0;
-    for (unsigned high = table.count - 1; low < high;) {
-      const unsigned middle = (low + high) / 2;
-      if (tile < table.ends[middle]) {
-        high = middle;
-      } else {
-        low = middle + 1;
-      }
-    }
-    visit(table.jobs[low], low == 0 ? tile : tile - table.ends[low - 1]);
+    const unsigned job = first_above(tile, table.count, [&](unsigned i) { return table.ends[i]; });
+    visit(table.jobs[job], job == 0 ? tile : tile - table.ends[job - 1]);
   }
 }
 
@@ -44,6 +51,24 @@ MPX_LANE bool has_failed(const StatusData* guard) {
 }
 
 MPX_LANE void raise_flag(StatusData* status) { __stwb(&status->found_inf, std::uint64_t{1}); }
+
+MPX_LANE StatusData load_status(const StatusData* from) {
+  return {__ldcg(&from->found_inf), __ldcg(&from->sum_of_squares), __ldcg(&from->failed),
+          __ldcg(&from->epoch)};
+}
+
+MPX_LANE void store_status(StatusData* to, const StatusData& status) {
+  __stcg(&to->found_inf, status.found_inf);
+  __stcg(&to->sum_of_squares, status.sum_of_squares);
+  __stcg(&to->failed, status.failed);
+  __stcg(&to->epoch, status.epoch);
+}
+
+MPX_LANE void add_status(StatusData* into, const StatusData& more) {
+  StatusData sum = load_status(into);
+  sum.add(more);
+  store_status(into, sum);
+}
 
 // The largest `size` in each aligned group of `group` threads, a power of two. All of a block's
 // threads call it.

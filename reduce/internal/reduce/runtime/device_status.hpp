@@ -25,7 +25,7 @@ class Alarm {
   [[nodiscard]] bool reported() const { return reported_; }
 
   // What a status that is marked as failed means, if nothing else was raised.
-  static Error peer_failure();
+  static Error peer_failure(std::uint64_t failed);
 
  private:
   std::once_flag once_;
@@ -91,9 +91,10 @@ struct StatusAccess {
   static std::shared_ptr<DeviceStatus> on_device(const Status& status) {
     return status.state_->device;
   }
-  // `alarm` may be null.
+  // Its part on the device, which is made if there is none.
+  static DeviceStatus& attach(const Status& status, DeviceKernels& kernels, Stream stream);
   static void add(const Status& status, DeviceKernels& kernels, const StatusData* found,
-                  const std::shared_ptr<Alarm>& alarm, Stream stream);
+                  Stream stream);
 };
 
 }  // namespace mpx::detail

@@ -4,8 +4,8 @@
 // left is folded from the right. The stack is indexed at run time, so it lies in local memory.
 #pragma once
 
-#include "cuda/blocks.cuh"
-#include "cuda/sources.cuh"
+#include "reduce/cuda/blocks.cuh"
+#include "reduce/cuda/terms.cuh"
 
 namespace mpx::detail::gpu {
 
@@ -62,18 +62,18 @@ struct SourceIndex {
   unsigned run;
   std::uint32_t index = 0;
 
-  MPX_LANE void advance(const SourceRuns& runs) {
+  MPX_LANE void advance(const SourceRun* runs) {
     if (++index < runs[run].count) return;
     index = 0;
     ++run;
   }
-  [[nodiscard]] MPX_LANE std::size_t offset(const SourceRuns& runs) const {
+  [[nodiscard]] MPX_LANE std::size_t offset(const SourceRun* runs) const {
     return std::size_t{index} * runs[run].stride;
   }
 };
 
 // The codes of the results from `first` on. `x` becomes their values, if their squares are wanted.
-MPX_LANE AnyRun reduce_run(const SourceRuns& runs, const Sum& job, std::size_t first, int count,
+MPX_LANE AnyRun reduce_run(const SourceRun* runs, const Sum& job, std::size_t first, int count,
                            Run& x, bool& flagged) {
   const auto load = [&](const SourceIndex& at) {
     const SourceRun& source = runs[at.run];
