@@ -35,7 +35,20 @@ TEST(Cost, NoCollectiveWaitsOrAllocatesEvenTheFirstTime) {
   }
 }
 
-TEST(Cost, ASmallCallIsOneGroupForEachLevel) {
+TEST(Cost, ASmallCallOverNcclIsOneGroupAndItsConfirmation) {
+  World{8, kSeveralHosts}.run([](const Communicator& comm) {
+    Status status(comm.device());
+    for (const auto& [bytes, groups] : {std::pair(4000, 1), std::pair(64 << 10, 2)}) {
+      Elements data = repeated(bytes / 2, 1, DType::bf16);
+      const sim::Counts cost = cost_of([&] { comm.allreduce(data.buffer(), {.status = &status}); });
+      EXPECT_EQ(cost.groups, groups);
+      EXPECT_LE(cost.launches, 6);
+      EXPECT_THAT(data.values(), testing::Each(8));
+    }
+  });
+}
+
+TEST(Cost, RecursiveDoublingIsOneGroupForEachLevel) {
   World{8, kDoubling}.run([](const Communicator& comm) {
     Elements data(DType::bf16, 2100);
     EXPECT_EQ(cost_of([&] { comm.allreduce(data.part(0, 2000)); }).groups, 3);

@@ -162,8 +162,8 @@ TEST_F(DeviceSetUp, OneRanksFaultIsAnErrorOnAll) {
   expect_refusal(ErrorCode::mismatch, "check_arguments (MPX_CHECK_ARGUMENTS) differs",
                  [](int rank, CommOptions& options) { options.check_arguments = rank == 1; });
   expect_refusal(
-      ErrorCode::invalid_argument, "rank 1: there is no device cuda:64",
-      [](int rank, CommOptions& options) { options.device.index = rank == 1 ? 64 : rank; });
+      ErrorCode::invalid_argument, "rank 1: there is no device cuda:256",
+      [](int rank, CommOptions& options) { options.device.index = rank == 1 ? 256 : rank; });
   const auto failing = [](int culprit, const char* function, int code) {
     return [=](int rank, CommOptions& /*options*/) {
       cudaSetDevice(rank);

@@ -10,6 +10,9 @@ namespace mpx::detail {
 // A time, as the bytes that a rank would send in it. What the handshake carries is free.
 using Cost = std::size_t;
 
+// NCCL cuts a longer message into parts that travel on their own.
+inline constexpr std::size_t kUnsplitBytes = std::size_t{8} << 10;
+
 // What the engine has left to do. Nothing, if each rank has summed or unpacked every element.
 struct Outcome {
   // The rank's status has the flag of its own results alone, so the ranks must share theirs.

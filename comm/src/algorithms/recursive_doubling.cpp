@@ -133,9 +133,6 @@ class RecursiveDoubling final : public Doubling {
   }
 
  private:
-  // NCCL cuts a longer message into parts that travel on their own.
-  static constexpr std::size_t kUnsplitBytes = std::size_t{8} << 10;
-
   std::vector<Level> levels_ = butterfly(resources_.topology.rank(), resources_.topology.size());
 };
 

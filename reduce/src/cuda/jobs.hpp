@@ -8,7 +8,9 @@
 
 namespace mpx::detail::gpu {
 
-// move.cu: copies, and the small jobs on a status that travel with them.
+// move.cu: copies, and the chores on a status that travel with them. A chore has no tiles. One
+// block does them all, a thread each, in waves. So chores that depend on each other can share a
+// launch.
 
 inline constexpr std::size_t kMoveTile = std::size_t{kThreads} * 4 * 16;  // In bytes.
 
@@ -18,16 +20,22 @@ struct Move {
   Kind kind = copy;
   bool listen = false;  // These two are a Tick's.
   bool next_epoch = false;
+  std::uint8_t wave = 0;   // From 1 on, if it is a chore.
   std::uint32_t word = 0;  // What is stored, or a Tick's number.
   std::byte* to = nullptr;
   std::byte* also_to = nullptr;
   const std::byte* from = nullptr;
   const StatusData* if_flagged = nullptr;  // A copy may depend on this.
   std::uint64_t bytes = 0;                 // Or a Tick's tag.
+
+  [[nodiscard]] bool is_chore() const {
+    return kind > zero || (kind != guarded_copy && bytes <= sizeof(StatusData));
+  }
 };
 
 struct Moves {
   StatusData* guard = nullptr;
+  std::uint8_t waves = 0;
   JobTable<Move, 72> table;
 };
 

@@ -86,7 +86,7 @@ class CudaKernels final : public DeviceKernels {
     if (bytes == 0) return;
     queue_.describe().reads(status, sizeof *status).reads(from, bytes).writes(to, bytes);
     queue_.add({.to = bytes_at(to), .from = bytes_at(from), .if_flagged = status, .bytes = bytes},
-               tiles_of(bytes, kMoveTile), stream);
+               stream);
   }
 
   void store(float* to, Multiplier multiplier, Stream stream) override {
@@ -95,13 +95,12 @@ class CudaKernels final : public DeviceKernels {
     queue_.add({.kind = Move::store,
                 .word = std::bit_cast<std::uint32_t>(multiplier.value()),
                 .to = bytes_at(to)},
-               1, stream);
+               stream);
   }
 
   void zero(void* to, std::size_t bytes, Stream stream) override {
     queue_.describe().writes(to, bytes);
-    queue_.add({.kind = Move::zero, .to = bytes_at(to), .bytes = bytes}, tiles_of(bytes, kMoveTile),
-               stream);
+    queue_.add({.kind = Move::zero, .to = bytes_at(to), .bytes = bytes}, stream);
   }
 
   void clear(StatusData* status, Stream stream) override {
@@ -111,27 +110,25 @@ class CudaKernels final : public DeviceKernels {
   void merge(StatusData* into, const StatusData* from, Stream stream) override {
     if (into == from) return;
     queue_.describe().reads(from, sizeof *from).adds_to(into, sizeof *into);
-    queue_.add({.kind = Move::merge, .to = bytes_at(into), .from = bytes_at(from)}, 1, stream);
+    queue_.add({.kind = Move::merge, .to = bytes_at(into), .from = bytes_at(from)}, stream);
   }
 
   void add(StatusData* into, const StatusData* from, Stream stream) override {
     queue_.describe().reads(from, sizeof *from).writes(into, sizeof *into);
-    queue_.add({.kind = Move::add, .to = bytes_at(into), .from = bytes_at(from)}, 1, stream);
+    queue_.add({.kind = Move::add, .to = bytes_at(into), .from = bytes_at(from)}, stream);
   }
 
   void tick(const Tick& tick, Stream stream) override {
-    const bool changes_guard = tick.listen || tick.next_epoch;
     Footprint& footprint = queue_.describe().writes(tick.heartbeat->on_device, sizeof(Heartbeat));
-    if (changes_guard) footprint.writes(&queue_.guard()->failed, 2 * sizeof(std::uint32_t));
+    if (tick.listen || tick.next_epoch)
+      footprint.writes(&queue_.guard()->failed, 2 * sizeof(std::uint32_t));
     queue_.add({.kind = Move::tick,
                 .listen = tick.listen,
                 .next_epoch = tick.next_epoch,
                 .word = tick.number,
                 .to = bytes_at(tick.heartbeat->on_device),
                 .bytes = tick.tag},
-               1, stream);
-    // Every later job reads the guard.
-    if (changes_guard) flush();
+               stream);
   }
 
   void reduce(const Reduction& reduction, Stream stream) override {
@@ -245,7 +242,7 @@ class CudaKernels final : public DeviceKernels {
                 .also_to = bytes_at(to[1]),
                 .from = bytes_at(from),
                 .bytes = bytes},
-               tiles_of(bytes, kMoveTile), stream);
+               stream);
   }
 
   void launch(const Kernel& kernel, const Pass& pass, unsigned threads, Stream stream) {

@@ -44,14 +44,30 @@ Footprint& LaunchQueue::describe() {
 }
 
 void LaunchQueue::admit(bool fits, Stream stream) {
-  if (!fits || stream.handle != stream_.handle || next_.clashes_with(waiting_)) flush();
+  if (!fits || stream.handle != stream_.handle || guard_changes_ || next_.clashes_with(waiting_) ||
+      next_.clashes_with(chores_))
+    flush();
   stream_ = stream;
   waiting_.include(next_);
 }
 
-void LaunchQueue::add(const Move& job, std::uint64_t tiles, Stream stream) {
-  admit(!moves_.table.full(), stream);
-  moves_.table.add(job, tiles);
+void LaunchQueue::add(Move job, Stream stream) {
+  if (!job.is_chore()) {
+    admit(!moves_.table.full(), stream);
+    return moves_.table.add(job, tiles_of(job.bytes, kMoveTile));
+  }
+  if (moves_.table.full() || stream.handle != stream_.handle || next_.clashes_with(waiting_))
+    flush();
+  stream_ = stream;
+  if (moves_.waves == 0 || next_.clashes_with(last_wave_)) {
+    ++moves_.waves;
+    last_wave_.clear();
+  }
+  last_wave_.include(next_);
+  chores_.include(next_);
+  guard_changes_ = guard_changes_ || job.listen || job.next_epoch;
+  job.wave = moves_.waves;
+  moves_.table.add(job, 0);
 }
 
 template <class Batch>
@@ -103,6 +119,9 @@ void LaunchQueue::flush() {
     queue->moves_.table.count = queue->measures_.table.count = queue->compressions_.table.count = 0;
     queue->fused_sums_.table.count = queue->tree_sums_.table.count = 0;
     queue->waiting_.clear();
+    queue->chores_.clear();
+    queue->moves_.waves = 0;
+    queue->guard_changes_ = false;
   };
   const std::unique_ptr<LaunchQueue, decltype(empty)> emptied(this, empty);
   if (moves_.table.count + fused_sums_.table.count + tree_sums_.table.count +
@@ -120,7 +139,8 @@ void LaunchQueue::flush() {
   launch(tree_kernel(), tree_sums_, tree_sums_.partials);
   launch(compress_kernel(), compressions_, nullptr);
   launch(measure_kernel(measures_.power), measures_, measures_.partials);
-  launch(move_kernel(), moves_, nullptr);
+  move_kernel().launch(&moves_, std::max<std::uint64_t>(moves_.table.tiles(), moves_.waves != 0),
+                       stream_);
 }
 
 }  // namespace mpx::detail::gpu

@@ -45,7 +45,7 @@ class LaunchQueue {
   // An empty footprint, in which to describe the next job before it is added.
   Footprint& describe();
 
-  void add(const Move& job, std::uint64_t tiles, Stream stream);
+  void add(Move job, Stream stream);
   // Without `fused`, it is for the tree kernel. `partials` is null unless it sums squares.
   void add(Sum job, std::span<const SourceRun> runs, const FusedSum* fused, StatusData* status,
            Partials* partials, Stream stream);
@@ -67,7 +67,10 @@ class LaunchQueue {
   int device_;
   Stream stream_;
   Footprint next_;
-  Footprint waiting_;
+  Footprint waiting_;  // Of all but the chores.
+  Footprint chores_;
+  Footprint last_wave_;
+  bool guard_changes_ = false;  // By a chore. All other jobs read it.
 
   Moves moves_;
   const FusedSum* fused_ = nullptr;
