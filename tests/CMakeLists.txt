@@ -75,14 +75,14 @@ mpx_add_shared_tests(scaler scaler/fp8_test.cpp scaler/gradients_test.cpp
 mpx_add_suite(scaler $<TARGET_OBJECTS:scaler_tests>)
 
 mpx_add_shared_tests(optim optim/bits_test.cpp optim/checkpoint_test.cpp optim/damage_test.cpp
-  optim/moments_test.cpp optim/plan_test.cpp
+  optim/moments_test.cpp optim/plan_test.cpp optim/queued_test.cpp
   optim/semantics_test.cpp optim/set_state_test.cpp optim/step_test.cpp
   optim/wire_test.cpp)
-mpx_add_suite(optim $<TARGET_OBJECTS:optim_tests> optim/async_test.cpp optim/fixture_test.cpp
-  optim/saving_test.cpp)
+mpx_add_suite(optim $<TARGET_OBJECTS:optim_tests> optim/arithmetic_test.cpp optim/async_test.cpp
+  optim/fixture_test.cpp optim/saving_test.cpp)
 target_include_directories(optim_tests PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
 target_include_directories(optim_test PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
-target_link_libraries(optim_test PRIVATE disk_hook)
+target_link_libraries(optim_test PRIVATE disk_hook mpx_xxhash)
 set_source_files_properties(optim/fixture_test.cpp PROPERTIES
   COMPILE_DEFINITIONS MPX_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
@@ -94,8 +94,9 @@ if(MPX_SANITIZE)
 endif()
 
 if(MPX_HAS_CUDA)
-  mpx_add_shared_tests(device device/cooperative_test.cpp device/kernels_test.cpp device/main.cpp
-    device/peer_copy.cpp device/peer_test.cpp device/streams_test.cpp device/unchecked_test.cpp)
+  mpx_add_shared_tests(device device/cooperative_test.cpp device/graph_step_test.cpp
+    device/kernels_test.cpp device/main.cpp device/peer_copy.cpp device/peer_test.cpp
+    device/streams_test.cpp device/unchecked_test.cpp)
   target_include_directories(device_tests PRIVATE ${PROJECT_SOURCE_DIR}/comm/src)
   target_link_libraries(device_tests PUBLIC mpx_cuda_headers)
   mpx_add_kernels(device_tests WITH_STACK device/all_ranks.cu)

@@ -20,6 +20,7 @@ struct mpx_comm {
 struct mpx_result {
   mpx::Result call;
   std::optional<mpx::GradientTransfer> transfer = {};
+  std::optional<mpx::QueuedStep> step = {};
 };
 
 struct mpx_status {

@@ -83,6 +83,10 @@ void read_in_step(mpx_adamw_t adamw, const mpx_scaler* scaler, const Read& read)
   }
 }
 
+void write_info(mpx_step_info_t* info, const StepResult& step) {
+  write_struct(info, {0, step.found_inf(), step.at_floor(), step.grad_norm()}, "info");
+}
+
 // Collective. Gives `info` what `run` returns, which takes a scaler, if there is one, and a stream.
 template <class Run>
 void conclude(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream, mpx_step_info_t* info,
@@ -92,8 +96,7 @@ void conclude(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream, mpx_step_inf
   });
   const StepResult step =
       scaler != nullptr ? run(scaler->scaler, stream_of(stream)) : run(stream_of(stream));
-  if (info != nullptr)
-    write_struct(info, {0, step.found_inf(), step.at_floor(), step.grad_norm()}, "info");
+  if (info != nullptr) write_info(info, step);
 }
 
 }  // namespace
@@ -130,6 +133,26 @@ mpx_error_t mpx_adamw_step(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream,
   return guarded(__func__, [&] {
     conclude(adamw, scaler, stream, info,
              [&](auto&&... arguments) { return adamw->adamw.step(arguments...); });
+  });
+}
+
+mpx_error_t mpx_adamw_queue_step(mpx_adamw_t adamw, mpx_scaler_t scaler, const float* lr_factor,
+                                 void* stream, mpx_result_t* result) {
+  return guarded(__func__, [&] {
+    Wanted wanted(result);
+    read_in_step(adamw, scaler, [&] { wanted.allocate(); });
+    const QueueOptions options = {stream_of(stream), lr_factor};
+    wanted.give({.call = {},
+                 .step = scaler != nullptr ? adamw->adamw.queue_step(scaler->scaler, options)
+                                           : adamw->adamw.queue_step(options)});
+  });
+}
+
+mpx_error_t mpx_result_step_info(mpx_result_t result, mpx_step_info_t* info) {
+  return guarded(__func__, [&] {
+    const std::optional<QueuedStep>& step = required(result, "result").step;
+    if (!step) invalid("the result is not one of mpx_adamw_queue_step()");
+    write_info(info, step->get());
   });
 }
 

@@ -8,24 +8,25 @@ using namespace mpx::capi;
 
 mpx_error_t mpx_result_ready(mpx_result_t result, int* ready) {
   return guarded(__func__, [&] {
-    const auto& [call, transfer] = required(result, "result");
-    required(ready, "ready") = transfer ? transfer->ready() : call.ready();
+    const auto& [call, transfer, step] = required(result, "result");
+    required(ready, "ready") = transfer ? transfer->ready() : step ? step->ready() : call.ready();
   });
 }
 
 mpx_error_t mpx_result_wait(mpx_result_t result) {
   return guarded(__func__, [&] {
-    const auto& [call, transfer] = required(result, "result");
+    const auto& [call, transfer, step] = required(result, "result");
+    if (step) static_cast<void>(step->get());
     transfer ? transfer->wait() : call.wait();
   });
 }
 
 mpx_error_t mpx_result_found_inf(mpx_result_t result, int* found_inf) {
   return guarded(__func__, [&] {
-    const auto& [call, transfer] = required(result, "result");
+    const auto& [call, transfer, step] = required(result, "result");
     if (transfer) invalid("the flag is the whole step's; mpx_adamw_finish() gives it");
     int& flag = required(found_inf, "found_inf");
-    flag = call.found_inf();
+    flag = step ? step->get().found_inf() : call.found_inf();
   });
 }
 

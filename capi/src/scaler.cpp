@@ -96,6 +96,12 @@ mpx_error_t mpx_scaler_scale(mpx_scaler_t scaler, float* scale) {
   return guarded(__func__, [&] { required(scale, "scale") = scaler_of(scaler).scale(); });
 }
 
+mpx_error_t mpx_scaler_scale_at(mpx_scaler_t scaler, mpx_comm_t comm, const float** scale) {
+  return guarded(__func__, [&] {
+    required(scale, "scale") = scaler_of(scaler).scale_on(required(comm, "comm").comm->device());
+  });
+}
+
 mpx_error_t mpx_scaler_inverse_scale(mpx_scaler_t scaler, float* inverse_scale) {
   return guarded(__func__, [&] {
     required(inverse_scale, "inverse_scale") = scaler_of(scaler).inverse_scale();

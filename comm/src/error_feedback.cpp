@@ -83,8 +83,12 @@ void FeedbackState::fit(std::size_t count, const ResidualLayout& layout, const D
   about([] { return std::string("the error feedback"); }, take);
 }
 
-void FeedbackState::restore(std::size_t first, std::size_t count, Stream stream) const {
-  kernels_on(device_).copy(now() + first, before() + first, count * sizeof(float), stream);
+void FeedbackState::restore(std::size_t first, std::size_t count, Stream stream,
+                            const StatusData* if_flagged) const {
+  Kernels& kernels = kernels_on(device_);
+  const std::size_t bytes = count * sizeof(float);
+  if (if_flagged == nullptr) return kernels.copy(now() + first, before() + first, bytes, stream);
+  kernels.copy_if_flagged(now() + first, before() + first, bytes, if_flagged, stream);
 }
 
 void FeedbackState::undo(Stream stream) const {

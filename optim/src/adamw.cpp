@@ -48,6 +48,19 @@ std::optional<GradientCheck> ShardedAdamW::try_step(bool ready, LossScaler* scal
   return step_->run(scaler, stream, ready);
 }
 
+QueuedStep ShardedAdamW::queue_step(LossScaler& scaler, const QueueOptions& options) {
+  return *step_->queue(&scaler, options, std::nullopt);
+}
+
+QueuedStep ShardedAdamW::queue_step(const QueueOptions& options) {
+  return *step_->queue(nullptr, options, std::nullopt);
+}
+
+std::optional<QueuedStep> ShardedAdamW::try_queue_step(bool ready, LossScaler* scaler,
+                                                       const QueueOptions& options) {
+  return step_->queue(scaler, options, ready);
+}
+
 void ShardedAdamW::reduce(std::span<const std::size_t> parameters, const LossScaler& scaler,
                           Stream stream) {
   step_->reduce("ShardedAdamW::reduce", parameters, &scaler, stream);
@@ -97,7 +110,7 @@ void ShardedAdamW::set_gradient(std::size_t parameter, const ConstBuffer& gradie
 
 std::int64_t ShardedAdamW::step_count(std::size_t parameter) const {
   optimizer_->check_index(parameter);
-  return optimizer_->steps[parameter];
+  return optimizer_->steps.read()[parameter];
 }
 
 const AdamWOptions& ShardedAdamW::options() const { return optimizer_->options; }

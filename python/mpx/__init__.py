@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from . import _core
 from ._arrays import Buffer
-from ._communicator import Communicator, Counters, ErrorFeedback, Result, convert
+from ._communicator import Communicator, Counters, ErrorFeedback, Result, Status, convert
 from ._errors import Error
 from ._launch import init, init_single
 
@@ -18,6 +18,7 @@ __all__ = [
     "Error",
     "ErrorFeedback",
     "Result",
+    "Status",
     "convert",
     "init",
     "init_single",

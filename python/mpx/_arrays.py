@@ -10,6 +10,10 @@ from ._errors import pass_on_if_from_handler
 # A PyTorch tensor, a numpy array, anything else with DLPack and a `dtype`, or a Buffer.
 Array = Any
 
+# DLPack's numbers for CUDA's plain and managed memory, and for its default stream.
+_ON_CUDA = (2, 13)
+_LEGACY_STREAM = 1
+
 
 @dataclass(frozen=True)
 class Buffer:
@@ -74,17 +78,23 @@ def _is_immutable(array: Array) -> bool:
     return False
 
 
-def _writable_export(array: Array, name: str, multiplier: float) -> _core.View:
-    """Of a library that mpx does not know. DLPack lets it export a copy, which would be lost."""
+def _capsule(array: Array, stream: int, **options: Any) -> Any:
+    """Of a library that mpx does not know. On a GPU, it puts `stream` behind its own work."""
+    on_gpu = hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _ON_CUDA
+    ordering = {"stream": stream or _LEGACY_STREAM} if on_gpu else {}
+    try:
+        return array.__dlpack__(**ordering, max_version=(1, 0), **options)
+    except TypeError:  # It is older than these arguments.
+        return array.__dlpack__(**ordering)
+
+
+def _writable_export(array: Array, name: str, multiplier: float, stream: int) -> _core.View:
+    """DLPack lets a library export a copy, which would be lost."""
     if _is_immutable(array):
         raise TypeError(f"a {type(array).__name__} is immutable; give mpx an `out` to write")
 
     def export() -> _core.View:
-        try:
-            capsule = array.__dlpack__(max_version=(1, 0), copy=False)
-        except TypeError:  # It is older than these arguments.
-            capsule = array.__dlpack__()
-        return _core.writable(capsule, name, multiplier)
+        return _core.writable(_capsule(array, stream, copy=False), name, multiplier)
 
     first = export()
     if export().address != first.address:
@@ -94,7 +104,7 @@ def _writable_export(array: Array, name: str, multiplier: float) -> _core.View:
     return first
 
 
-def view(given: Array, *, writable: bool) -> _core.View:
+def view(given: Array, *, writable: bool, stream: int = 0) -> _core.View:
     """Raises an exception on this rank if the array cannot be used as it is."""
     buffer = given if isinstance(given, Buffer) else Buffer(given)
     array = buffer.array
@@ -102,8 +112,10 @@ def view(given: Array, *, writable: bool) -> _core.View:
     if writable and not getattr(getattr(array, "flags", None), "writeable", True):
         raise TypeError("it is read-only")
     name = dtype_name(array.dtype if buffer.dtype is None else buffer.dtype)
-    if writable and exported is array and not _is_numpy(array):
-        return _writable_export(array, name, buffer.multiplier)
+    if exported is array and not _is_numpy(array):
+        if writable:
+            return _writable_export(array, name, buffer.multiplier, stream)
+        exported = _capsule(array, stream)
     return (_core.writable if writable else _core.readable)(exported, name, buffer.multiplier)
 
 
@@ -111,28 +123,48 @@ def listed(arrays: Array) -> list[Array]:
     return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
 
 
-def views(arrays: list[Array], role: str, *, writable: bool) -> list[_core.View]:
+def views(arrays: list[Array], role: str, *, writable: bool, stream: int = 0) -> list[_core.View]:
     found = []
     for index, array in enumerate(arrays):
         try:
-            found.append(view(array, writable=writable))
+            found.append(view(array, writable=writable, stream=stream))
         except Exception as error:
             pass_on_if_from_handler(error)
             raise ValueError(f"{role}{f' {index}' if len(arrays) > 1 else ''}: {error}") from error
     return found
 
 
+def _bare(arrays: list[Array]) -> list[Array]:
+    return [array.array if isinstance(array, Buffer) else array for array in arrays]
+
+
 def _tensors(arrays: list[Array]) -> list[Array]:
-    bare = (array.array if isinstance(array, Buffer) else array for array in arrays)
-    return [array for array in bare if is_tensor(array)]
+    return [array for array in _bare(arrays) if is_tensor(array)]
 
 
 def stream_of(arrays: list[Array]) -> int:
-    """PyTorch's current stream for CUDA tensors. Other arrays get the default stream."""
-    for tensor in _tensors(arrays):
-        if tensor.is_cuda:
-            return int(sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream)
+    """PyTorch's or CuPy's current stream for their arrays. Others get the default stream."""
+    cupy = sys.modules.get("cupy")
+    for array in _bare(arrays):
+        if is_tensor(array) and array.is_cuda:
+            return torch_stream(array.device)
+        if cupy is not None and isinstance(array, cupy.ndarray):
+            return int(cupy.cuda.get_current_stream(array.device.id).ptr)
     return 0
+
+
+def torch_stream(device: Any) -> int:
+    """PyTorch's current stream there, or the default stream if PyTorch is not in use."""
+    torch = sys.modules.get("torch")
+    if torch is None or device == "cpu":
+        return 0
+    return int(torch.cuda.current_stream(device).cuda_stream)
+
+
+def empty_cache() -> None:
+    """The library calls it when a GPU has no memory left."""
+    if (torch := sys.modules.get("torch")) is not None:
+        torch.cuda.empty_cache()
 
 
 def mark_written(arrays: list[Array]) -> None:

@@ -1,6 +1,5 @@
 """The collectives."""
 
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -36,6 +35,28 @@ class Result:
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a Result is neither true nor false; call found_inf()")
+
+
+class Status:
+    """A found-inf flag to which each call that names it adds its own.
+
+    A call that a CUDA graph captures has no Result to ask, but each replay adds to its Status.
+    """
+
+    def __init__(self, comm: "Communicator") -> None:
+        self._device = comm.device
+        self._core = _core.status(comm.device)
+
+    def found_inf(self) -> bool:
+        """Waits for the calls since the last reset(), and says whether any raised the flag."""
+        return self._core.found_inf()
+
+    def reset(self) -> None:
+        """On a GPU it is queued on PyTorch's current stream, and a graph can capture it."""
+        self._core.reset(_arrays.torch_stream(self._device))
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a Status is neither true nor false; call found_inf()")
 
 
 class ErrorFeedback:
@@ -122,10 +143,11 @@ class Communicator:
         wire: str = "exact",
         feedback: ErrorFeedback | None = None,
         async_op: bool = False,
+        status: Status | None = None,
     ) -> Result:
         """Every rank gets the `sum`, `mean`, `max` or `min`, in place unless there is an `out`."""
         options = {"op": op, "accum": _arrays.dtype_name(accum), "scale": scale, "wire": wire}
-        return self._run(self._core.allreduce, tensor, out, async_op, feedback, options)
+        return self._run(self._core.allreduce, tensor, out, async_op, feedback, status, options)
 
     def reduce_scatter(
         self,
@@ -139,6 +161,7 @@ class Communicator:
         counts: Sequence[int] = (),
         feedback: ErrorFeedback | None = None,
         async_op: bool = False,
+        status: Status | None = None,
     ) -> Result:
         """Rank r gets slice r of the reduction. Slices are equal unless `counts` lists them."""
         options = {
@@ -148,7 +171,9 @@ class Communicator:
             "wire": wire,
             "counts": counts,
         }
-        return self._run(self._core.reduce_scatter, tensor, out, async_op, feedback, options)
+        return self._run(
+            self._core.reduce_scatter, tensor, out, async_op, feedback, status, options
+        )
 
     def allgather(
         self,
@@ -160,10 +185,11 @@ class Communicator:
         counts: Sequence[int] = (),
         feedback: ErrorFeedback | None = None,
         async_op: bool = False,
+        status: Status | None = None,
     ) -> Result:
         """Slice r of `out` becomes rank r's tensor. A plain copy is flagged only with check_inf."""
         options = {"check_inf": check_inf, "wire": wire, "counts": counts}
-        return self._run(self._core.allgather, tensor, out, async_op, feedback, options)
+        return self._run(self._core.allgather, tensor, out, async_op, feedback, status, options)
 
     def broadcast(
         self,
@@ -173,19 +199,16 @@ class Communicator:
         out: Array = None,
         check_inf: bool = False,
         async_op: bool = False,
+        status: Status | None = None,
     ) -> Result:
         """Every rank gets the root's tensor. `root` is a rank of this communicator."""
         options = {"root": root, "check_inf": check_inf}
-        return self._run(self._core.broadcast, tensor, out, async_op, None, options)
+        return self._run(self._core.broadcast, tensor, out, async_op, None, status, options)
 
     def barrier(self) -> None:
         """Returns once every rank has called it. With a GPU, their current streams meet too."""
         self._settle()
-        torch = sys.modules.get("torch")
-        stream = 0
-        if torch is not None and self.device != "cpu":
-            stream = torch.cuda.current_stream(self.device).cuda_stream
-        self._core.barrier(stream)
+        self._core.barrier(_arrays.torch_stream(self.device))
 
     def refuse(self, reason: str) -> NoReturn:
         """In place of the call that the other ranks make: raises Error on all of them."""
@@ -217,14 +240,18 @@ class Communicator:
         out: Array,
         async_op: bool,
         feedback: ErrorFeedback | None,
+        status: Status | None,
         options: dict[str, Any],
     ) -> Result:
         given = _arrays.listed(tensor)
         written = given if out is None else _arrays.listed(out)
         try:
-            inputs = _arrays.views(given, "input", writable=out is None)
-            outputs = inputs if out is None else _arrays.views(written, "out", writable=True)
             stream = _arrays.stream_of(written)
+            inputs = outputs = _arrays.views(given, "input", writable=out is None, stream=stream)
+            if out is not None:
+                outputs = _arrays.views(written, "out", writable=True, stream=stream)
+            if status is not None:
+                options["status"] = status._core
             if feedback is not None:
                 options["feedback"], feedback._stream = feedback._core, stream
             arguments = _arguments(inputs, outputs, stream, bool(async_op), options)
@@ -254,12 +281,13 @@ def _arguments(
 
 def convert(tensor: Array, out: Array) -> Result:
     """Rounds each element once to the dtype of `out`, as the collectives do. It is local."""
+    stream = _arrays.stream_of([out])
     try:
-        (source,) = _arrays.views([tensor], "input", writable=False)
-        (sink,) = _arrays.views([out], "out", writable=True)
+        (source,) = _arrays.views([tensor], "input", writable=False, stream=stream)
+        (sink,) = _arrays.views([out], "out", writable=True, stream=stream)
     except ValueError as error:
         pass_on_if_from_handler(error)
         raise Error(f"convert: {error}") from error
-    result = _core.convert(source, sink, _arrays.stream_of([out]))
+    result = _core.convert(source, sink, stream)
     _arrays.mark_written([out])
     return Result(result)

@@ -29,9 +29,10 @@ def init(
     Without one, the ranks are those of PyTorch's default group, or else of torchrun or mpirun. A
     process that no launcher started is a world of one.
 
-    `device` is the GPU whose tensors it takes too. By default that is PyTorch's current one, if the
-    group has NCCL or CUDA is in use. `timeout` is in seconds. It and the other options default to
-    their `MPX_` environment variables, and the timeout then to that of a PyTorch group.
+    `device` is the GPU whose tensors it takes too. By default that is PyTorch's current one if CUDA
+    is in use, or else the local rank's if the group has NCCL. `timeout` is in seconds. It and the
+    other options default to their `MPX_` environment variables, and the timeout then to that of a
+    PyTorch group.
     """
     dist: Any = sys.modules.get("torch.distributed")
     is_world = group is None
@@ -106,11 +107,10 @@ def _timeout_of(group: Any) -> float | None:
 
 def _current_device(has_nccl: bool) -> str:
     torch = sys.modules.get("torch")
-    if torch is None or not (
-        torch.cuda.is_initialized() or (has_nccl and torch.cuda.is_available())
-    ):
-        return "cpu"
-    return f"cuda:{torch.cuda.current_device()}"
+    if torch is not None and torch.cuda.is_initialized():
+        return f"cuda:{torch.cuda.current_device()}"
+    # Nothing has been chosen yet, so PyTorch's current device would be 0 on every rank.
+    return "cuda" if torch is not None and has_nccl and torch.cuda.is_available() else "cpu"
 
 
 def _resolved(seconds: float | None) -> float:

@@ -19,6 +19,16 @@ bool is_interrupted() {
   return calls->raised.has_value();
 }
 
+void empty_torchs_cache() {
+  if (calls->exiting) return;
+  const nb::gil_scoped_acquire gil;
+  try {
+    nb::module_::import_("mpx._arrays").attr("empty_cache")();
+  } catch (nb::python_error& error) {
+    error.discard_as_unraisable("emptying PyTorch's cache of GPU memory");
+  }
+}
+
 void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
@@ -56,6 +66,7 @@ void bind_calls(nb::module_& module) {
   calls = new Calls;
   module.attr("calls") = nb::capsule(calls);
   nb::register_exception_translator(raise_in_python);
+  set_device_memory_release(empty_torchs_cache);
   module.def("watch_signals", [](unsigned long main_thread) {
     calls->main_thread = main_thread;
     calls->running = 0;

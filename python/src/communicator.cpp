@@ -22,11 +22,13 @@ struct Arguments {
   std::vector<Buffer> outputs = {};
   ReduceOptions options;
   std::optional<ErrorFeedback> feedback;
+  std::optional<Status> status;
   bool check_inf = false;
   int root = 0;
 
   ReduceOptions& reducing() {
     options.feedback = feedback ? &*feedback : nullptr;
+    options.status = status ? &*status : nullptr;
     return options;
   }
 };
@@ -34,7 +36,8 @@ struct Arguments {
 Arguments arguments_of(const Views& inputs, const Views& outputs, std::uintptr_t stream, bool async,
                        std::string_view op, std::string_view accum, double scale,
                        std::string_view wire, std::vector<std::size_t> counts,
-                       std::optional<ErrorFeedback> feedback, bool check_inf, int root) {
+                       std::optional<ErrorFeedback> feedback, const std::optional<Status>& status,
+                       bool check_inf, int root) {
   Arguments arguments{.options = {.op = parse_op(op),
                                   .accum = parse_dtype(accum),
                                   .scale = scale,
@@ -43,6 +46,7 @@ Arguments arguments_of(const Views& inputs, const Views& outputs, std::uintptr_t
                                   .stream = stream_at(stream),
                                   .async = async},
                       .feedback = std::move(feedback),
+                      .status = status,
                       .check_inf = check_inf,
                       .root = root};
   for (const View* view : inputs) arguments.inputs.push_back(view->input());
@@ -65,14 +69,18 @@ Result allgather(const Communicator& comm, Arguments& call) {
                          .wire = given.wire,
                          .counts = given.counts,
                          .stream = given.stream,
+                         .status = given.status,
                          .feedback = given.feedback,
                          .async = given.async});
 }
 
-Result broadcast(const Communicator& comm, const Arguments& call) {
-  return comm.broadcast(
-      call.inputs, call.outputs, call.root,
-      {.check_inf = call.check_inf, .stream = call.options.stream, .async = call.options.async});
+Result broadcast(const Communicator& comm, Arguments& call) {
+  const ReduceOptions& given = call.reducing();
+  return comm.broadcast(call.inputs, call.outputs, call.root,
+                        {.check_inf = call.check_inf,
+                         .stream = given.stream,
+                         .status = given.status,
+                         .async = given.async});
 }
 
 auto counters_of(const Communicator& comm) {
@@ -91,11 +99,17 @@ void bind_communicator(nb::module_& module) {
            [](ErrorFeedback& feedback, std::uintptr_t stream) { feedback.undo(stream_at(stream)); })
       .def("set_loss_scale", &ErrorFeedback::set_loss_scale);
 
+  nb::class_<Status>(module, "Status")
+      .def("found_inf", &Status::found_inf, WithoutGil())
+      .def("reset", [](Status& status, std::uintptr_t stream) { status.reset(stream_at(stream)); });
+  module.def("status", [](std::string_view device) { return Status(parse_device(device)); });
+
   bind_opaque<Arguments>(module, "Arguments");
   module.def("arguments", &arguments_of, arg("inputs"), arg("outputs"), arg("stream"),
              arg("async_op"), arg("op") = "sum", arg("accum") = "fp32", arg("scale") = 1.0,
              arg("wire") = "exact", arg("counts") = std::vector<std::size_t>(),
-             arg("feedback") = nb::none(), arg("check_inf") = false, arg("root") = 0);
+             arg("feedback") = nb::none(), arg("status") = nb::none(), arg("check_inf") = false,
+             arg("root") = 0);
 
   bind_opaque<CommOptions>(module, "CommOptions");
   module.def("comm_options", &comm_options, arg("timeout").none(), arg("algorithm").none(),

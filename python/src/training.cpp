@@ -27,16 +27,28 @@ bool unscale(LossScaler& scaler, const Views& gradients, std::uintptr_t stream) 
   return scaler.unscale(buffers, stream_at(stream)).found_inf();
 }
 
+// A DLPack capsule of the scale, which keeps the scaler alive.
+nb::object scale_on(const LossScaler& scaler, std::string_view name) {
+  const Device device = parse_device(name);
+  const bool on_host = device == Device::cpu();
+  return nb::ndarray<float>(const_cast<float*>(scaler.scale_on(device)), {1}, nb::find(scaler), {},
+                            nb::dtype<float>(),
+                            on_host ? nb::device::cpu::value : nb::device::cuda::value,
+                            on_host ? 0 : device.index)
+      .cast();
+}
+
 void bind_scaler(nb::module_& module) {
   bind_opaque<LossScalerOptions>(module, "ScalerOptions");
   module.def("scaler_options", &scaler_options);
   nb::class_<LossScaler>(module, "LossScaler")
       .def(nb::init<const Communicator&, const LossScalerOptions&>(), WithoutGil())
-      .def_prop_ro("scale", &LossScaler::scale)
+      .def_prop_ro("scale", &LossScaler::scale, WithoutGil())
+      .def("scale_on", &scale_on)
       .def("unscale", &unscale, WithoutGil())
       .def("record", &LossScaler::record)
       .def("update", &LossScaler::update_as_agreed, WithoutGil())
-      .def("save_state", &LossScaler::save_state)
+      .def("save_state", &LossScaler::save_state, WithoutGil())
       .def("load_state", &LossScaler::load_state, WithoutGil());
 }
 
@@ -88,6 +100,17 @@ std::optional<std::tuple<bool, float>> try_step(ShardedAdamW& adam, bool ready, 
   return std::tuple(!check->found_inf(), check->grad_norm());
 }
 
+std::optional<QueuedStep> try_queue_step(ShardedAdamW& adam, bool ready, LossScaler* scaler,
+                                         const View* lr_factor, std::uintptr_t stream) {
+  const void* const factor = lr_factor != nullptr ? lr_factor->buffer.data : nullptr;
+  return adam.try_queue_step(ready, scaler, {stream_at(stream), static_cast<const float*>(factor)});
+}
+
+std::tuple<bool, float> outcome_of(const QueuedStep& step) {
+  const StepResult result = step.get();
+  return {result.applied(), result.grad_norm()};
+}
+
 void bind_optimizer(nb::module_& module) {
   bind_opaque<AdamWOptions>(module, "AdamWOptions");
   module.def("adamw_options", &adamw_options, arg("groups"), arg("max_grad_norm").none(),
@@ -97,6 +120,7 @@ void bind_optimizer(nb::module_& module) {
   module.def("parameter", &parameter_of, arg("name"), arg("weights"), arg("shape"), arg("group"),
              arg("state").none());
   nb::class_<GradientTransfer>(module, "GradientTransfer").def("ready", &GradientTransfer::ready);
+  nb::class_<QueuedStep>(module, "QueuedStep").def("get", &outcome_of, WithoutGil());
 
   nb::class_<ShardedAdamW>(module, "AdamW")
       .def(nb::init<const Communicator&, std::vector<Parameter>, const AdamWOptions&>(),
@@ -108,9 +132,11 @@ void bind_optimizer(nb::module_& module) {
       .def("reduce_async", &reduce_async, arg("indices"), arg("scaler").none(), arg("stream"),
            WithoutGil())
       .def("try_step", &try_step, arg("ready"), arg("scaler").none(), arg("stream"), Collective())
+      .def("try_queue_step", &try_queue_step, arg("ready"), arg("scaler").none(),
+           arg("lr_factor").none(), arg("stream"), Collective())
       .def("discard", &ShardedAdamW::discard, WithoutGil())
       .def("reload_weights", &ShardedAdamW::reload_weights, WithoutGil())
-      .def("step_count", &ShardedAdamW::step_count)
+      .def("step_count", &ShardedAdamW::step_count, WithoutGil())
       .def("set_step_count", &ShardedAdamW::set_step_count, WithoutGil())
       .def(
           "gather_state",

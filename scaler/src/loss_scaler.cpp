@@ -32,6 +32,7 @@ ScalerState agreed_start(const Communicator& comm, const LossScalerOptions& opti
                         "from min_scale, " + detail::number_text(options.min_scale) +
                             ", to max_scale, " + detail::number_text(options.max_scale));
     state = ScalerState::start(options);
+    state.published = state.current_scale();
   });
   agree(comm, {"LossScaler", fault,
                [&](detail::Fingerprint& fingerprint) { state.describe(fingerprint); }});
@@ -61,13 +62,13 @@ void check_first_use(const ScalerCore& core, const ErrorFeedback& feedback) {
 }
 
 void note_unscaled(ScalerCore& core, BufferList outputs) {
-  if (!is_scaling(core.state)) return;
+  if (!is_scaling(core.state())) return;
   for (const Buffer& output : outputs) core.step.note_unscaled(output);
 }
 
 // fp8 gradients carry the loss scale, so their amaxes move with it.
 void follow_scale(ScalerCore& core, float old_scale) {
-  detail::ScalerAccess::state(core.fp8).scale_gradients(double{core.state.current_scale()} /
+  detail::ScalerAccess::state(core.fp8).scale_gradients(double{core.state().current_scale()} /
                                                         old_scale);
 }
 
@@ -136,16 +137,17 @@ float record_norm(ScalerCore& core, float norm) {
 }  // namespace
 
 ScalerCore::ScalerCore(const Communicator& ranks, const LossScalerOptions& options)
-    : comm(ranks), state(agreed_start(comm, options)), fp8(comm, options.fp8) {}
+    : comm(ranks), mirror({agreed_start(comm, options)}), fp8(comm, options.fp8) {}
 
 Findings ScalerCore::findings() {
   return {step.checked, step.found_inf(), ScalerAccess::state(fp8).has_news()};
 }
 
-detail::ScalerSnapshot ScalerCore::snapshot() const { return {state, ScalerAccess::state(fp8)}; }
+detail::ScalerSnapshot ScalerCore::snapshot() const { return {state(), ScalerAccess::state(fp8)}; }
 
 void ScalerCore::restore(ScalerSnapshot&& snapshot) {
-  state = std::move(snapshot.state);
+  change_state([&](ScalerState& state) { state = snapshot.state; });
+  updates = snapshot.state.steps;
   ScalerAccess::state(fp8) = std::move(snapshot.fp8);
   step = {};
 }
@@ -160,15 +162,24 @@ LossScaler::LossScaler(LossScaler&& other) noexcept = default;
 LossScaler& LossScaler::operator=(LossScaler&& other) noexcept = default;
 LossScaler::~LossScaler() = default;
 
-float LossScaler::scale() const { return core_->state.current_scale(); }
+float LossScaler::scale() const { return core_->state().current_scale(); }
+
+const float* LossScaler::scale_on(const Device& device) const {
+  if (device.memory() == Memory::device && device.index == Device::kAutomatic)
+    reject("LossScaler::scale_on: the device needs an index; pass the communicator's device()");
+  const ScalerState* state = nullptr;
+  detail::about([] { return std::string("the scaler"); },
+                [&] { state = core_->mirror.place(device); });
+  return &state->published;
+}
 
 float LossScaler::inverse_scale() const {
   return detail::reduction_factor(Op::sum, detail::inverse_of(scale()), 1);
 }
 
-const LossScalerOptions& LossScaler::options() const { return core_->state.options; }
+const LossScalerOptions& LossScaler::options() const { return core_->options(); }
 
-ScalerStats LossScaler::stats() const { return core_->state.stats(); }
+ScalerStats LossScaler::stats() const { return core_->state().stats(); }
 
 Fp8Scaler& LossScaler::fp8() { return core_->fp8; }
 
@@ -185,7 +196,7 @@ void LossScaler::set_mode(ScalerMode mode) try {
                       [&](detail::Fingerprint& fingerprint) { fingerprint.add("mode", mode); }});
   const StandardFloatMode float_mode;
   const float old_scale = scale();
-  core_->state.options.mode = mode;
+  core_->change_state([&](ScalerState& state) { state.options.mode = mode; });
   follow_scale(*core_, old_scale);
 } catch (const std::exception&) {
   detail::fail_collectively("LossScaler::set_mode", core_->comm);
@@ -207,7 +218,7 @@ Result LossScaler::allreduce(ConstBufferList gradients, BufferList outputs,
     if (options.op != Op::sum && options.op != Op::mean)
       reject("gradients take the sum or the mean");
     if (on_device) detail::Place(options.stream, comm.device()).reject_capture();
-    if (!options.keep_scaled) check_unscaled_types(core_->state, outputs);
+    if (!options.keep_scaled) check_unscaled_types(core_->state(), outputs);
     if (!options.keep_scaled && !options.refilled) check_still_scaled(*core_, gradients);
     if (options.feedback != nullptr) check_first_use(*core_, *options.feedback);
   });
@@ -255,7 +266,7 @@ Result LossScaler::unscale(ConstBufferList gradients, BufferList outputs, Stream
   const detail::Fault fault = attempt([&] {
     detail::check_pairs(gradients, outputs, place);
     place.reject_capture();
-    check_unscaled_types(core_->state, outputs);
+    check_unscaled_types(core_->state(), outputs);
     check_still_scaled(*core_, gradients);
     own = run(/*write=*/false).found_inf();
   });
@@ -293,18 +304,19 @@ bool LossScaler::update_as_agreed() try {
     if (findings.found_inf) feedback.undo(stream);
   }
   if (findings.fp8_news) core_->fp8.update();
-  ScalerState& state = core_->state;
   const float old_scale = scale();
-  state.end_step(findings.found_inf, std::exchange(core_->step, {}).grad_norm);
+  const float norm = std::exchange(core_->step, {}).grad_norm.value_or(-1);
+  core_->change_state([&](ScalerState& state) { state.end_step(findings.found_inf, norm); });
+  ++core_->updates;
   follow_scale(*core_, old_scale);
 
-  const std::int64_t limit = state.options.max_consecutive_skips;
-  if (limit > 0 && state.consecutive_skips >= limit) {
+  if (const ScalerState& state = core_->state(); state.has_diverged()) {
     throw Error(
         ErrorCode::diverged,
         "LossScaler::update: " + std::to_string(state.consecutive_skips) +
             " steps in a row had inf or NaN, and max_consecutive_skips is " +
-            std::to_string(limit) + "; the scale is " + detail::number_text(scale()) +
+            std::to_string(state.options.max_consecutive_skips) + "; the scale is " +
+            detail::number_text(scale()) +
             (state.at_floor ? ", which is its floor, so look for the cause in the model or the data"
                             : ""));
   }

@@ -108,8 +108,8 @@ void write_scaler(JsonWriter& json, const ScalerSnapshot& snapshot) {
     json.member("mode", to_string(state.options.mode));
     ScalerState::for_each_field(state,
                                 [&](const char* name, auto value) { json.member(name, value); });
-    json.member("recent_overflows", state.recent_flags);
-    json.member("recent_grad_norms", state.recent_norms);
+    json.member("recent_overflows", state.recent_flags.oldest_first());
+    json.member("recent_grad_norms", state.recent_norms.oldest_first());
     json.key("fp8").object([&] { write_fp8(json, snapshot.fp8); });
   });
 }

@@ -1,10 +1,9 @@
 #include "scaler/scaler_state.hpp"
 
-#include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 
+#include "comm/fingerprint.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/names.hpp"
 
@@ -14,20 +13,16 @@ namespace {
 constexpr std::array<detail::Names, 3> kModes = {
     {{"dynamic"}, {"static", "static_scale"}, {"off", "none"}}};
 
-template <class T>
-void remember(std::deque<T>& recent, T value) {
-  if (recent.size() == detail::kRecentSteps) recent.pop_front();
-  recent.push_back(value);
-}
-
 template <class Count>
 double mean(double sum, Count count) {
   return count == 0 ? 0 : sum / static_cast<double>(count);
 }
 
 template <class T>
-double mean(const std::deque<T>& values) {
-  return mean(std::accumulate(values.begin(), values.end(), 0.0), values.size());
+double mean(const detail::Recent<T>& values) {
+  double sum = 0;
+  for (std::size_t i = 0; i < values.size(); ++i) sum += values[i];
+  return mean(sum, values.size());
 }
 
 }  // namespace
@@ -88,41 +83,6 @@ void ScalerState::describe(Fingerprint& fingerprint) const {
   });
   fingerprint.add("the recent overflow rate", mean(recent_flags));
   fingerprint.add("the recent mean gradient norm", mean(recent_norms));
-}
-
-// A scale that was loaded from outside its bounds moves only towards them.
-void ScalerState::end_step(bool found_inf, std::optional<float> grad_norm) {
-  const bool dynamic = options.mode == ScalerMode::dynamic;
-  const auto floor = static_cast<float>(options.min_scale);
-  ++steps;
-  remember(recent_flags, found_inf);
-  at_floor = found_inf && dynamic && scale <= floor;
-  if (found_inf) {
-    ++overflows;
-    ++consecutive_skips;
-    if (!dynamic) return;
-    clean_steps = 0;
-    if (++overflows_since_growth >= options.hysteresis && !at_floor) {
-      scale = std::max(floor, static_cast<float>(scale * options.backoff_factor));
-    }
-    return;
-  }
-
-  consecutive_skips = 0;
-  if (grad_norm) {
-    ++norms;
-    sum_of_norms += *grad_norm;
-    largest_norm = std::max<double>(largest_norm, *grad_norm);
-    remember<double>(recent_norms, *grad_norm);
-  }
-  if (!dynamic || ++clean_steps < options.growth_interval) return;
-  clean_steps = 0;
-  overflows_since_growth = 0;
-  const auto grown =
-      static_cast<float>(std::min({scale * options.growth_factor, options.max_scale, 0x1p127}));
-  if (grown <= scale) return;
-  scale = grown;
-  ++growths;
 }
 
 }  // namespace detail

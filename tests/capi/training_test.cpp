@@ -68,6 +68,28 @@ class CTraining : public CApi {
   mpx_adamw_t adamw = nullptr;
 };
 
+TEST_F(CTraining, AQueuedStepTakesItsFactorAndGivesItsResult) {
+  const float* scale_at = nullptr;
+  ASSERT_OK(mpx_scaler_scale_at(scaler, comm, &scale_at));
+  EXPECT_EQ(*scale_at, 8);
+  ASSERT_OK(mpx_adamw_set_lr(adamw, 1));
+  const float factor = 0.25;
+  mpx_step_info_t info = MPX_STEP_INFO_INIT;
+  for (const bool overflows : {false, true}) {
+    mpx_result_t result = nullptr;
+    ASSERT_OK(mpx_adamw_queue_step(adamw, scaler, &factor, nullptr, &result));
+    ASSERT_OK(mpx_result_step_info(result, &info));
+    int found_inf = 0;
+    ASSERT_OK(mpx_result_found_inf(result, &found_inf));
+    mpx_result_destroy(result);
+    EXPECT_EQ(info.found_inf, overflows);
+    EXPECT_EQ(found_inf, overflows);
+    expect_one_step();
+    gradient[0] = INFINITY;
+  }
+  EXPECT_EQ(*scale_at, 4);
+}
+
 TEST_F(CTraining, AStepIsAdamWOnTheUnscaledMean) {
   mpx_step_info_t info = MPX_STEP_INFO_INIT;
   ASSERT_OK(mpx_adamw_step(adamw, scaler, nullptr, &info));

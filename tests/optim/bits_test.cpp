@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "state/partition.hpp"
+#include "state/reshard.hpp"
 #include "support/expectations.hpp"
 #include "support/float_control.hpp"
 #include "support/net.hpp"
@@ -104,7 +104,8 @@ TEST(Sharding, CoversEachElementOnceAndEvenlyWithFewPartsCutOnBlockEdges) {
   for (const int ranks : {1, 2, 3, 64, 1000}) {
     for (const Counts& counts :
          {Counts{0, 5, 0}, Counts(2000, 8389), Counts{38'597'376, 768, 1, 7'000'000'001}}) {
-      const std::vector<detail::Part> parts = detail::partition(counts, ranks, 128);
+      const std::vector<detail::Part> parts =
+          detail::partition(counts, ranks, 128, detail::Runs::few);
       Counts covered(counts.size());
       Counts held(ranks);
       for (const detail::Part& part : parts) {
@@ -119,6 +120,42 @@ TEST(Sharding, CoversEachElementOnceAndEvenlyWithFewPartsCutOnBlockEdges) {
       EXPECT_LE(*std::max_element(held.begin(), held.end()), share * 1.0002 + 129);
     }
   }
+}
+
+TEST(Sharding, ABucketOfALargeModelHasManyOwners) {
+  const Counts counts(420, 16'777'216);
+  Counts held(8);
+  for (const detail::Part& part : detail::partition(counts, 8, 128, detail::Runs::bounded)) {
+    EXPECT_LE(part.count, 2'100'000);
+    held.at(part.owner) += part.count;
+  }
+  EXPECT_THAT(held, testing::Each(testing::Le(420 * 16'777'216.0 / 8 * 1.0002)));
+  const Counts small(148, 840'000);
+  EXPECT_EQ(detail::partition(small, 2, 128, detail::Runs::bounded),
+            detail::partition(small, 2, 128, detail::Runs::few));
+}
+
+TEST(Resharding, ChangesNoBitOfATraining) {
+  World{2}.run([](const Communicator& comm) {
+    for (const StateFormat state : all_state_formats()) {
+      const auto run = [&](bool reshards) {
+        Net net({1000, 0, 333}, state == StateFormat::fp32 ? DType::fp32 : DType::bf16);
+        net.randomize_weights();
+        ShardedAdamW adam(comm, net.parameters(),
+                          {.amsgrad = state == StateFormat::fp8, .state = state});
+        train(comm, net, adam, 0, 2);
+        const std::vector<detail::Part> parts = {
+            {0, 0, 128, 1}, {0, 128, 768, 0}, {0, 896, 104, 1}, {2, 0, 256, 0}, {2, 256, 77, 1}};
+        detail::Optimizer& optimizer = detail::OptimizerAccess::optimizer(adam);
+        if (reshards) detail::reshard("reshard", optimizer, parts);
+        EXPECT_EQ(std::ranges::equal(optimizer.shard.parts(), parts), reshards);
+        train(comm, net, adam, 2, 4);
+        return fingerprint(adam);
+      };
+      const std::vector expected = run(false);
+      EXPECT_EQ(run(true), expected) << to_string(state);
+    }
+  });
 }
 
 }  // namespace

@@ -32,7 +32,8 @@ mpx_simulate(device_tests)
 set(simulated_library ${layers} mpx_reduce_simulated mpx_comm_simulated mpx_optim_simulated)
 
 add_executable(device_sim_test cost_test.cpp failure_test.cpp peer_test.cpp setup_test.cpp
-  strictness_test.cpp)
+  strictness_test.cpp ${PROJECT_SOURCE_DIR}/bench/src/step/shapes.cpp)
+target_include_directories(device_sim_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/src)
 mpx_test_target(device_sim_test)
 target_link_libraries(device_sim_test PRIVATE ${device_suites} device_tests_simulated ${simulated_library})
 # These are slow to simulate, and repeat others: the moments' statistics follow from the host's bits,

@@ -1,6 +1,7 @@
 // What calls ask of the device, as the simulator counts it.
 #include "device/streams.hpp"
 #include "sim/costs.hpp"
+#include "step/shapes.hpp"
 #include "support/expectations.hpp"
 #include "support/net.hpp"
 #include "support/world.hpp"
@@ -36,7 +37,7 @@ TEST(Cost, NoCollectiveWaitsOrAllocatesEvenTheFirstTime) {
 }
 
 TEST(Cost, ASmallCallOverNcclIsOneGroupAndItsConfirmation) {
-  World{8, kSeveralHosts}.run([](const Communicator& comm) {
+  const auto expect_cheap = [](const Communicator& comm) {
     Status status(comm.device());
     for (const auto& [bytes, groups] : {std::pair(4000, 1), std::pair(64 << 10, 2)}) {
       Elements data = repeated(bytes / 2, 1, DType::bf16);
@@ -45,7 +46,11 @@ TEST(Cost, ASmallCallOverNcclIsOneGroupAndItsConfirmation) {
       EXPECT_LE(cost.launches, 6);
       EXPECT_THAT(data.values(), testing::Each(8));
     }
-  });
+  };
+  World{8, kSeveralHosts}.run(expect_cheap);
+  sim::set_hardware({.peer_access = sim::PeerAccess::refused});
+  World{8}.run(expect_cheap);
+  sim::set_hardware({});
 }
 
 TEST(Cost, RecursiveDoublingIsOneGroupForEachLevel) {
@@ -98,6 +103,38 @@ TEST(Cost, AStepWaitsOnceAndAllocatesNothing) {
       stream.wait();
     });
   }
+}
+
+TEST(Cost, AQueuedStepOfGpt2IsTwelveLaunchesAndNoWait) {
+  World{8}.run([](const Communicator& comm) {
+    const WithoutKernels only_counting;
+    const SideStream stream;
+    const bench::Shapes model = bench::gpt2_model();
+    void* memory = nullptr;
+    check_cuda(cudaMalloc(&memory, 4 * model.parameters()));
+    auto* next = static_cast<std::uint16_t*>(memory);
+    std::vector<Parameter> parameters;
+    for (const std::size_t count : model.counts) {
+      parameters.push_back({std::to_string(parameters.size()),
+                            {next, count, DType::bf16, Memory::device},
+                            {next + count, count, DType::bf16, Memory::device}});
+      next += 2 * count;
+    }
+    {
+      ShardedAdamW adam(comm, parameters, {.max_grad_norm = 1});
+      LossScaler scaler(comm);
+      adam.queue_step(scaler, {stream});
+      // The device stands still, so a step that waited for it would not return.
+      const auto gate = sim::hold(stream.get());
+      for (int step = 0; step < 3; ++step) {
+        const sim::Counts cost =
+            cost_of([&] { EXPECT_FALSE(adam.queue_step(scaler, {stream}).ready()); });
+        EXPECT_LE(cost.launches, 12);
+        EXPECT_EQ(cost.groups + cost.waits + cost.allocations, 0);
+      }
+    }
+    cudaFree(memory);
+  });
 }
 
 TEST(Cost, AnOptimizerHasLoadedItsKernelsOnceItIsMade) {

@@ -50,11 +50,11 @@ std::string name_of(const testing::TestParamInfo<DeviceFailure::ParamType>& inst
   return std::get<0>(instance.param).name + ("_" + std::to_string(std::get<1>(instance.param)));
 }
 INSTANTIATE_TEST_SUITE_P(By, DeviceFailure,
-                         testing::Combine(testing::Values(kPeer, kDoubling, kDirect),
+                         testing::Combine(testing::Values(kPeer, kDoubling, kDirect, kSeveralHosts),
                                           testing::Values(300, 5000)),
                          name_of);
 INSTANTIATE_TEST_SUITE_P(By, NcclFailure,
-                         testing::Combine(testing::Values(kDoubling, kDirect),
+                         testing::Combine(testing::Values(kDoubling, kDirect, kSeveralHosts),
                                           testing::Values(300, 5000)),
                          name_of);
 

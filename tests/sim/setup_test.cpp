@@ -19,7 +19,11 @@ using testing::HasSubstr;
 
 class DeviceSetUp : public testing::Test {
  protected:
-  ~DeviceSetUp() override { sim::set_hardware({}); }
+  ~DeviceSetUp() override {
+    sim::set_hardware({});
+    set_device_memory_release(nullptr);
+    for (const char* name : {"LOCAL_RANK", "NCCL_COMM_BLOCKING"}) unsetenv(name);
+  }
 
   // Ranks on these hosts, with no device of their own beforehand.
   static void on_hosts(const std::vector<std::string>& hosts,
@@ -54,6 +58,47 @@ TEST_F(DeviceSetUp, ARankTakesTheDeviceOfItsIndexOnItsHost) {
     cudaGetDevice(&current);
     EXPECT_EQ(current, expected);
   });
+}
+
+TEST_F(DeviceSetUp, ASubgroupKeepsItsRanksGpus) {
+  const auto expect_choice = [](const std::vector<int>& current, const std::vector<int>& chosen) {
+    on_hosts(std::vector<std::string>(chosen.size(), "a"),
+             [&](int rank, const std::shared_ptr<Transport>& transport) {
+               if (!current.empty()) cudaSetDevice(current[rank]);
+               EXPECT_EQ(Communicator(transport, {.device = Device::cuda()}).device().index,
+                         chosen[rank]);
+             });
+  };
+  expect_choice({5, 3}, {5, 3});
+  expect_choice({2, 2}, {0, 1});
+  setenv("LOCAL_RANK", "6", 1);
+  expect_choice({}, {6});
+  expect_choice({4}, {4});
+  expect_choice({}, {0, 1});
+  setenv("LOCAL_RANK", "256", 1);
+  expect_choice({}, {0});
+}
+
+TEST_F(DeviceSetUp, AnAllocatorsCacheIsReleasedWhenMemoryRunsOut) {
+  static int releases;
+  releases = 0;
+  set_device_memory_release([] { ++releases; });
+  World{1}.run([](const Communicator& comm) {
+    Net net({500});
+    sim::fail_call("cudaMalloc", cudaErrorMemoryAllocation);
+    EXPECT_TRUE(ShardedAdamW(comm, net.parameters()).step().applied());
+  });
+  EXPECT_EQ(releases, 1);
+}
+
+TEST_F(DeviceSetUp, BlockingNcclIsWarnedOf) {
+  for (const std::string value : {"0", "1"}) {
+    setenv("NCCL_COMM_BLOCKING", value.c_str(), 1);
+    testing::internal::CaptureStderr();
+    World{2, kDirect}.run(expect_usable);
+    EXPECT_EQ(testing::internal::GetCapturedStderr().starts_with("mpx: NCCL_COMM_BLOCKING=1"),
+              value == "1");
+  }
 }
 
 TEST_F(DeviceSetUp, CallsWorkUnderAnotherCurrentDeviceAndLeaveIt) {

@@ -113,6 +113,15 @@ typedef struct mpx_step_info {
 MPX_API mpx_error_t mpx_adamw_step(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream,
                                    mpx_step_info_t* info);
 
+/// Collective. The same, but a device decides the step and the host does not wait, so a graph can
+/// capture it. Multiply the loss by mpx_scaler_scale_at(). `lr_factor` lies in the parameters'
+/// memory, and multiplies each `lr` when the step runs. It and `result` may be NULL.
+MPX_API mpx_error_t mpx_adamw_queue_step(mpx_adamw_t adamw, mpx_scaler_t scaler,
+                                         const float* lr_factor, void* stream,
+                                         mpx_result_t* result);
+/// Waits for that step, or for its latest replay.
+MPX_API mpx_error_t mpx_result_step_info(mpx_result_t result, mpx_step_info_t* info);
+
 /// Collective. Opens a step or goes on with it: reduces these parameters' gradients, whose memory
 /// is then free for other use. All ranks list the same indices in the same order, each once a step.
 MPX_API mpx_error_t mpx_adamw_reduce(mpx_adamw_t adamw, const size_t* parameters, size_t length,

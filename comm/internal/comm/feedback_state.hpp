@@ -34,8 +34,9 @@ class FeedbackState : public std::enable_shared_from_this<FeedbackState> {
   [[nodiscard]] float* now() const;
   [[nodiscard]] float* before() const;
 
-  // Queues it, and does not flush.
-  void restore(std::size_t first, std::size_t count, Stream stream) const;
+  // Queues it, and does not flush. It may depend on a flag.
+  void restore(std::size_t first, std::size_t count, Stream stream,
+               const StatusData* if_flagged = nullptr) const;
   void undo(Stream stream) const;
   Buffer saved();
 

@@ -1,6 +1,7 @@
 // What the layers above may ask of a communicator, beyond its public calls.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -30,6 +31,12 @@ struct Ownership {
   std::size_t first_residual = 0;  // In the feedback, on the ranks that keep its residuals.
 };
 
+// What a reduction takes from its scale, where only a device knows that.
+struct ScaleFactors {
+  float of_sums = 1;                           // With the divisor of a mean.
+  std::array<float, 2> of_residuals = {1, 1};  // As they are read, and as they are written.
+};
+
 // A collective's arguments as the caller gave them. Nothing has been checked.
 struct Request {
   Collective collective = Collective::barrier;
@@ -46,6 +53,7 @@ struct Request {
   // Instead of counts, one for each buffer. The caller has then checked that the buffers are on the
   // communicator's device, and has fitted the feedback, which a flag does not undo.
   std::span<const Ownership> ownership = {};
+  const ScaleFactors* scale_at = nullptr;  // With owners on a device, in place of `scale`.
   Stream stream = {};
   Status* status = nullptr;
   FeedbackState* feedback = nullptr;

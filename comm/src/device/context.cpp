@@ -38,18 +38,8 @@ class DeviceLink final : public Link {
   Watchdog& watchdog_;
 };
 
-int device_for(const Group& group) {
-  const int devices = cuda_device_count();
-  // A launcher that gives each rank a GPU of its own hides the others.
-  if (devices == 1) return 0;
-  if (group.index_on_machine < devices) return group.index_on_machine;
-  reject(group.hosts[group.rank] + " has " + std::to_string(group.ranks_on_machine) +
-         " ranks, but " + std::to_string(devices) + " GPUs; each rank needs one of its own");
-}
-
-std::unique_ptr<DeviceKernels> kernels_for(const Device& wanted, const Group& group) {
-  auto kernels =
-      make_device_kernels(wanted.index == Device::kAutomatic ? device_for(group) : wanted.index);
+std::unique_ptr<DeviceKernels> kernels_for(int device) {
+  auto kernels = make_device_kernels(device);
   select_device(kernels->device());
   kernels->prepare();
   return kernels;
@@ -57,9 +47,8 @@ std::unique_ptr<DeviceKernels> kernels_for(const Device& wanted, const Group& gr
 
 }  // namespace
 
-DeviceContext::DeviceContext(const Device& wanted, const Group& group, Counters& counters,
-                             std::size_t window)
-    : kernels_(kernels_for(wanted, group)),
+DeviceContext::DeviceContext(int device, const Group& group, Counters& counters, std::size_t window)
+    : kernels_(kernels_for(device)),
       watchdog_(*kernels_, group),
       link_(std::make_unique<DeviceLink>(watchdog_, *kernels_, group, counters, window)),
       calls_(kernels_->make_sequence()) {

@@ -13,8 +13,8 @@ namespace mpx::detail {
 // whichever streams those were, since all share the scratch.
 class DeviceContext {
  public:
-  // Takes the device that `wanted` means for this rank, and makes it the thread's current one.
-  DeviceContext(const Device& wanted, const Group& group, Counters& counters, std::size_t window);
+  // It makes the device the thread's current one.
+  DeviceContext(int device, const Group& group, Counters& counters, std::size_t window);
   DeviceContext(const DeviceContext&) = delete;
   DeviceContext& operator=(const DeviceContext&) = delete;
   // Waits for the calls that are queued.

@@ -89,6 +89,9 @@ class Call : public Request {
   [[nodiscard]] Encoding on_wire(Encoding exact) const { return lossy_ ? Encoding::coded : exact; }
   // Whether a rank's input is one of a reduction's or a broadcast's.
   [[nodiscard]] bool contributes(int other) const { return reduces() || other == root; }
+  [[nodiscard]] const float* factor_at() const {
+    return scale_at != nullptr ? &scale_at->of_sums : nullptr;
+  }
   // Of the elements of all segments.
   [[nodiscard]] std::size_t bytes(Encoding encoding) const;
   // Who owns what, where slices go to their owners first.

@@ -1,6 +1,7 @@
 // How an Engine connects.
 #include <algorithm>
 
+#include "device/choice.hpp"
 #include "engine/engine.hpp"
 #include "handshake/shm_handshake.hpp"
 #include "handshake/transport_handshake.hpp"
@@ -115,8 +116,10 @@ Fault Engine::connect_device(const Parts& parts) {
   const auto on_all = [&](const auto& action) {
     return control_.compare({{}, detail::attempt(action)});
   };
+  const std::vector candidates = control_.gather(candidates_for(settings_.device, group_));
   if (Fault fault = on_all([&] {
-        context_.emplace(settings_.device, group_, counters_, settings_.tuning.device_window);
+        context_.emplace(choose_device(settings_.device, group_, candidates), group_, counters_,
+                         settings_.tuning.device_window);
       }))
     return fault;
   if (Fault fault = connect_peers()) return fault;

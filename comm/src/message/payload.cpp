@@ -238,6 +238,7 @@ void Payload::finish(const Piece& piece, std::byte* result) {
                      .op = call_.op,
                      .accum = segment.partial,
                      .factor = call_.factor,
+                     .factor_at = call_.factor_at(),
                      .out = segment.out,
                      .sinks = part == 1 ? Sinks{segment.output_at(edges[1]), result} : Sinks{},
                      .count = count,

@@ -104,6 +104,7 @@ void WirePlan::fit_feedback(const Call& call, const Topology& topology, const De
   const StandardFloatMode mode;
   const double carried = StandardFloatMode::settled(placed ? 1 : state.loss_scale);
   proxy_ = residuals_in(state, 0, carried / call.scale, call.scale / carried);
+  if (call.scale_at != nullptr) proxy_.factors_at = call.scale_at->of_residuals.data();
   if (rounds_output) owner_ = residuals_in(state, own_start, carried / late, 1 / carried);
 }
 

@@ -87,6 +87,7 @@ PeerJob PeerPlan::job_of(const Slice& slice) const {
 void PeerPlan::describe(PeerLaunch& launch) const {
   const bool scatters = call_.collective == Collective::reduce_scatter;
   launch.factor = call_.reduces() ? call_.factor : 1;
+  launch.factor_at = call_.factor_at();
   launch.op = call_.op == Op::mean ? Op::sum : call_.op;
   launch.check_inf = call_.check_inf;
   launch.scatterer = call_.reduces() ? PeerLaunch::kAll : PeerLaunch::kNobody;

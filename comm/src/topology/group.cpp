@@ -78,7 +78,7 @@ void Group::set_hosts(std::span<const std::string> machines, int ranks_per_host)
   std::map<std::string, int> indices;
   for (int other = 0; other < size; ++other) {
     const int index = seen[machines[other]]++;
-    if (other == rank) index_on_machine = index;
+    if (machines[other] == machines[rank]) machine_ranks.push_back(other);
     std::string& host = hosts.emplace_back(machines[other]);
     if (ranks_per_host > 0) host.append("#").append(std::to_string(index / ranks_per_host));
     host_indices.push_back(indices.emplace(host, indices.size()).first->second);
@@ -86,7 +86,6 @@ void Group::set_hosts(std::span<const std::string> machines, int ranks_per_host)
   for (int other = 0; other < size; ++other) {
     if (is_local(other)) local_ranks.push_back(other);
   }
-  ranks_on_machine = seen[machines[rank]];
 }
 
 std::string Group::locate(std::span<const int> ranks) const {

@@ -13,11 +13,10 @@ struct Group {
   int rank = 0;
   int size = 0;
   std::chrono::nanoseconds timeout{};
-  std::vector<std::string> hosts;      // By rank. Empty until set-up has exchanged them.
-  std::vector<int> host_indices = {};  // Likewise. Hosts count in the order of their first ranks.
-  std::vector<int> local_ranks = {};   // Those of this host.
-  int index_on_machine = 0;  // This rank's, and how many there are, whatever they pose as.
-  int ranks_on_machine = 1;
+  std::vector<std::string> hosts;       // By rank. Empty until set-up has exchanged them.
+  std::vector<int> host_indices = {};   // Likewise. Hosts count in the order of their first ranks.
+  std::vector<int> local_ranks = {};    // Those of this host.
+  std::vector<int> machine_ranks = {};  // Those on this rank's machine, whatever it poses as.
 
   // From the name of each rank's machine, which poses as hosts of `ranks_per_host` if that is set.
   void set_hosts(std::span<const std::string> machines, int ranks_per_host);

@@ -53,6 +53,33 @@ class StepResult : public GradientCheck {
   bool at_floor_;
 };
 
+struct QueueOptions {
+  Stream stream = {};
+  /// If it is set, it multiplies each group's `lr`, so that a graph can follow a schedule. It lies
+  /// in the parameters' memory, is read when the step runs, and is the same on all ranks.
+  const float* lr_factor = nullptr;
+};
+
+/// A step that a device may not have reached yet. If a graph has captured it, it stands for the
+/// latest replay, and has no meaning before the first.
+class MPX_EXPORT QueuedStep {
+ public:
+  /// Whether get() would return or throw at once.
+  [[nodiscard]] bool ready() const;
+  /// Waits. It throws what step() would have, but only the device could know: a failure,
+  /// `diverged`, or an `lr_factor` that is invalid or differs between ranks. That last changes
+  /// nothing.
+  [[nodiscard]] StepResult get() const;
+
+ private:
+  friend class detail::Step;
+  explicit QueuedStep(const StepResult& result) : result_(result) {}
+  explicit QueuedStep(const Status& verdict) : verdict_(verdict) {}
+
+  std::optional<StepResult> result_;
+  Status verdict_;
+};
+
 /// Gradients on their way to their owners. The flag is the whole step's, and finish() gives it.
 class GradientTransfer {
  public:
@@ -108,9 +135,9 @@ enum class StateKind : std::uint8_t {
 /// no longer its master's rounded value, the master is read from it again.
 ///
 /// Parameters and gradients are all on the host, or all on the communicator's device. There the
-/// state is too, and a step's work is queued on the streams given. Only finish() waits for the
-/// device, once, so no graph can capture a step. The calls that take no stream wait for all of the
-/// device.
+/// state is too, and a step's work is queued on the streams given. step() and finish() wait for
+/// the device once. reduce() and queue_step() do not, and a graph can capture them. The calls that
+/// take no stream wait for all of the device.
 ///
 /// Collective calls throw as a Communicator's do, and one that is part of a step discards that
 /// step. After an error that leaves the communicator usable, no weight or state has changed. If the
@@ -136,6 +163,19 @@ class MPX_EXPORT ShardedAdamW {
   /// ranks are `ready`, it is step() without the update() of the scaler, which may be null. If not,
   /// they get nothing and must call again, since the other ranks of a wider scaler wait for them.
   std::optional<GradientCheck> try_step(bool ready, LossScaler* scaler, Stream stream = {});
+
+  /// Collective. step(), with the same bits, but a device decides on skipping, clipping and the
+  /// next loss scale, and the host does not wait. The loss is multiplied by LossScaler::scale_on().
+  /// The scaler must have no fp8 tensors, and no other gradients in this step.
+  ///
+  /// A graph keeps the options and the gradients' addresses that it was captured with, and must
+  /// not be replayed after the optimizer or the scaler is gone, after set_error_feedback(), or
+  /// after loading a checkpoint with another `amsgrad`.
+  QueuedStep queue_step(LossScaler& scaler, const QueueOptions& options = {});
+  QueuedStep queue_step(const QueueOptions& options = {});
+  /// What try_step() is to step(), except that it does update the scaler.
+  std::optional<QueuedStep> try_queue_step(bool ready, LossScaler* scaler,
+                                           const QueueOptions& options = {});
 
   /// Collective. Opens a step or goes on with it: reduces these parameters' gradients, whose memory
   /// is then free for other use. All ranks list the same indices in the same order, each once a

@@ -102,8 +102,8 @@ void Restorer::match_parameters() {
     mismatch("the checkpoint has " + title(unmatched.begin()->first) +
              ", which the optimizer lacks");
   if (other_state)
-    new_shard_.emplace(optimizer_.parameters, options_, optimizer_.comm.rank(),
-                       optimizer_.comm.size(), optimizer_.device);
+    new_shard_.emplace(optimizer_.parameters, options_, optimizer_.shard.parts(),
+                       optimizer_.comm.rank(), optimizer_.device);
 }
 
 void Restorer::match_buffers() {
@@ -157,7 +157,9 @@ void Restorer::restore() {
   if (new_shard_) optimizer_.shard = std::move(*new_shard_);
   optimizer_.options = options_;
   optimizer_.edits.clear();
-  for (std::size_t i = 0; i < sources_.size(); ++i) optimizer_.steps[i] = sources_[i]->steps;
+  optimizer_.steps.edit([&](std::span<std::int64_t> steps) {
+    for (std::size_t i = 0; i < sources_.size(); ++i) steps[i] = sources_[i]->steps;
+  });
   read_all(optimizer_.shard, /*keep=*/true);
 }
 

@@ -64,6 +64,7 @@ std::vector<TensorData> own_tensors(const Optimizer& optimizer,
 }
 
 std::vector<StoredParameter> stored_parameters(const Optimizer& optimizer) {
+  const std::vector<std::int64_t>& steps = optimizer.steps.read();
   std::vector<StoredParameter> stored;
   for (const Parameter& parameter : optimizer.parameters) {
     const std::span parts = optimizer.shard.parts_of(stored.size());
@@ -72,7 +73,7 @@ std::vector<StoredParameter> stored_parameters(const Optimizer& optimizer) {
     entry.count = parameter.value.count;
     entry.group = parameter.group;
     entry.state = parameter.state.value_or(optimizer.options.state);
-    entry.steps = optimizer.steps[stored.size() - 1];
+    entry.steps = steps[stored.size() - 1];
     entry.parts.assign(parts.begin(), parts.end());
     entry.dtype = parameter.value.dtype;
     entry.shape = parameter.shape;

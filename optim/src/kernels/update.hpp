@@ -1,8 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
-#include "kernels/coefficients.hpp"
+#include "kernels/decision.hpp"
 #include "state/shard.hpp"
 
 namespace mpx::detail {
@@ -24,7 +25,19 @@ class Updater {
   virtual void flush() = 0;
 };
 
+// What a GPU has besides, for a step that it decides.
+class DeviceUpdater : public Updater {
+ public:
+  // These two are on their stream when they return.
+  virtual void open(const Opening& opening, Stream stream) = 0;
+  virtual void decide(const Decision& decision, std::span<const SteppedParameter> parameters,
+                      Stream stream) = 0;
+  // As update(), if that decision was to apply the step.
+  virtual void update_as_decided(const Holding& held, const Part& part, const Decision& decision,
+                                 Stream stream) = 0;
+};
+
 std::unique_ptr<Updater> make_host_updater();
-std::unique_ptr<Updater> make_device_updater(int device);
+std::unique_ptr<DeviceUpdater> make_device_updater(int device);
 
 }  // namespace mpx::detail

@@ -159,7 +159,7 @@ void set_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
 void set_step_count(Optimizer& optimizer, std::size_t parameter, std::int64_t steps) {
   optimizer.check_index(parameter);
   check_range("the step count", steps, 0, kLargestCounter);
-  optimizer.steps[parameter] = steps;
+  optimizer.steps.edit([&](std::span<std::int64_t> all) { all[parameter] = steps; });
   optimizer.edits[{parameter, kStepCount}] = steps;
 }
 

@@ -18,7 +18,10 @@ auto name_in(const std::vector<Parameter>& parameters) {
 
 Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> list,
                      const AdamWOptions& initial)
-    : comm(communicator), parameters(std::move(list)), options(initial), steps(parameters.size()) {
+    : comm(communicator),
+      parameters(std::move(list)),
+      options(initial),
+      steps(std::vector<std::int64_t>(parameters.size())) {
   const Fault fault = attempt([&] {
     check_options(options);
     Place place({});
@@ -33,7 +36,7 @@ Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> li
     std::iota(by_name.begin(), by_name.end(), 0);
     std::ranges::sort(by_name, {}, name_in(parameters));
     updater = device == Device::cpu() ? make_host_updater() : make_device_updater(device.index);
-    shard = Shard(parameters, options, comm.rank(), comm.size(), device);
+    shard = Shard(parameters, options, parts_in(Runs::bounded), comm.rank(), device);
   });
   const auto describe_all = [&](Fingerprint& fingerprint) {
     describe(fingerprint, options);
@@ -41,6 +44,13 @@ Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> li
     fingerprint.add("the parameters' device", to_string(Device{device.type}));
   };
   id = agree(comm, {"ShardedAdamW", fault, describe_all}, random_bits())[0];
+}
+
+std::vector<Part> Optimizer::parts_in(Runs runs) const {
+  std::vector<std::size_t> counts(parameters.size());
+  std::ranges::transform(parameters, counts.begin(),
+                         [](const Parameter& p) { return p.value.count; });
+  return partition(counts, comm.size(), std::max<std::size_t>(options.block_size, 128), runs);
 }
 
 void Optimizer::check_index(std::size_t parameter) const {
@@ -97,7 +107,8 @@ void Optimizer::take_first_ranks_weights() {
   kernels().wait({});
 }
 
-Result Optimizer::gather_weights(const std::function<bool(std::size_t)>& wanted, Stream stream) {
+Result Optimizer::gather_weights(const std::function<bool(std::size_t)>& wanted, Stream stream,
+                                 Status* status) {
   call.clear();
   const int rank = comm.rank();
   for (const Part& part : shard.parts()) {
@@ -105,12 +116,14 @@ Result Optimizer::gather_weights(const std::function<bool(std::size_t)>& wanted,
     call.add_in_place(slice(parameters[part.parameter].value, part.first, part.count), part.owner,
                       rank);
   }
-  return call.submit(comm, {.collective = Collective::allgather, .stream = stream});
+  return call.submit(comm,
+                     {.collective = Collective::allgather, .stream = stream, .status = status});
 }
 
 AdamWMemory Optimizer::memory() const {
   AdamWMemory memory = shard.memory();
-  memory.bookkeeping += bytes_of(parameters) + bytes_of(by_name) + bytes_of(steps) + call.bytes();
+  memory.bookkeeping +=
+      bytes_of(parameters) + bytes_of(by_name) + bytes_of(steps.last_known()) + call.bytes();
   const std::size_t inside = std::string().capacity();
   for (const Parameter& parameter : parameters) {
     if (parameter.shape) memory.bookkeeping += bytes_of(*parameter.shape);

@@ -10,7 +10,7 @@
 #include "kernels/update.hpp"
 #include "mpx/adamw.hpp"
 #include "reduce/runtime/errors.hpp"
-#include "reduce/runtime/place.hpp"
+#include "reduce/runtime/mirrored.hpp"
 #include "state/part_call.hpp"
 #include "state/shard.hpp"
 
@@ -27,6 +27,8 @@ struct Optimizer {
   // Collective. take_first_ranks_weights() must follow.
   Optimizer(const Communicator& communicator, std::vector<Parameter> list,
             const AdamWOptions& initial);
+
+  [[nodiscard]] std::vector<Part> parts_in(Runs runs) const;
 
   // These throw an Error on this rank.
   void check_index(std::size_t parameter) const;
@@ -52,7 +54,8 @@ struct Optimizer {
   void convert(const ConstBuffer& from, const Buffer& to) const;
 
   // These are collective.
-  Result gather_weights(const std::function<bool(std::size_t parameter)>& wanted, Stream stream);
+  Result gather_weights(const std::function<bool(std::size_t parameter)>& wanted, Stream stream,
+                        Status* status = nullptr);
   // It also waits for the device, before and after.
   void take_first_ranks_weights();
 
@@ -65,7 +68,7 @@ struct Optimizer {
   std::vector<Parameter> parameters;
   std::vector<std::size_t> by_name;  // Their indices, sorted.
   AdamWOptions options;
-  std::vector<std::int64_t> steps;  // By parameter.
+  Mirrored<std::int64_t> steps;  // By parameter.
   Shard shard;
   PartCall call;
   // Hashes of the state that the trainer has set since the last step, by parameter and kind.

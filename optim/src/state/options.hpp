@@ -5,23 +5,13 @@
 #include <span>
 
 #include "comm/agreement.hpp"
+#include "kernels/coefficients.hpp"
 #include "mpx/adamw_options.hpp"
 #include "mpx/blocks.hpp"
 
 namespace mpx::detail {
 
 class Place;
-
-// A group's options, with those that it does not set filled in.
-struct Hyperparameters {
-  double lr;
-  double beta1;
-  double beta2;
-  double eps;
-  double weight_decay;
-  bool amsgrad;
-  bool maximize;
-};
 
 // Calls visit(name, field...) for each of those fields of the objects. The names are stored.
 template <class Visit, class... Objects>

@@ -5,12 +5,14 @@
 
 namespace mpx::detail {
 
-std::vector<Part> partition(std::span<const std::size_t> counts, int ranks, std::size_t unit) {
+std::vector<Part> partition(std::span<const std::size_t> counts, int ranks, std::size_t unit,
+                            Runs kind) {
   constexpr std::size_t kShortestRun = std::size_t{1} << 20;
   constexpr std::size_t kMostLaps = 64;
   const std::size_t total = std::accumulate(counts.begin(), counts.end(), std::size_t{0});
-  const std::size_t laps =
-      ranks == 1 ? 1 : std::clamp<std::size_t>(total / ranks / kShortestRun, 1, kMostLaps);
+  std::size_t laps = std::clamp<std::size_t>(total / ranks / kShortestRun, 1, kMostLaps);
+  if (kind == Runs::bounded) laps = std::max(laps, total / ranks / (2 * kShortestRun));
+  if (ranks == 1) laps = 1;
   const std::size_t runs = laps * ranks;
   const auto ideal_end = [&](std::size_t run) {
     return (run + 1) * (total / runs) + std::min(run + 1, total % runs);

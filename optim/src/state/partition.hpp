@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -13,11 +14,19 @@ struct Part {
   std::size_t first = 0;
   std::size_t count = 0;
   int owner = 0;
+
+  bool operator==(const Part&) const = default;
+};
+
+enum class Runs : std::uint8_t {
+  bounded,  // Each has at most about 2^21 elements.
+  few,      // The same, up to 64 laps. Stored error feedback is laid out by these.
 };
 
 // Lays the parameters end to end, and assigns them to the ranks in equal runs, lap after lap. So
 // the ranks share the work of any large bucket of neighbours, and the parts stay few on any number
 // of ranks. Cuts fall on multiples of `unit` within a parameter. The parts are in order.
-std::vector<Part> partition(std::span<const std::size_t> counts, int ranks, std::size_t unit);
+std::vector<Part> partition(std::span<const std::size_t> counts, int ranks, std::size_t unit,
+                            Runs kind);
 
 }  // namespace mpx::detail

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "comm/feedback_state.hpp"
@@ -37,9 +38,15 @@ class PartResiduals {
   [[nodiscard]] bool changed() const { return !changed_.empty(); }
   // One of these closes the step.
   void keep() { changed_.clear(); }
-  void undo(Stream stream) {
-    for (const std::size_t part : changed_)
-      state().restore(starts_[part], starts_[part + 1] - starts_[part], stream);
+  // With a `verdict`, only if that turns out to be flagged.
+  void undo(Stream stream, const StatusData* verdict = nullptr) {
+    std::ranges::sort(changed_);
+    for (std::size_t i = 0; i < changed_.size();) {
+      const std::size_t first = starts_[changed_[i]];
+      std::size_t end = first;
+      while (i < changed_.size() && starts_[changed_[i]] == end) end = starts_[changed_[i++] + 1];
+      state().restore(first, end - first, stream, verdict);
+    }
     changed_.clear();
     kernels_on(device_).flush();
   }

@@ -1,6 +1,5 @@
 #include "state/shard.hpp"
 
-#include <algorithm>
 #include <numeric>
 
 #include "reduce/runtime/place.hpp"
@@ -41,13 +40,9 @@ void Shard::Region::allocate(const Device& device) {
   used = 0;
 }
 
-Shard::Shard(std::span<const Parameter> parameters, const AdamWOptions& options, int rank,
-             int ranks, const Device& device)
-    : rank_(rank), first_part_(parameters.size() + 1) {
-  std::vector<std::size_t> counts(parameters.size());
-  std::transform(parameters.begin(), parameters.end(), counts.begin(),
-                 [](const Parameter& p) { return p.value.count; });
-  parts_ = partition(counts, ranks, std::max<std::size_t>(options.block_size, 128));
+Shard::Shard(std::span<const Parameter> parameters, const AdamWOptions& options,
+             std::span<const Part> parts, int rank, const Device& device)
+    : rank_(rank), parts_(parts.begin(), parts.end()), first_part_(parameters.size() + 1) {
   holding_of_.reserve(parts_.size());
   std::size_t held = 0;
   for (const Part& part : parts_) {

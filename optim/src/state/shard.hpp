@@ -41,8 +41,8 @@ std::size_t bytes_of(const std::vector<T>& table) {
 class Shard {
  public:
   Shard() = default;
-  Shard(std::span<const Parameter> parameters, const AdamWOptions& options, int rank, int ranks,
-        const Device& device);
+  Shard(std::span<const Parameter> parameters, const AdamWOptions& options,
+        std::span<const Part> parts, int rank, const Device& device);
 
   [[nodiscard]] std::span<const Part> parts() const { return parts_; }
   [[nodiscard]] std::span<const Part> parts_of(std::size_t parameter) const {

@@ -17,7 +17,9 @@ class StepClock {
 
   explicit StepClock(const Device& device) : device_(device) {}
 
-  void restart() {
+  // Work that a graph captures is not timed.
+  void restart(bool captured) {
+    captured_ = captured;
     on_host_ = {};
     used_ = 0;
   }
@@ -34,6 +36,7 @@ class StepClock {
   template <class Work>
   void time(Phase phase, Stream stream, const Work& work) {
     if (device_.memory() == Memory::host) return time(phase, work);
+    if (captured_) return work();
     Lap& lap = next_lap(phase);
     lap.start->take(stream);
     work();
@@ -66,6 +69,7 @@ class StepClock {
   }
 
   Device device_;
+  bool captured_ = false;
   StepTimes on_host_;
   std::vector<Lap> laps_;
   std::size_t used_ = 0;

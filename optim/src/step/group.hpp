@@ -30,6 +30,7 @@ class StepGroup {
         comm_(scaler != nullptr ? *comm_of(scaler) : optimizer.comm),
         wider_(!same_communicator(comm_, optimizer.comm)) {}
 
+  [[nodiscard]] std::string_view what() const { return what_; }
   [[nodiscard]] const Communicator& comm() const { return comm_; }
   [[nodiscard]] bool is_wider() const { return wider_; }
 

@@ -3,15 +3,41 @@
 
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
+#include "reduce/runtime/device_status.hpp"
 #include "state/access.hpp"
 #include "step/step.hpp"
 
 namespace mpx::detail {
 
-Step::Scaling Step::scaling_of(Indices indices, const LossScaler* scaler) const {
+// Once a device has moved the scale, every step takes it from there.
+Step::LossScale Step::scale_of(const LossScaler* scaler, bool avoid_host) const {
   if (scaler == nullptr) return {};
-  const OpenStep& open = ScalerAccess::core(*scaler).step;
-  const Fault fault = attempt([&] {
+  Mirrored<ScalerState>& mirror = ScalerAccess::core(*scaler).mirror;
+  const bool on_device =
+      optimizer_.device != Device::cpu() &&
+      (state_ == State::closed ? avoid_host || mirror.is_changed_on(optimizer_.device)
+                               : loss_scale_.on_device != nullptr);
+  return on_device ? LossScale{1, &mirror, mirror.version()} : LossScale{scaler->scale()};
+}
+
+void Step::check_same_scale(const LossScale& scale) const {
+  if (state_ == State::closed || loss_scale_ == scale) return;
+  const std::string change = loss_scale_.on_device != nullptr
+                                 ? "the scaler is not as it was"
+                                 : "the loss scale is " + number_text(scale.value) + ", but was " +
+                                       number_text(loss_scale_.value);
+  reject(change + " when the step was opened; give every part of a step the same scaler");
+}
+
+Step::Scaling Step::scaling_of(Indices indices, const LossScaler* scaler, Stream stream,
+                               bool queued) const {
+  Scaling scaling = {.wider = StepGroup({}, optimizer_, scaler).is_wider()};
+  scaling.fault = attempt([&] {
+    scaling.captured = Place(stream, optimizer_.device).is_captured();
+    scaling.scale = scale_of(scaler, queued || scaling.captured);
+    if (scaler == nullptr) return;
+    if (scaling.scale.on_device != nullptr) static_cast<void>(scaler->scale_on(optimizer_.device));
+    const OpenStep& open = ScalerAccess::core(*scaler).step;
     if (open.optimizers.contains(optimizer_.id)) {
       reject("the scaler is still in the step before; call its update() after each finish()");
     }
@@ -26,20 +52,22 @@ Step::Scaling Step::scaling_of(Indices indices, const LossScaler* scaler) const 
             });
     }
   });
-  return {scaler->scale(), fault, StepGroup({}, optimizer_, scaler).is_wider()};
+  return scaling;
 }
 
 PartResiduals* Step::feedback() {
   return residuals_ && is_lossy(optimizer_.options.wire) ? &*residuals_ : nullptr;
 }
 
-void Step::check_reducible(Indices indices, float scale, Stream stream) {
+void Step::check_reducible(Indices indices, const Scaling& scaling, Stream stream) {
   optimizer_.check_whole();
   Place place(stream, optimizer_.device);
-  place.reject_capture();
   if (state_ == State::finished)
     reject("the step was finished already; call apply() or discard() after finish()");
-  check_same_scale(scale);
+  if (scaling.fault) throw Error(*scaling.fault);
+  if (state_ == State::open && scaling.captured != captured_)
+    reject("a graph must capture all parts of a step, or none");
+  check_same_scale(scaling.scale);
   if (feedback() != nullptr) feedback()->check();
   std::vector<Progress> progress = progress_;
   for (const std::size_t index : indices) {
@@ -54,9 +82,22 @@ void Step::check_reducible(Indices indices, float scale, Stream stream) {
   }
 }
 
+void Step::open(const LossScale& scale, Stream stream) {
+  if (scale.on_device == nullptr) return status_.reset(stream);
+  DeviceKernels& kernels = device_kernels_on(optimizer_.device.index);
+  DeviceStatus& status = *StatusAccess::on_device(status_);
+  ScaleFactors* const factors = ledger().factors();
+  static_cast<DeviceUpdater&>(*optimizer_.updater)
+      .open({scale.on_device->enter(stream), optimizer_.comm.size(), factors,
+             status.enter(kernels, stream)},
+            stream);
+  status.leave(kernels, stream);
+  scale.on_device->leave(stream, /*changed=*/false);
+}
+
 void Step::reduce(std::string_view what, Indices indices, const LossScaler* scaler, Stream stream) {
   run_part(what, scaler,
-           [&] { reduce_listed(what, indices, scaling_of(indices, scaler), stream); });
+           [&] { reduce_listed(what, indices, scaling_of(indices, scaler, stream), stream); });
 }
 
 Result Step::reduce_async(Indices indices, const LossScaler* scaler, Stream stream) try {
@@ -69,7 +110,7 @@ Result Step::reduce_async(Indices indices, const LossScaler* scaler, Stream stre
     if (index < in_background_.size()) in_background_[index] = true;
   }
   auto task = [this, kWhat, listed = std::vector(indices.begin(), indices.end()),
-               scaling = scaling_of(indices, scaler)](const Communicator& /*comm*/) {
+               scaling = scaling_of(indices, scaler, {})](const Communicator& /*comm*/) {
     try {
       reduce_listed(kWhat, listed, scaling, {});
     } catch (const Error& error) {
@@ -88,25 +129,48 @@ Result Step::reduce_async(Indices indices, const LossScaler* scaler, Stream stre
   fail_collectively("ShardedAdamW::reduce_async", optimizer_.comm, comm_of(scaler));
 }
 
+Step::Rest Step::reduce_rest(const StepGroup& group, Stream stream, std::optional<bool> ready,
+                             const std::function<Scaling()>& scaling) {
+  std::uint16_t changes = ready.value_or(true) ? 0 : kNotReady;
+  const Fault fault = group.in_optimizer([&] {
+    // Where no reduction follows whose handshake could say who is not ready.
+    if (ready && (!*ready || state_ == State::failed)) {
+      agree(optimizer_.comm,
+            {.operation = group.what(), .wider = group.is_wider(), .changes = &changes});
+    }
+    if (changes != 0) return;
+    rest_.clear();
+    for (std::size_t index = 0; index < progress_.size(); ++index) {
+      if (progress_[index] == Progress::waiting) rest_.push_back(index);
+    }
+    changes = reduce_listed(group.what(), rest_, scaling(), stream);
+  });
+  if (fault || changes == 0) return {fault, true};
+  if (!ready)
+    reject(std::string(group.what()) + ": another rank is in try_step(), and is not ready");
+  return {fault, false};
+}
+
 // Returns 0, unless some rank is not ready and nothing was done.
 std::uint16_t Step::reduce_listed(std::string_view what, Indices indices, const Scaling& scaling,
                                   Stream stream) {
   if (state_ == State::failed) out_of_step_ ? throw OutOfStep(*failure_) : throw Error(*failure_);
-  if (state_ == State::closed) clock_.restart();
+  if (state_ == State::closed) clock_.restart(scaling.captured);
   const auto describe_step = [&](Fingerprint& fingerprint) {
     describe(fingerprint, optimizer_);
-    fingerprint.add("the loss scale", scaling.scale);
+    fingerprint.add("whether a graph captures the step", scaling.captured);
+    fingerprint.add("whether the loss scale is on the device", scaling.scale.on_device != nullptr);
+    fingerprint.add("the loss scale", scaling.scale.value);
     fingerprint.add("the number of parameters to reduce", indices.size());
     for (const std::size_t index : indices)
       fingerprint.add("the next parameter to reduce", optimizer_.parameters[index].name);
   };
   std::uint16_t changes = 0;
   const auto plan = [&] {
-    check_reducible(indices, scaling.scale, stream);
-    if (scaling.fault) throw Error(*scaling.fault);
+    check_reducible(indices, scaling, stream);
     changes = plan_.is_stale(indices) ? kGradientsChanged : 0;
     if (changes == 0) plan_.list(indices, feedback(), optimizer_.call);
-    if (state_ == State::closed) status_.reset(stream);
+    if (state_ == State::closed) open(scaling.scale, stream);
   };
   Agreement agreement{.operation = what, .describe = describe_step, .wider = scaling.wider};
   do {
@@ -123,6 +187,7 @@ std::uint16_t Step::reduce_listed(std::string_view what, Indices indices, const 
 
   state_ = State::open;
   loss_scale_ = scaling.scale;
+  captured_ = scaling.captured;
   for (const std::size_t index : indices) {
     progress_[index] = plan_.has_gradient(index) ? Progress::reduced : Progress::absent;
     if (feedback() == nullptr || !plan_.has_gradient(index)) continue;
@@ -132,7 +197,7 @@ std::uint16_t Step::reduce_listed(std::string_view what, Indices indices, const 
   return 0;
 }
 
-void Step::enqueue_reduction(const Agreement& agreement, float scale, Stream stream) {
+void Step::enqueue_reduction(const Agreement& agreement, const LossScale& scale, Stream stream) {
   if (agreement.fault || optimizer_.call.empty()) {
     // Buckets may have been reduced on other streams, and a barrier puts this one behind them.
     const bool orders = optimizer_.device != Device::cpu() && measures_shard();
@@ -149,9 +214,10 @@ void Step::enqueue_reduction(const Agreement& agreement, float scale, Stream str
                            {.collective = Collective::reduce_scatter,
                             .op = Op::mean,
                             .accum = optimizer_.options.accum,
-                            .scale = inverse_of(scale),
+                            .scale = inverse_of(scale.value),
                             .wire = optimizer_.options.wire,
                             .streaming = optimizer_.shard.memory().gradients >= kStreamingBytes,
+                            .scale_at = scale.on_device != nullptr ? ledger_->factors() : nullptr,
                             .stream = stream,
                             .status = &status_,
                             .feedback = feedback() != nullptr ? &feedback()->state() : nullptr,

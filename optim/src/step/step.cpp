@@ -12,11 +12,10 @@
 #include "reduce/runtime/pending.hpp"
 #include "scaler/norm.hpp"
 #include "state/access.hpp"
+#include "state/reshard.hpp"
 
 namespace mpx::detail {
 namespace {
-
-constexpr double kLargestNorm = 0x1p63;
 
 // What a rank tells the others once the gradients are reduced.
 struct Report : Membership {
@@ -26,30 +25,6 @@ struct Report : Membership {
   std::array<char, 5> unused = {};
 };
 
-// For a parameter's element 0. Nothing here depends on the ranks or on the parameters' order.
-Coefficients coefficients_of(const Parameter& parameter, const AdamWOptions& options,
-                             std::int64_t step, float clip) {
-  const Hyperparameters h = hyperparameters(options, parameter.group);
-  const double first = 1 - std::pow(h.beta1, static_cast<double>(step));
-  const double root = std::sqrt(1 - std::pow(h.beta2, static_cast<double>(step)));
-  const XXH128_hash_t key = XXH3_128bits_withSeed(
-      &step, sizeof step,
-      XXH3_64bits_withSeed(parameter.name.data(), parameter.name.size(), options.seed));
-  const auto single = [](double value) { return static_cast<float>(value); };
-  const auto noise = [](std::uint64_t bits) {
-    return Noise{static_cast<std::uint32_t>(bits), static_cast<std::uint32_t>(bits >> 32)};
-  };
-  return {.beta1 = single(h.beta1),
-          .into_first = single((h.maximize ? -clip : clip) * (1 - h.beta1)),
-          .beta2 = single(h.beta2),
-          .into_second = single(clip * std::sqrt(1 - h.beta2)),
-          .decay = single(1 - h.lr * h.weight_decay),
-          .step_size = single(h.lr / first * root),
-          .eps = single(h.eps * root),
-          .first_noise = noise(key.low64),
-          .second_noise = noise(key.high64)};
-}
-
 }  // namespace
 
 Step::Step(Optimizer& optimizer)
@@ -57,6 +32,7 @@ Step::Step(Optimizer& optimizer)
       plan_(optimizer),
       clock_(optimizer.device),
       progress_(optimizer.parameters.size()),
+      status_(optimizer.device),
       in_background_(progress_.size()) {}
 
 Step::~Step() {
@@ -89,42 +65,33 @@ void Step::close_unapplied() {
 }
 
 void Step::take_feedback(const ErrorFeedback& feedback) {
+  constexpr std::string_view kWhat = "ShardedAdamW::set_error_feedback";
   discard();
+  reshard(kWhat, optimizer_, optimizer_.parts_in(Runs::few));
   std::optional<PartResiduals> taken;
   const Fault fault = attempt([&] { taken.emplace(feedback, optimizer_); });
-  agree(optimizer_.comm, {"ShardedAdamW::set_error_feedback", fault});
+  agree(optimizer_.comm, {kWhat, fault});
   residuals_ = std::move(taken);
   residuals_->state().mark_used();
   residuals_->state().has_optimizer = true;
 }
 
-void Step::check_same_scale(float scale) const {
-  if (state_ == State::closed || loss_scale_ == scale) return;
-  reject("the loss scale is " + number_text(scale) + ", but was " + number_text(loss_scale_) +
-         " when the step was opened; give every part of a step the same scaler");
-}
-
 std::optional<GradientCheck> Step::finish(std::string_view what, LossScaler* scaler, Stream stream,
                                           std::optional<bool> ready) {
   const StandardFloatMode mode;
-  std::uint16_t changes = ready.value_or(true) ? 0 : kNotReady;
+  std::optional<GradientCheck> check;
   run_part(what, scaler, [&] {
     const StepGroup group(what, optimizer_, scaler);
-    const Fault fault = group.in_optimizer([&] {
-      // Where no reduction follows whose handshake could say who is not ready.
-      if (ready && (!*ready || state_ == State::failed))
-        agree(optimizer_.comm, {.operation = what, .wider = group.is_wider(), .changes = &changes});
-      if (changes != 0) return;
-      rest_.clear();
-      for (std::size_t index = 0; index < progress_.size(); ++index) {
-        if (progress_[index] == Progress::waiting) rest_.push_back(index);
-      }
-      changes = reduce_listed(what, rest_, scaling_of(rest_, scaler), stream);
+    const Rest rest = reduce_rest(group, stream, ready, [&] {
+      const Fault captured = attempt([&] { Place(stream, optimizer_.device).reject_capture(); });
+      return captured ? Scaling{.fault = captured, .wider = group.is_wider()}
+                      : scaling_of(rest_, scaler, stream);
     });
-    if (fault || changes == 0) return agree_on_gradients(group, fault, scaler, stream);
-    if (!ready) reject(std::string(what) + ": another rank is in try_step(), and is not ready");
+    if (!rest.ready) return;
+    agree_on_gradients(group, rest.fault, scaler, stream);
+    check = check_;
   });
-  return changes == 0 ? std::optional(check_) : std::nullopt;
+  return check;
 }
 
 // The reduction itself gives the 2-norm of the parameters that are in the norm.
@@ -144,6 +111,13 @@ std::vector<ConstBuffer> Step::own_gradients(bool in_norm) const {
   return gradients;
 }
 
+void Step::describe_decision(Fingerprint& fingerprint, const LossScaler* scaler) const {
+  fingerprint.add("max_grad_norm", optimizer_.options.max_grad_norm.value_or(INFINITY));
+  fingerprint.add("norm_type", optimizer_.options.norm_type);
+  fingerprint.add("lr_factor", lr_factor_);
+  if (scaler != nullptr) ScalerAccess::core(*scaler).describe_progress(fingerprint);
+}
+
 void Step::agree_on_gradients(const StepGroup& group, const Fault& fault, LossScaler* scaler,
                               Stream stream) {
   const double norm_type = optimizer_.options.norm_type;
@@ -155,7 +129,8 @@ void Step::agree_on_gradients(const StepGroup& group, const Fault& fault, LossSc
   const auto measure = [&] {
     const Place place(stream, optimizer_.device);
     LocalCall others(place);
-    queue_powers(others, own_gradients(/*in_norm=*/false), 2, nullptr, stream);
+    queue_powers(others.kernels(), own_gradients(/*in_norm=*/false), 2, nullptr,
+                 &others.status()->sum_of_squares, stream);
     if (norm_type != 2) own.norm = measure_norm(own_gradients(/*in_norm=*/true), norm_type, place);
     own.other_squares = others.read().sum_of_squares;
   };
@@ -165,11 +140,7 @@ void Step::agree_on_gradients(const StepGroup& group, const Fault& fault, LossSc
   if (core != nullptr) own.findings = core->findings();
   own.findings.merge({true, status.found_inf != 0});
 
-  const auto describe_norm = [&](Fingerprint& fingerprint) {
-    fingerprint.add("max_grad_norm", max_norm);
-    fingerprint.add("norm_type", norm_type);
-    if (core != nullptr) core->describe_progress(fingerprint);
-  };
+  const auto describe_norm = [&](Fingerprint& into) { describe_decision(into, scaler); };
   Findings all;
   double other_squares = 0;
   std::vector<PartialNorm> parts;
@@ -181,33 +152,48 @@ void Step::agree_on_gradients(const StepGroup& group, const Fault& fault, LossSc
       other_squares += report.other_squares;
     }
   });
-  const auto norm = static_cast<float>(combine_norms(parts, norm_type));
-  clip_ = clip_factor(norm, max_norm);
-  // No element is larger than a norm that it is part of.
-  all.found_inf = all.found_inf || !(double{norm} * clip_ < kLargestNorm &&
-                                     std::sqrt(other_squares) * clip_ < kLargestNorm);
+  const Judgement judgement =
+      judge(all.found_inf, combine_norms(parts, norm_type), other_squares, max_norm);
+  all.found_inf = judgement.found_inf;
+  clip_ = judgement.clip;
   state_ = State::finished;
-  check_ = {all.found_inf, norm};
+  check_ = {all.found_inf, judgement.norm};
   if (core == nullptr) return;
   core->step.settle(all);
-  core->step.grad_norm = norm;
+  core->step.grad_norm = judgement.norm;
   core->step.optimizers.insert(optimizer_.id);
 }
 
-void Step::enqueue_update(Stream stream) {
+SteppedParameter Step::stepped(std::size_t index) const {
+  const Parameter& parameter = optimizer_.parameters[index];
   const AdamWOptions& options = optimizer_.options;
-  for (std::size_t index = 0; index < progress_.size(); ++index) {
-    if (progress_[index] != Progress::reduced) continue;
-    const Parameter& parameter = optimizer_.parameters[index];
-    const std::int64_t step = ++optimizer_.steps[index];
-    for (const Part& part : optimizer_.shard.parts_of(index)) {
-      const Holding* held = optimizer_.shard.holding(part);
-      if (held == nullptr) continue;
-      optimizer_.updater->update(
-          *held, coefficients_of(parameter, options, step, clip_).from(part.first), stream);
+  return {index, XXH3_64bits_withSeed(parameter.name.data(), parameter.name.size(), options.seed),
+          hyperparameters(options, parameter.group)};
+}
+
+void Step::enqueue_update(Stream stream) {
+  optimizer_.steps.edit([&](std::span<std::int64_t> steps) {
+    for (std::size_t index = 0; index < progress_.size(); ++index) {
+      if (progress_[index] != Progress::reduced) continue;
+      ++steps[index];
+      for (const Part& part : optimizer_.shard.parts_of(index)) {
+        const Holding* held = optimizer_.shard.holding(part);
+        if (held == nullptr) continue;
+        const SteppedParameter own = stepped(index);
+        const Coefficients coefficients =
+            coefficients_of(own.hyperparameters, own.seed, steps[index], clip_, lr_factor_);
+        optimizer_.updater->update(*held, coefficients.from(part.first), stream);
+      }
     }
-  }
+  });
   optimizer_.updater->flush();
+}
+
+void Step::gather_weights(Stream stream, Status* status) {
+  clock_.time(&StepTimes::gather, stream, [&] {
+    optimizer_.gather_weights(
+        [&](std::size_t index) { return progress_[index] == Progress::reduced; }, stream, status);
+  });
 }
 
 bool Step::apply(LossScaler* scaler, Stream stream) {
@@ -246,10 +232,7 @@ bool Step::apply_as_checked(std::string_view what, const LossScaler* scaler, Str
     if (!applied) return;
     optimizer_.rewrite([&] {
       clock_.time(&StepTimes::update, stream, [&] { enqueue_update(stream); });
-      clock_.time(&StepTimes::gather, stream, [&] {
-        optimizer_.gather_weights(
-            [&](std::size_t index) { return progress_[index] == Progress::reduced; }, stream);
-      });
+      gather_weights(stream);
     });
   });
   if (residuals_) applied ? residuals_->keep() : residuals_->undo(stream);

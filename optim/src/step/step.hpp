@@ -7,16 +7,18 @@
 //
 //   closed --reduce--> open --finish--> finished --apply--> closed
 //
+// queue() is finish and apply with the host left out: the reports are gathered on the device, a
+// kernel decides, and the update depends on that.
+//
 // An error closes the step, but one in the background leaves it `failed` until the caller hears.
 #pragma once
 
 #include "step/clock.hpp"
 #include "step/group.hpp"
+#include "step/ledger.hpp"
 #include "step/plan.hpp"
 
 namespace mpx::detail {
-
-inline float scale_of(const LossScaler* scaler) { return scaler != nullptr ? scaler->scale() : 1; }
 
 // `what` names the caller's call in errors, and `scaler` may be null.
 class Step {
@@ -39,6 +41,9 @@ class Step {
     if (check) apply_as_checked("ShardedAdamW::step", scaler, stream);
     return check;
   }
+  // The same, and the scaler's update, with no wait for a device.
+  std::optional<QueuedStep> queue(LossScaler* scaler, const QueueOptions& options,
+                                  std::optional<bool> ready);
 
   void discard();
   // Returns once the background no longer reads this parameter.
@@ -51,7 +56,7 @@ class Step {
 
   [[nodiscard]] StepTimes times() const { return clock_.times(); }
   [[nodiscard]] std::size_t bytes() const {
-    return bytes_of(progress_) + bytes_of(rest_) + plan_.bytes();
+    return bytes_of(progress_) + bytes_of(rest_) + plan_.bytes() + (ledger_ ? ledger_->bytes() : 0);
   }
 
  private:
@@ -61,11 +66,26 @@ class Step {
   static constexpr std::uint16_t kGradientsChanged = 1;
   static constexpr std::uint16_t kNotReady = 2;
 
+  // The scale that a step's gradients carry. Where only the device knows it, the version of the
+  // scaler's state stands for it.
+  struct LossScale {
+    float value = 1;
+    Mirrored<ScalerState>* on_device = nullptr;
+    std::uint64_t version = 0;
+
+    bool operator==(const LossScale&) const = default;
+  };
   // All that a reduction needs of the scaler, which the caller may go on using meanwhile.
   struct Scaling {
-    float scale = 1;
+    LossScale scale = {};
     Fault fault = {};
     bool wider = false;
+    bool captured = false;
+  };
+  // What the step's last reduction has to say to the agreement that follows.
+  struct Rest {
+    Fault fault;
+    bool ready;
   };
 
   // Waits for the background, and runs a part of the step. If that throws, the step is discarded,
@@ -86,32 +106,53 @@ class Step {
     progress_.assign(progress_.size(), Progress::waiting);
   }
   void close_unapplied();
-  void check_same_scale(float scale) const;
 
   // In reduction.cpp.
-  [[nodiscard]] Scaling scaling_of(Indices indices, const LossScaler* scaler) const;
+  [[nodiscard]] LossScale scale_of(const LossScaler* scaler, bool avoid_host = false) const;
+  void check_same_scale(const LossScale& scale) const;
+  [[nodiscard]] Scaling scaling_of(Indices indices, const LossScaler* scaler, Stream stream,
+                                   bool queued = false) const;
   [[nodiscard]] PartResiduals* feedback();
-  void check_reducible(Indices indices, float scale, Stream stream);
+  void check_reducible(Indices indices, const Scaling& scaling, Stream stream);
+  void open(const LossScale& scale, Stream stream);
   std::uint16_t reduce_listed(std::string_view what, Indices indices, const Scaling& scaling,
                               Stream stream);
-  void enqueue_reduction(const Agreement& agreement, float scale, Stream stream);
+  // `scaling` is asked once rest_ has been listed.
+  Rest reduce_rest(const StepGroup& group, Stream stream, std::optional<bool> ready,
+                   const std::function<Scaling()>& scaling);
+  void enqueue_reduction(const Agreement& agreement, const LossScale& scale, Stream stream);
 
   [[nodiscard]] bool measures_shard() const;
   [[nodiscard]] std::vector<ConstBuffer> own_gradients(bool in_norm) const;
+  void describe_decision(Fingerprint& fingerprint, const LossScaler* scaler) const;
   void agree_on_gradients(const StepGroup& group, const Fault& fault, LossScaler* scaler,
                           Stream stream);
   bool apply_as_checked(std::string_view what, const LossScaler* scaler, Stream stream);
+  [[nodiscard]] SteppedParameter stepped(std::size_t index) const;
   void enqueue_update(Stream stream);
+  void gather_weights(Stream stream, Status* status = nullptr);
+
+  // In queued.cpp.
+  Ledger& ledger();
+  void prepare_queue(const StepGroup& group, LossScaler* scaler, const QueueOptions& options);
+  Reports gather_reports(const StepGroup& group, const Fault& fault, const LossScaler* scaler,
+                         const QueueOptions& options);
+  void decide_and_update(const Reports& reports, LossScaler* scaler, const Status& verdict,
+                         Stream stream);
+  void measure_shard(Stream stream);
 
   Optimizer& optimizer_;
   StepPlan plan_;
   std::optional<PartResiduals> residuals_;
+  std::optional<Ledger> ledger_;
   StepClock clock_;
   std::vector<std::size_t> rest_;  // What finish() reduces.
 
   State state_ = State::closed;
   std::vector<Progress> progress_;  // By parameter.
-  float loss_scale_ = 1;            // These two hold from `open` on,
+  float lr_factor_ = 1;
+  LossScale loss_scale_;  // These three hold from `open` on,
+  bool captured_ = false;
   Status status_;
   GradientCheck check_ = {false, 0};  // these two when it is `finished`,
   float clip_ = 1;

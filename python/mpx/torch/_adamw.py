@@ -44,6 +44,9 @@ class ShardedAdamW(Optimizer):
     `max_grad_norm` clips the mean gradients. `accum`, `wire` and `error_feedback` are as in an
     allreduce. With `overlap`, buckets of `bucket_cap_mb` are reduced during the backward pass.
 
+    With `capturable`, the GPU decides each step, step() does not wait, and a CUDA graph can capture
+    it. A graph follows `lr` if that is a tensor on the GPU, and keeps the other options as they were.
+
     Until step(), each rank has only its own gradients, so clipping or unscaling them would be
     wrong, and a step refuses gradients that were edited. `allow_grad_edits` turns that check off.
 
@@ -76,6 +79,7 @@ class ShardedAdamW(Optimizer):
         overlap: bool = False,
         bucket_cap_mb: float = 25,
         allow_grad_edits: bool = False,
+        capturable: bool = False,
         foreach: bool | None = None,
         fused: bool | None = None,
     ) -> None:
@@ -84,7 +88,7 @@ class ShardedAdamW(Optimizer):
         self._comm = comm
         self.max_grad_norm = max_grad_norm
         self.norm_type = norm_type
-        self.last_step: StepInfo | None = None
+        self._last_step: StepInfo | _core.QueuedStep | None = None
         self._gradient_edits = None if allow_grad_edits else GradientEdits()
         self._overlap = overlap
         # What was gathered or loaded, by the parameter's id.
@@ -103,11 +107,23 @@ class ShardedAdamW(Optimizer):
         self.state = self._no_state = _no_state.NoState(weakref.proxy(self))  # type: ignore[assignment]
         formats = (_arrays.dtype_name(accum), wire, state, block_size, seed)
         bucket_bytes = max(int(bucket_cap_mb * 2**20), 1) if overlap else None
-        self._plan = Plan(weakref.proxy(self), comm, formats, error_feedback, bucket_bytes)
+        self._plan = Plan(
+            weakref.proxy(self), comm, formats, error_feedback, bucket_bytes, capturable
+        )
 
     @property
     def comm(self) -> Communicator:
         return self._comm
+
+    @property
+    def last_step(self) -> StepInfo | None:
+        """With `capturable`, it waits for that step or its latest replay, and raises its errors."""
+        step = self._last_step
+        return StepInfo(*step.get()) if isinstance(step, _core.QueuedStep) else step
+
+    @last_step.setter
+    def last_step(self, step: StepInfo | None) -> None:
+        self._last_step = step
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
@@ -128,14 +144,16 @@ class ShardedAdamW(Optimizer):
         plan = self._plan
         plan.watch.scaler = core_scaler = self._core_of(scaler)
         try:
-            self.last_step = self._step(core_scaler)
+            step = self._last_step = self._step(core_scaler)
         finally:
             plan.shards.core.discard()
             plan.watch.scaler = core_scaler
             plan.watch.reset()
             if self._gradient_edits is not None:
                 self._gradient_edits.forget()
-        if self.last_step.applied:
+        if plan.capturable and scaler is not None:
+            scaler._note_update(plan.shards.parameters[0].device)
+        if _may_have_changed(step):
             self._plan.mark_written()
         elif scaler is None:
             warnings.warn(
@@ -143,7 +161,7 @@ class ShardedAdamW(Optimizer):
             )
         return loss
 
-    def _step(self, scaler: _core.LossScaler | None) -> StepInfo:
+    def _step(self, scaler: _core.LossScaler | None) -> StepInfo | _core.QueuedStep:
         """While no rank has seen anything unusual, the checks here cost no collective."""
         sent = self._plan.watch.send_rest()
         self.comm._settle()
@@ -170,8 +188,9 @@ class ShardedAdamW(Optimizer):
 
     def _try_step(
         self, ready: bool, sent: bool, survey: Survey, scaler: _core.LossScaler | None
-    ) -> StepInfo | None:
-        shards, outcome, changed = self._plan.shards, None, False
+    ) -> StepInfo | _core.QueuedStep | None:
+        shards, changed = self._plan.shards, False
+        outcome: StepInfo | _core.QueuedStep | None = None
         common_options = shards.core.options()
         try:
             with _tensors.on_all_ranks(self.comm, _STEP):
@@ -180,8 +199,11 @@ class ShardedAdamW(Optimizer):
                 unsent = range(len(shards.slots) if ready and not sent else 0)
                 _views = shards.set_gradients(unsent)
             changed = True
-            outcome = shards.core.try_step(ready, scaler, shards.stream())
-            changed = outcome is not None and outcome[0]
+            if self._plan.capturable:
+                outcome = shards.core.try_queue_step(ready, scaler, survey.lr, shards.stream())
+            elif taken := shards.core.try_step(ready, scaler, shards.stream()):
+                outcome = StepInfo(*taken)
+            changed = outcome is not None and _may_have_changed(outcome)
         except Error as error:
             changed = changed and error.code not in ("invalid_argument", "mismatch")
             raise
@@ -190,7 +212,7 @@ class ShardedAdamW(Optimizer):
                 shards.core.set_options(common_options)
             if changed:  # Even half way, so that what was gathered no longer goes with the weights.
                 self._forget_consolidated()
-        return None if outcome is None else StepInfo(*outcome)
+        return outcome
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """It clears `decoupled_grad` too, and zeroes `main_grad`, a framework's buffer."""
@@ -240,7 +262,9 @@ class ShardedAdamW(Optimizer):
         for before in self._optimizer_state_dict_pre_hooks.values():
             before(self)
         on_all_ranks = _state_dict.for_distributed_checkpoint()
-        if on_all_ranks and self._consolidated is None and not self._consolidated_elsewhere:
+        missing = self._consolidated is None and not self._consolidated_elsewhere
+        # A graph takes steps that nothing here sees.
+        if on_all_ranks and (missing or self._plan.capturable):
             self.consolidate_state_dict()
         if self._consolidated is None:
             raise Error(
@@ -304,6 +328,9 @@ class ShardedAdamW(Optimizer):
         `extra` is rank 0's tensors, numbers and containers, such as a scheduler's state dict.
         """
         self._plan.synchronize("ShardedAdamW.save_checkpoint")
+        if self._plan.capturable:  # The library has only a factor for an lr that is a tensor.
+            with _tensors.on_all_ranks(self.comm, "ShardedAdamW.save_checkpoint"):
+                self._plan.shards.core.set_options(self._plan.options())
         record = {"param_groups": _state_dict.pack_groups(self.param_groups), "extra": extra}
         _checkpoint.save(
             os.fspath(directory), self.comm, self._plan.shards, self._core_of(scaler), record
@@ -317,8 +344,9 @@ class ShardedAdamW(Optimizer):
 
         def load(saved: _checkpoint.Saved) -> dict[str, Any]:
             self._plan.synchronize("ShardedAdamW.load_checkpoint", saved.parameters, compare=False)
-            return saved.load(self._plan.shards, self._core_of(scaler))
+            return saved.load(self._plan.shards, core_scaler)
 
+        core_scaler = self._core_of(scaler)
         ranks = self.comm if scaler is None else scaler._comm
         record = _checkpoint.load_latest(os.fspath(directory), self.comm, ranks, load)
         self._plan.mark_written()
@@ -351,7 +379,15 @@ class ShardedAdamW(Optimizer):
         own = ("params", "param_names", "state")
         # A checkpoint may have more groups or fewer, whose parameters are all frozen.
         for group, theirs in zip(self.param_groups, saved, strict=False):
+            lr = group["lr"]
             group.update(copy.deepcopy({key: theirs[key] for key in theirs if key not in own}))
+            if self._plan.capturable:  # A graph has a tensor's address.
+                loaded = float(group["lr"])
+                group["lr"] = lr.fill_(loaded) if isinstance(lr, Tensor) else loaded
+
+
+def _may_have_changed(step: StepInfo | _core.QueuedStep) -> bool:
+    return not isinstance(step, StepInfo) or step.applied
 
 
 def _check_gradients(comm: Communicator, parameters: list[Tensor], flags: list[bool]) -> bool:

@@ -11,6 +11,7 @@ from .. import _core, _in_flight
 from . import _tensors
 from ._edits import Version, matches, remove_hooks, version_of
 from ._shards import Shards
+from ._side_stream import SideStream
 
 
 def _buckets(parameters: list[Tensor], bucket_bytes: int) -> list[list[int]]:
@@ -34,8 +35,10 @@ def _call(watch: "weakref.ref[BackwardWatch]", index: int, _: Tensor) -> None:
 class BackwardWatch:
     """With `bucket_bytes`, every rank sends all buckets once a step, in one order."""
 
-    def __init__(self, shards: Shards, bucket_bytes: int | None) -> None:
+    def __init__(self, shards: Shards, bucket_bytes: int | None, capturable: bool) -> None:
         self._shards = shards
+        self._capturable = capturable
+        self._side = SideStream(shards.parameters[0].device)
         self._buckets = _buckets(shards.parameters, bucket_bytes) if bucket_bytes else []
         self._unhooked = set(range(len(shards.parameters)) if self._buckets else ())
         self._handles: list[RemovableHandle] = []
@@ -51,6 +54,7 @@ class BackwardWatch:
 
     def reset(self) -> None:
         """Between steps."""
+        self._side.join()
         self._sent.clear()
         self._sent_buckets = 0
         self._sent_scales.clear()
@@ -67,6 +71,7 @@ class BackwardWatch:
         if not self.sending:
             return
         self._ready.add(index)
+        self._side.follow()
         while self._sent_buckets < len(self._buckets) and self._is_ready(self._sent_buckets):
             self._send_next()
 
@@ -89,8 +94,10 @@ class BackwardWatch:
         for index in indices:
             gradient = _tensors.gradient_of(shards.parameters[index])
             self._sent[index] = version_of(gradient if views is not None else None)
-        self._sent_scales.add(_scale_of(self.scaler))
-        transfer = shards.core.reduce_async(indices, self.scaler, shards.stream())
+        self._sent_scales.add(self._scale())
+        self._side.hold(views)
+        with self._side.sending():
+            transfer = shards.core.reduce_async(indices, self.scaler, shards.stream())
         _in_flight.hold(transfer, shards.comm, (shards, views))
 
     def send_rest(self) -> bool:
@@ -99,8 +106,9 @@ class BackwardWatch:
             return False
         while self._sent_buckets < len(self._buckets):
             self._send_next()
+        self._side.join()
         parameters = self._shards.parameters
-        return self._sent_scales == {_scale_of(self.scaler)} and all(
+        return self._sent_scales == {self._scale()} and all(
             matches(version, _tensors.gradient_of(parameters[index]))
             for index, version in self._sent.items()
         )
@@ -112,6 +120,8 @@ class BackwardWatch:
             self._shards.core.discard()
         self.reset()
 
-
-def _scale_of(scaler: _core.LossScaler | None) -> tuple[int, float]:
-    return id(scaler), 1.0 if scaler is None else scaler.scale
+    def _scale(self) -> tuple[int, float]:
+        """Where the device keeps the scale, reading it would wait. The library then checks it."""
+        return id(
+            self.scaler
+        ), 1.0 if self.scaler is None or self._capturable else self.scaler.scale

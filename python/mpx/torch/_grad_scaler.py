@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from .. import _arrays, _core
 from .._communicator import Communicator
 from .._errors import Error
-from .._launch import init
+from .._launch import init, init_single
 from . import _tensors
 
 
@@ -47,9 +47,12 @@ class GradScaler:
     ) -> None:
         self._enabled = enabled
         given = device if isinstance(device, Communicator) else comm
-        self._comm, self._comm_was_given = given or init(device="cpu"), given is not None
+        self._comm_was_given = given is not None
+        # One that is disabled needs no other rank, unless it is handed to an optimizer.
+        self._alone = given is None and not enabled
+        self._comm = init_single() if self._alone else given or init(device="cpu")
         with _tensors.on_all_ranks(self._comm, "GradScaler"):
-            options = _core.scaler_options(
+            self._options = _core.scaler_options(
                 "off" if not enabled else "dynamic" if dynamic else "static",
                 init_scale,
                 growth_factor,
@@ -60,15 +63,21 @@ class GradScaler:
                 hysteresis,
                 max_consecutive_skips,
             )
-        self._core = _core.LossScaler(self._comm._core, options)
+        self._core = _core.LossScaler(self._comm._core, self._options)
         self._found_inf: dict[int, bool] = {}  # By optimizer, once it is unscaled.
         self._stepped: set[int] = set()
+        self._updated = False  # By a capturable optimizer's step, since the last update().
+        self._scale: Tensor | None = None  # The library's own, where such an optimizer is.
 
     def scale(self, outputs: Any) -> Any:
         """Multiplies a tensor, or each in a list or tuple, by the scale."""
         if not self._enabled:
             return outputs
         if isinstance(outputs, Tensor):
+            if self._scale is None and outputs.is_cuda and torch.cuda.is_current_stream_capturing():
+                self._place_scale(outputs.device)
+            if self._scale is not None:
+                return outputs * self._scale.to(outputs.device)
             return outputs * outputs.new_full((), self._core.scale, dtype=torch.float32)
         if not isinstance(outputs, Iterable):
             raise ValueError("outputs must be a Tensor or an iterable of Tensors")
@@ -85,6 +94,7 @@ class GradScaler:
                     "ShardedAdamW's gradients are not reduced yet, and it unscales them itself. "
                     "Remove unscale_(), and to clip, give it max_grad_norm"
                 )
+            self._check_not_updated()
             if id(optimizer) in self._found_inf:
                 raise RuntimeError("it or step() has had this optimizer since the last update()")
             gradients = _gradients_of(optimizer)
@@ -105,6 +115,7 @@ class GradScaler:
             raise Error("GradScaler.step: a closure cannot be used with a loss scale")
         if id(optimizer) in self._stepped:
             raise Error("GradScaler.step: it has had this optimizer since the last update()")
+        self._check_not_updated()
         if _unscales_itself(optimizer):
             kwargs["scaler"] = self
         elif id(optimizer) not in self._found_inf:
@@ -119,12 +130,15 @@ class GradScaler:
             return
         self._found_inf.clear()
         self._stepped.clear()
+        updated, self._updated = self._updated, False
         if new_scale is None:
-            self._core.update()
+            if not updated:
+                self._core.update()
             return
         clean_steps = self._state()["_growth_tracker"]
-        self._core.record(False)
-        self._core.update()
+        if not updated:
+            self._core.record(False)
+            self._core.update()
         self._change(scale=float(new_scale), _growth_tracker=clean_steps)
 
     def is_enabled(self) -> bool:
@@ -161,12 +175,30 @@ class GradScaler:
             self._load(state_dict)
 
     def _core_for(self, optimizers: Communicator) -> _core.LossScaler:
+        if self._alone:
+            self._comm, self._alone = init(device="cpu"), False
+            self._core = _core.LossScaler(self._comm._core, self._options)
         if not self._comm_was_given and optimizers.size != self._comm.size:
             raise Error(
                 "GradScaler: the optimizer has only some of the job's ranks. Give the scaler "
                 "the optimizer's comm, or one of all ranks if the groups are parts of one model"
             )
         return self._core
+
+    def _note_update(self, device: torch.device) -> None:
+        self._updated = True
+        if self._scale is None:
+            self._place_scale(device)
+
+    def _place_scale(self, device: torch.device) -> None:
+        self._scale = torch.from_dlpack(self._core.scale_on(str(device))).view(())
+
+    def _check_not_updated(self) -> None:
+        if self._updated:
+            raise Error(
+                "GradScaler: a capturable optimizer's step has moved the scale already, so it must "
+                "be the only optimizer of its scaler"
+            )
 
     def _state(self) -> dict[str, Any]:
         return dict(json.loads(self._core.save_state()))
@@ -175,6 +207,7 @@ class GradScaler:
         with _tensors.on_all_ranks(self._comm, "GradScaler"):
             text = json.dumps(dict(state))
         self._core.load_state(text)
+        self._updated = False
         self._found_inf.clear()
         self._stepped.clear()
 

@@ -8,6 +8,7 @@ import torch.distributed as dist
 
 from .._communicator import Communicator, ErrorFeedback, Result
 from .._errors import Error
+from ._side_stream import SideStream
 
 
 class _Scaler(Protocol):
@@ -36,6 +37,7 @@ class HookState:
         self._error_feedback = error_feedback
         self._scaler = scaler
         self._results: list[Result] = []
+        self._side: SideStream | None = None
         # By bucket. DDP lays its buckets out again after the first step, so each has its layout.
         self._feedback: dict[int, tuple[list[int], ErrorFeedback]] = {}
         self._open: deque[tuple[Result, torch.futures.Future[Any], torch.Tensor]] = deque()
@@ -67,6 +69,32 @@ class HookState:
             else:
                 done.set_result(gradients)
 
+    def _reduce(self, bucket: dist.GradBucket) -> Result:
+        result = self._comm.allreduce(
+            bucket.buffer(),
+            op="mean",
+            accum=self._accum,
+            wire=self._wire,
+            feedback=self._feedback_of(bucket) if self._error_feedback else None,
+            async_op=True,
+        )
+        self._results.append(result)
+        return result
+
+    def _queue(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+        """A future on a GPU holds the stream that finished it, and DDP's wait joins that."""
+        gradients = bucket.buffer()
+        if self._side is None:
+            self._side = SideStream(gradients.device)
+        queued: torch.futures.Future[torch.Tensor] = torch.futures.Future(
+            devices=[gradients.device]
+        )
+        gradients.record_stream(self._side.stream)
+        with self._side.sending():
+            self._reduce(bucket)
+            queued.set_result(gradients)
+        return queued
+
     def _feedback_of(self, bucket: dist.GradBucket) -> ErrorFeedback:
         layout = [id(parameter) for parameter in bucket.parameters()]
         known = self._feedback.get(bucket.index())
@@ -84,22 +112,10 @@ def allreduce_hook(state: HookState, bucket: dist.GradBucket) -> torch.futures.F
     if bucket.index() == 0:
         state._begin_pass()
     gradients = bucket.buffer()
-    result = state._comm.allreduce(
-        gradients,
-        op="mean",
-        accum=state._accum,
-        wire=state._wire,
-        feedback=state._feedback_of(bucket) if state._error_feedback else None,
-        async_op=True,
-    )
-    state._results.append(result)
     if gradients.is_cuda:
-        queued: torch.futures.Future[torch.Tensor] = torch.futures.Future(
-            devices=[gradients.device]
-        )
-        queued.set_result(gradients)
-        return queued
+        return state._queue(bucket)
 
+    result = state._reduce(bucket)
     done: torch.futures.Future[Any] = torch.futures.Future()
     # DDP would take an exception for the result, unless it comes from a callback.
     outcome: torch.futures.Future[torch.Tensor] = done.then(lambda finished: finished.value())

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .. import _core
+from .. import _arrays, _core
 from .._communicator import Communicator
 from .._errors import Error
 from . import _fsdp, _tensors
@@ -21,6 +21,7 @@ class Survey:
 
     slots: list[Slot]  # Those that need state.
     options: _core.AdamWOptions
+    lr: _core.View | None  # If a step reads it from memory. In `options` it is then 1.
     moved: bool  # Whether the shards no longer fit them.
     loaded: bool
     written: list[tuple[Slot, bool]]  # All parameters, and whether their weights have changed.
@@ -39,16 +40,18 @@ class Plan:
         formats: tuple[str, str, str, int, int],
         error_feedback: bool,
         bucket_bytes: int | None,
+        capturable: bool,
     ) -> None:
         """Collective. `optimizer` is a weak proxy."""
         self._optimizer, self._comm, self._formats = optimizer, comm, formats
         self._error_feedback, self._bucket_bytes = error_feedback, bucket_bytes
+        self.capturable = capturable
         self._weight_edits = WeightEdits()
         # What was loaded but is not in the shards, by the parameter's id.
         self.incoming: dict[int, State] | None = None
         with _tensors.on_all_ranks(comm, "ShardedAdamW"):
             slots = [slot for slot in self.slots() if slot.parameter.requires_grad]
-            options = self._options()
+            options = self.options()
         self._adopt(Shards(comm, slots, options, error_feedback))
         self.broadcast_frozen()
 
@@ -83,7 +86,9 @@ class Plan:
         for slot in slots if moved and self.incoming is None else ():
             old.check_size(slot)
         written = [(slot, self._weight_edits.has_changed(slot.parameter)) for slot in every]
-        return Survey(slots, self._options(), moved, self.incoming is not None, written)
+        lr = self._lr_in_memory() if self.capturable else None
+        options = self.options(None if lr is None else 1.0)
+        return Survey(slots, options, lr, moved, self.incoming is not None, written)
 
     def synchronize(self, what: str, wanted: Collection[str] = (), compare: bool = True) -> None:
         """Collective. Drops this step's gradients, and follows what the trainer has changed."""
@@ -138,10 +143,23 @@ class Plan:
             self._comm.broadcast([tensor for tensor in flat if tensor.is_cuda == on_gpu])
         self._weight_edits.note_alike(slot.parameter for slot in frozen)
 
-    def _options(self) -> _core.AdamWOptions:
+    def _lr_in_memory(self) -> _core.View | None:
+        rates = [group["lr"] for group in self._optimizer.param_groups]
+        if not any(isinstance(lr, torch.Tensor) for lr in rates):
+            return None
+        lr, device = rates[0], self.shards.parameters[0].device
+        if any(other is not lr for other in rates):
+            raise ValueError("with capturable, an lr that is a tensor must be that of all groups")
+        if (lr.dtype, lr.device, lr.numel()) != (torch.float32, device, 1):
+            raise ValueError(
+                f"with capturable, an lr that is a tensor must be one fp32 on {device}"
+            )
+        return _arrays.view(lr, writable=False)
+
+    def options(self, lr: float | None = None) -> _core.AdamWOptions:
         groups = [
             (
-                float(g["lr"]),
+                float(g["lr"] if lr is None else lr),
                 float(g["betas"][0]),
                 float(g["betas"][1]),
                 float(g["eps"]),
@@ -157,7 +175,7 @@ class Plan:
     def _adopt(self, shards: Shards) -> None:
         self.shards = shards
         self.mark_written()
-        self.watch = BackwardWatch(shards, self._bucket_bytes)
+        self.watch = BackwardWatch(shards, self._bucket_bytes, self.capturable)
 
     def _compare_weights(self, what: str, slots: list[Slot]) -> None:
         unlike = _tensors.first_unlike(self._comm, [slot.parameter for slot in slots])

@@ -16,8 +16,9 @@ struct Device {
   static constexpr int kAutomatic = -1;
 
   DeviceType type = DeviceType::cpu;
-  /// As for `cudaSetDevice`. With kAutomatic a rank takes the GPU of its index on its host, or the
-  /// only one that it sees.
+  /// As for `cudaSetDevice`. With kAutomatic a rank takes the only GPU that it sees. Of several, it
+  /// takes its thread's current one, or else that of its launcher's local rank, or else that of its
+  /// index on its host: the first rule that gives each rank of the host a GPU of its own.
   int index = kAutomatic;
 
   static constexpr Device cpu() { return {}; }
@@ -38,5 +39,10 @@ MPX_EXPORT Device parse_device(std::string_view name);
 /// How many GPUs this process can use. If it is none, that throws an Error with the code `device`,
 /// which names the cause.
 MPX_EXPORT int cuda_device_count();
+
+/// If a GPU has no memory for mpx, it calls `release` and tries once more. That is for an allocator
+/// that keeps what was freed, as PyTorch's does. There is one for the process, and null removes it.
+/// It must not throw.
+MPX_EXPORT void set_device_memory_release(void (*release)());
 
 }  // namespace mpx

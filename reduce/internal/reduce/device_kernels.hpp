@@ -84,6 +84,9 @@ class DeviceKernels : public Kernels {
 // Throws an Error that names the cause unless there is such a device.
 std::unique_ptr<DeviceKernels> make_device_kernels(int device);
 
+// Calls what set_device_memory_release() was given. Returns whether there is one.
+bool release_device_memory();
+
 // Makes it this thread's current device.
 void select_device(int device);
 
@@ -91,5 +94,7 @@ void select_device(int device);
 // it is not device memory. `role` names it in the message.
 int device_holding(const void* data, std::string_view role, Stream stream, int otherwise);
 int current_device();
+// Whether this thread has used a device, or chosen one. Asking makes no context.
+bool thread_has_context();
 
 }  // namespace mpx::detail

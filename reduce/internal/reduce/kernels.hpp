@@ -61,6 +61,7 @@ struct Reduction {
   Op op = Op::sum;            // A mean is a sum here; its divisor is part of `factor`.
   DType accum = DType::fp32;  // From partial_type().
   float factor = 1;
+  const float* factor_at = nullptr;  // On a device, this may stand in for it.
   DType out = DType::fp32;
   Sinks sinks = {};
   std::size_t count = 0;
@@ -71,10 +72,11 @@ struct Reduction {
 
 // What earlier roundings have lost, for each element.
 struct Residuals {
-  float* now = nullptr;     // Null without error feedback.
-  float* before = nullptr;  // Gets what `now` held.
-  float load = 1;           // Multiplies a residual as it is read,
-  float store = 1;          // and as it is written.
+  float* now = nullptr;               // Null without error feedback.
+  float* before = nullptr;            // Gets what `now` held.
+  float load = 1;                     // Multiplies a residual as it is read,
+  float store = 1;                    // and as it is written.
+  const float* factors_at = nullptr;  // On a device, two that may stand in for those.
 };
 
 // A sum on its way to a lossy wire, in one pass. Each operation is one in fp32:

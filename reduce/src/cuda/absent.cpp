@@ -18,6 +18,8 @@ namespace detail {
 
 std::unique_ptr<DeviceKernels> make_device_kernels(int /*device*/) { throw_absent(); }
 void select_device(int /*device*/) { throw_absent(); }
+bool thread_has_context() { return false; }
+
 int current_device() { throw_absent(); }
 int device_holding(const void* /*data*/, std::string_view /*role*/, Stream /*stream*/,
                    int /*otherwise*/) {

@@ -7,6 +7,13 @@ namespace {
 
 MPX_LANE std::byte* bytes_of(float* residuals) { return reinterpret_cast<std::byte*>(residuals); }
 
+MPX_LANE float load_factor(const Residuals& residuals) {
+  return residuals.factors_at != nullptr ? __ldg(residuals.factors_at) : residuals.load;
+}
+MPX_LANE float store_factor(const Residuals& residuals) {
+  return residuals.factors_at != nullptr ? __ldg(residuals.factors_at + 1) : residuals.store;
+}
+
 MPX_LANE Run sum_with_residuals(const SourceRuns& runs, const Compress& job, std::size_t first,
                                 int count, bool& flagged) {
   Run y = {};
@@ -15,7 +22,7 @@ MPX_LANE Run sum_with_residuals(const SourceRuns& runs, const Compress& job, std
   if (job.residuals.now != nullptr) {
     const AnyRun old = load_any(bytes_of(job.residuals.now), sizeof(float), first, count);
     store_any(old, bytes_of(job.residuals.before), sizeof(float), first, count);
-    y = each(y, times(widen<DType::fp32, kRun>(old), job.residuals.load),
+    y = each(y, times(widen<DType::fp32, kRun>(old), load_factor(job.residuals)),
              [](float a, float b) { return Add(a, b); });
   }
 #pragma unroll
@@ -61,7 +68,7 @@ __global__ __launch_bounds__(kThreads) void compress(const __grid_constant__ Com
     if (job.residuals.now == nullptr) return;
     const Run lost = each(times(y, job.late), times(widen_any(job.out, output), -1),
                           [](float a, float b) { return Add(a, b); });
-    store_any(narrow<DType::fp32>(times(lost, job.residuals.store), flagged),
+    store_any(narrow<DType::fp32>(times(lost, store_factor(job.residuals)), flagged),
               bytes_of(job.residuals.now), sizeof(float), first, count);
   });
   if (flagged) raise_flag(all.status);

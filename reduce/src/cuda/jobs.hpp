@@ -51,7 +51,7 @@ struct Sums {
   StatusData* status = nullptr;
   Partials* partials = nullptr;  // Null unless a job sums squares.
   std::uint32_t run_count = 0;
-  JobTable<Sum, 30> table;
+  JobTable<Sum, 26> table;
   SourceRuns runs;
 };
 
@@ -91,7 +91,7 @@ struct Compressions {
   const StatusData* guard = nullptr;
   StatusData* status = nullptr;
   std::uint32_t run_count = 0;
-  JobTable<Compress, 14> table;
+  JobTable<Compress, 12> table;
   SourceRuns runs;
 };
 

@@ -44,7 +44,9 @@ class CudaKernels final : public DeviceKernels {
     const OnDevice on(device_);
     const BesideCapture beside;
     void* memory = nullptr;
-    const cudaError_t result = cudaMalloc(&memory, bytes);
+    cudaError_t result = cudaMalloc(&memory, bytes);
+    if (result == cudaErrorMemoryAllocation && release_device_memory())
+      result = cudaMalloc(&memory, bytes);
     if (result == cudaErrorMemoryAllocation) {
       throw Error(ErrorCode::system, "cannot allocate " + std::to_string(bytes) + " bytes on " +
                                          to_string(Device::cuda(device_)));

@@ -62,12 +62,6 @@ Allocation allocation_at(const void* data) {
   return found;
 }
 
-bool thread_has_context() {
-  static const auto get_current = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
-  CUcontext context = nullptr;
-  return get_current(&context) != CUDA_SUCCESS || context != nullptr;
-}
-
 }  // namespace
 
 int cuda_device_count() {
@@ -81,6 +75,12 @@ int cuda_device_count() {
 namespace detail {
 
 void select_device(int device) { gpu::check(cudaSetDevice(device), "cudaSetDevice"); }
+
+bool thread_has_context() {
+  static const auto get_current = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  CUcontext context = nullptr;
+  return get_current(&context) != CUDA_SUCCESS || context != nullptr;
+}
 
 int current_device() {
   int device = 0;

@@ -41,13 +41,13 @@ __global__ __launch_bounds__(kThreads) void fused_sum(const __grid_constant__ Su
     for (unsigned s = 0; s < kSources; ++s) {
       if (s < job.runs) weights[s] = weight_of(sums.runs[job.first_run + s]);
     }
+    const float factor = factor_of(job);
 #pragma unroll
     for (std::size_t v = 0; v < kVectors; ++v) {
       const std::size_t at = first + v * kThreads;
       if (at >= end) break;
       // An inf or NaN survives every operation, so the last rounding finds all.
-      const auto result =
-          times(subtree<In, 0, kSources>(vectors[v], weights, job.runs), job.factor);
+      const auto result = times(subtree<In, 0, kSources>(vectors[v], weights, job.runs), factor);
       const Words<kOutBytes> codes = narrow<Out>(result, flagged);
       if (job.sinks[0] != nullptr) store_words<kOutBytes>(codes, job.sinks[0] + at * kOutBytes);
       if (job.sinks[1] != nullptr) store_words<kOutBytes>(codes, job.sinks[1] + at * kOutBytes);

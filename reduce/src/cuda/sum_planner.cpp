@@ -52,6 +52,7 @@ void SumPlanner::add(const Reduction& reduction, Partials* partials, Stream stre
   take_sources(reduction.sources);
   Sum job = job_for(reduction.out, reduction.sinks, reduction.count);
   job.factor = reduction.factor;
+  job.factor_at = reduction.factor_at;
   job.op = reduction.op == Op::mean ? Op::sum : reduction.op;
   job.accum = reduction.accum;
   job.sum_squares = reduction.sum_squares;

@@ -35,7 +35,7 @@ class Compressor {
                              .sinks = {y_.data()},
                              .count = count_},
                             first_);
-    const auto& [now, before, load, store] = job_.residuals;
+    const auto& [now, before, load, store, on_device] = job_.residuals;
     if (now == nullptr) return;
     std::memcpy(before + first_, now + first_, count_ * sizeof(float));
     pass({.a = y(),

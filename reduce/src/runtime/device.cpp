@@ -1,9 +1,11 @@
 #include "mpx/device.hpp"
 
 #include <array>
+#include <atomic>
 #include <charconv>
 
 #include "reduce/arguments.hpp"
+#include "reduce/device_kernels.hpp"
 #include "reduce/names.hpp"
 
 namespace mpx {
@@ -11,7 +13,17 @@ namespace {
 
 constexpr std::array<detail::Names, 2> kTypes = {{{"cpu", "host"}, {"cuda", "gpu"}}};
 
+std::atomic<void (*)()> memory_release = nullptr;
+
 }  // namespace
+
+void set_device_memory_release(void (*release)()) { memory_release = release; }
+
+bool detail::release_device_memory() {
+  const auto release = memory_release.load();
+  if (release != nullptr) release();
+  return release != nullptr;
+}
 
 std::string to_string(const Device& device) {
   std::string text(detail::canonical_name(kTypes, "device", static_cast<std::size_t>(device.type)));

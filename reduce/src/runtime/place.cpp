@@ -37,11 +37,15 @@ void Place::settle(const ConstBuffer& buffer, std::string_view role) {
   if (buffer.multiplier.pointer() != nullptr) join(buffer.multiplier.pointer(), "the multiplier");
 }
 
-void Place::reject_capture() const {
-  if (device().memory() == Memory::host) return;
+bool Place::is_captured() const {
+  if (device().memory() == Memory::host) return false;
   DeviceKernels& kernels = device_kernels_on(device().index);
   kernels.check_stream(stream_);
-  if (!kernels.capturing(stream_)) return;
+  return kernels.capturing(stream_);
+}
+
+void Place::reject_capture() const {
+  if (!is_captured()) return;
   reject("a graph cannot capture this call, since it depends on what the host computes each step");
 }
 

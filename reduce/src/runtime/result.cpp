@@ -83,6 +83,12 @@ void StatusAccess::check(const Status& status, const DeviceKernels& kernels, Str
   }
 }
 
+Status StatusAccess::unwritten(DeviceKernels& kernels, Stream stream) {
+  const Status status;
+  status.state_->device = DeviceStatus::take(kernels, stream);
+  return status;
+}
+
 DeviceStatus& StatusAccess::attach(const Status& status, DeviceKernels& kernels, Stream stream) {
   std::shared_ptr<DeviceStatus>& part = status.state_->device;
   if (!part) zero(*(part = DeviceStatus::take(kernels, stream)), kernels, stream);

@@ -94,7 +94,8 @@ struct UnscaleOptions {
 ///
 /// On a device, allreduce() only queues its work. unscale(), the norms, and the first call that
 /// needs the step's flag each wait for the device once. No graph can capture them, since the scale
-/// changes.
+/// changes. After ShardedAdamW::queue_step(), whatever reads or changes the state waits for that
+/// step, except scale_on() and options().
 class MPX_EXPORT LossScaler {
  public:
   /// Collective. The ranks must agree on the options.
@@ -105,6 +106,9 @@ class MPX_EXPORT LossScaler {
 
   /// What to multiply the loss by. It changes only between steps.
   [[nodiscard]] float scale() const;
+  /// Where kernels on this device find scale(), for as long as the scaler lives. A queued step
+  /// changes it in the order of its stream. One scaler serves one GPU.
+  [[nodiscard]] const float* scale_on(const Device& device) const;
   [[nodiscard]] float inverse_scale() const;
   [[nodiscard]] const LossScalerOptions& options() const;
   [[nodiscard]] ScalerStats stats() const;

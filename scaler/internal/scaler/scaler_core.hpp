@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mpx/loss_scaler.hpp"
+#include "reduce/runtime/mirrored.hpp"
 #include "scaler/fp8_state.hpp"
 #include "scaler/json.hpp"
 #include "scaler/json_writer.hpp"
@@ -26,13 +27,25 @@ struct ScalerCore {
   ScalerCore(const Communicator& ranks, const LossScalerOptions& options);
 
   Communicator comm;
-  ScalerState state;
+  Mirrored<ScalerState> mirror;  // Of one state.
   Fp8Scaler fp8;
   OpenStep step = {};
+  std::int64_t updates = 0;  // That the host has made or queued.
+
+  // These two wait for the steps that a device decides.
+  [[nodiscard]] const ScalerState& state() const { return mirror.read()[0]; }
+  template <class Change>
+  void change_state(const Change& change) {
+    mirror.edit([&](std::span<ScalerState> one) {
+      change(one[0]);
+      one[0].published = one[0].current_scale();
+    });
+  }
+  [[nodiscard]] const LossScalerOptions& options() const { return mirror.last_known()[0].options; }
 
   // An update need not be collective, so each agreement checks that all ranks are as far.
   void describe_progress(Fingerprint& fingerprint) const {
-    fingerprint.add("the number of the scaler's updates", state.steps);
+    fingerprint.add("the number of the scaler's updates", updates);
     fingerprint.add("the number of checks since its last update", step.agreements);
   }
   // This rank's. It waits for the calls of the step.

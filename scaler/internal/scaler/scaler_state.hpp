@@ -1,17 +1,39 @@
 // All that a LossScaler keeps between steps, and the rules by which it changes. It knows no ranks.
-// The caller holds a StandardFloatMode.
+// The caller holds a StandardFloatMode, or is a kernel.
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <deque>
-#include <optional>
+#include <vector>
 
-#include "comm/agreement.hpp"
 #include "mpx/loss_scaler.hpp"
+#include "reduce/shared.hpp"
 
 namespace mpx::detail {
 
+class Fingerprint;
+
 inline constexpr std::size_t kRecentSteps = 100;
+
+// The values of so many steps.
+template <class T>
+class Recent {
+ public:
+  using value_type = T;  // NOLINT(readability-identifier-naming): as in any container.
+
+  MPX_SHARED void push_back(T value) { values_[pushed_++ % kRecentSteps] = value; }
+  [[nodiscard]] std::size_t size() const { return pushed_ < kRecentSteps ? pushed_ : kRecentSteps; }
+  [[nodiscard]] std::vector<T> oldest_first() const {
+    std::vector<T> list(size());
+    for (std::size_t i = 0; i < list.size(); ++i) list[i] = (*this)[i];
+    return list;
+  }
+  T operator[](std::size_t i) const { return values_[(pushed_ - size() + i) % kRecentSteps]; }
+
+ private:
+  std::array<T, kRecentSteps> values_ = {};
+  std::uint64_t pushed_ = 0;
+};
 
 // Each throws an Error unless all is valid.
 void check_scale(std::string_view name, double scale);
@@ -21,14 +43,21 @@ struct ScalerState {
   // The start that these options configure.
   static ScalerState start(const LossScalerOptions& options);
 
-  [[nodiscard]] float current_scale() const { return options.mode == ScalerMode::off ? 1 : scale; }
+  [[nodiscard]] MPX_SHARED float current_scale() const {
+    return options.mode == ScalerMode::off ? 1 : scale;
+  }
+  [[nodiscard]] MPX_SHARED bool has_diverged() const {
+    return options.max_consecutive_skips > 0 && consecutive_skips >= options.max_consecutive_skips;
+  }
   [[nodiscard]] ScalerStats stats() const;
   void describe(Fingerprint& fingerprint) const;
 
-  void end_step(bool found_inf, std::optional<float> grad_norm);
+  // A step without a norm gives a negative one.
+  MPX_SHARED void end_step(bool found_inf, float grad_norm);
 
   LossScalerOptions options = {};
   float scale = 1;               // Kept while the mode is off.
+  float published = 1;           // current_scale(), where the trainer reads it. It is not saved.
   std::int64_t clean_steps = 0;  // Since the last growth or overflow.
   std::int64_t overflows_since_growth = 0;
 
@@ -37,11 +66,11 @@ struct ScalerState {
   std::int64_t consecutive_skips = 0;
   std::int64_t growths = 0;
   bool at_floor = false;
-  std::deque<bool> recent_flags = {};
+  Recent<bool> recent_flags = {};
   std::int64_t norms = 0;
   double sum_of_norms = 0;
   double largest_norm = 0;
-  std::deque<double> recent_norms = {};
+  Recent<double> recent_norms = {};
 
   // Calls visit(name, field) for each plain field. The names are those of the stored form.
   template <class State, class Visit>
@@ -67,5 +96,40 @@ struct ScalerState {
     visit("max_grad_norm", state.largest_norm);
   }
 };
+
+// A scale that was loaded from outside its bounds moves only towards them.
+MPX_SHARED void ScalerState::end_step(bool found_inf, float grad_norm) {
+  const bool dynamic = options.mode == ScalerMode::dynamic;
+  const auto floor = static_cast<float>(options.min_scale);
+  ++steps;
+  recent_flags.push_back(found_inf);
+  at_floor = found_inf && dynamic && scale <= floor;
+  if (found_inf) {
+    ++overflows;
+    ++consecutive_skips;
+    if (!dynamic) return;
+    clean_steps = 0;
+    if (++overflows_since_growth >= options.hysteresis && !at_floor) {
+      scale = std::fmax(floor, static_cast<float>(scale * options.backoff_factor));
+    }
+    return;
+  }
+
+  consecutive_skips = 0;
+  if (grad_norm >= 0) {
+    ++norms;
+    sum_of_norms += grad_norm;
+    largest_norm = std::fmax(largest_norm, double{grad_norm});
+    recent_norms.push_back(grad_norm);
+  }
+  if (!dynamic || ++clean_steps < options.growth_interval) return;
+  clean_steps = 0;
+  overflows_since_growth = 0;
+  const auto grown = static_cast<float>(
+      std::fmin(scale * options.growth_factor, std::fmin(options.max_scale, 0x1p127)));
+  if (grown <= scale) return;
+  scale = grown;
+  ++growths;
+}
 
 }  // namespace mpx::detail

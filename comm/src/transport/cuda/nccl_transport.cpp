@@ -1,7 +1,8 @@
 #include "transport/nccl.hpp"
 
 #include <algorithm>
-
+#include <cstdio>
+#include <cstdlib>
 #include <future>
 #include <mutex>
 #include <thread>
@@ -44,7 +45,11 @@ class Ending {
  public:
   Ending(ncclComm_t comm, int device, bool gracefully) {
     std::packaged_task<void()> task([=] {
-      if (cudaSetDevice(device) == cudaErrorCudartUnloading) return;
+      // Choosing a device could wait for a caller that is stuck in CUDA, which the abort must free.
+      int count = 0;
+      if ((gracefully ? cudaSetDevice(device) : cudaGetDeviceCount(&count)) ==
+          cudaErrorCudartUnloading)
+        return;
       gracefully&& finalize(comm) ? nccl().comm_destroy(comm) : nccl().comm_abort(comm);
     });
     done_ = task.get_future();
@@ -78,6 +83,13 @@ class NcclTransport final : public Transport {
   void connect(const ncclUniqueId& id) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
+    const char* const blocking = std::getenv("NCCL_COMM_BLOCKING");
+    if (rank() == 0 && blocking != nullptr && std::strtol(blocking, nullptr, 0) == 1) {
+      std::fputs(
+          "mpx: NCCL_COMM_BLOCKING=1 makes NCCL's calls block, so a dead rank can hang this one "
+          "beyond MPX_TIMEOUT; unset it\n",
+          stderr);
+    }
     nccl().check(nccl().comm_init_rank_config(&comm_, size(), id, rank(), &config),
                  "ncclCommInitRankConfig");
     if (!settle(group_.timeout)) {

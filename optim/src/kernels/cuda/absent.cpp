@@ -4,7 +4,7 @@
 
 namespace mpx::detail {
 
-std::unique_ptr<Updater> make_device_updater(int /*device*/) {
+std::unique_ptr<DeviceUpdater> make_device_updater(int /*device*/) {
   throw Error(ErrorCode::device, "this build of mpx has no CUDA");
 }
 

@@ -1,10 +1,11 @@
-// The parameter of the optimizer's kernels, and the kernels themselves.
+// The parameter of the kernels on the optimizer's state, and the kernels themselves.
 #pragma once
 
 #include "kernels/coefficients.hpp"
 #include "mpx/adamw_options.hpp"
 #include "mpx/blocks.hpp"
 #include "reduce/cuda/launch.hpp"
+#include "reduce/kernels.hpp"
 
 namespace mpx::detail::gpu {
 
@@ -18,13 +19,18 @@ struct Update {
   std::uint64_t count = 0;
   Coefficients coefficients = {};
   DType weight_type = DType::fp32;
+  // Where the coefficients are in a table: which, and the part's first element modulo 2^32.
+  std::uint32_t parameter = 0;
+  std::uint32_t first = 0;
 };
 
 // A tile has a run for each thread.
 struct Updates {
   BlockFormat first;
-  BlockFormat second;  // And its maximum.
-  JobTable<Update, 29> table;
+  BlockFormat second;                   // And its maximum.
+  const StatusData* verdict = nullptr;  // These two are null, unless the device has decided.
+  const Coefficients* coefficients = nullptr;
+  JobTable<Update, 27> table;
 };
 
 Kernel update_kernel(StateFormat format, bool amsgrad);

@@ -117,6 +117,7 @@ struct Loaded {
 // Beyond a part's end a thread has zeros, which stay zeros and so leave its block's amax alone.
 template <DType M, DType V, bool kAmsgrad>
 __global__ __launch_bounds__(kMostThreads) void adamw(const __grid_constant__ Updates updates) {
+  if (updates.verdict != nullptr && __ldca(&updates.verdict->found_inf) != 0) return;
   for_each_tile(updates.table, [&](const Update& job, std::uint64_t tile) {
     const std::size_t at = (tile * blockDim.x + threadIdx.x) * kRun;
     const int count = run_count(at, job.count);
@@ -127,7 +128,9 @@ __global__ __launch_bounds__(kMostThreads) void adamw(const __grid_constant__ Up
       old.template fetch<false>(updates, job, at, count);
     }
 
-    const Coefficients& c = job.coefficients;
+    const Coefficients c = updates.coefficients != nullptr
+                               ? load_struct(updates.coefficients + job.parameter).from(job.first)
+                               : job.coefficients;
     const Run gradient = widen<DType::fp32, kRun>(old.gradient);
     Run m = old.first.decayed(updates.first, c.beta1);
     Run v = old.second.decayed(updates.second, c.beta2);

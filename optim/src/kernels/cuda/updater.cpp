@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <utility>
 
+#include "kernels/cuda/decide.hpp"
 #include "kernels/cuda/jobs.hpp"
 #include "kernels/update.hpp"
 #include "reduce/cuda/runtime.hpp"
@@ -23,23 +25,51 @@ Update job_of(const Holding& part, const Coefficients& coefficients) {
 }
 
 // Neighbouring parts in one format share a launch.
-class CudaUpdater final : public Updater {
+class CudaUpdater final : public DeviceUpdater {
  public:
   explicit CudaUpdater(int device) : device_(device) {
     const OnDevice on(device_);
-    refresh_kernel().load();
+    for (const Kernel& kernel : {refresh_kernel(), open_kernel(), decide_kernel()}) kernel.load();
     for (const StateFormat format : all_state_formats()) {
       for (const bool amsgrad : {false, true}) update_kernel(format, amsgrad).load();
     }
   }
 
   void update(const Holding& part, const Coefficients& coefficients, Stream stream) override {
-    const BlockFormat& first = part.moments[kFirst].format;
-    if (std::exchange(format_, part.format) != part.format) flush();
-    add(update_kernel(part.format, part.moment_count > kMaximum), job_of(part, coefficients),
-        threads_for_blocks_of(first.block_size), stream);
-    updates_.first = first;
-    updates_.second = part.moments[kSecond].format;
+    add_update(part, job_of(part, coefficients), {}, stream);
+  }
+
+  void update_as_decided(const Holding& held, const Part& part, const Decision& decision,
+                         Stream stream) override {
+    Update job = job_of(held, {});
+    job.parameter = static_cast<std::uint32_t>(part.parameter);
+    job.first = static_cast<std::uint32_t>(part.first);
+    add_update(held, job, decision, stream);
+  }
+
+  void open(const Opening& opening, Stream stream) override {
+    const OnDevice on(device_);
+    open_kernel().launch(&opening, 1, stream);
+  }
+
+  void decide(const Decision& decision, std::span<const SteppedParameter> parameters,
+              Stream stream) override {
+    const OnDevice on(device_);
+    Deciding next = {decision};
+    for (const auto& [index, seed, hyperparameters] : parameters) {
+      auto group = static_cast<std::uint32_t>(
+          std::find(next.groups.begin(), next.groups.begin() + next.group_count, hyperparameters) -
+          next.groups.begin());
+      if (group == next.groups.size() || next.entry_count == next.entries.size()) {
+        decide_kernel().launch(&next, 1, stream);
+        next.is_first = false;
+        group = next.group_count = next.entry_count = 0;
+      }
+      next.groups[group] = hyperparameters;
+      next.group_count = std::max(next.group_count, group + 1);
+      next.entries[next.entry_count++] = {seed, static_cast<std::uint32_t>(index), group};
+    }
+    decide_kernel().launch(&next, 1, stream);
   }
 
   void refresh_master(const Holding& part, Stream stream) override {
@@ -56,6 +86,17 @@ class CudaUpdater final : public Updater {
   }
 
  private:
+  void add_update(const Holding& part, const Update& job, const Decision& decision, Stream stream) {
+    const BlockFormat& first = part.moments[kFirst].format;
+    if (std::exchange(format_, part.format) != part.format) flush();
+    add(update_kernel(part.format, part.moment_count > kMaximum), job,
+        threads_for_blocks_of(first.block_size), stream);
+    updates_.first = first;
+    updates_.second = part.moments[kSecond].format;
+    updates_.verdict = decision.verdict;
+    updates_.coefficients = decision.coefficients;
+  }
+
   void add(const Kernel& kernel, const Update& job, unsigned threads, Stream stream) {
     if (kernel.function != kernel_.function || updates_.table.full()) flush();
     kernel_ = kernel;
@@ -75,7 +116,7 @@ class CudaUpdater final : public Updater {
 }  // namespace
 }  // namespace gpu
 
-std::unique_ptr<Updater> make_device_updater(int device) {
+std::unique_ptr<DeviceUpdater> make_device_updater(int device) {
   return std::make_unique<gpu::CudaUpdater>(device);
 }
 

@@ -127,4 +127,22 @@ MPX_LANE void store_any(const AnyRun& run, std::byte* array, std::size_t width, 
   store_run<4>(run, array + 4 * first, count);
 }
 
+// A small struct that is made of 4-byte words.
+template <class T>
+MPX_LANE T load_struct(const T* from) {
+  Words<sizeof(T)> words;
+#pragma unroll
+  for (std::size_t i = 0; i < words.size(); ++i)
+    words[i] = __ldca(reinterpret_cast<const std::uint32_t*>(from) + i);
+  return __builtin_bit_cast(T, words);
+}
+
+template <class T>
+MPX_LANE void store_struct(T* to, const T& value) {
+  const auto words = __builtin_bit_cast(Words<sizeof(T)>, value);
+#pragma unroll
+  for (std::size_t i = 0; i < words.size(); ++i)
+    __stwb(reinterpret_cast<std::uint32_t*>(to) + i, words[i]);
+}
+
 }  // namespace mpx::detail::gpu

@@ -43,6 +43,7 @@ struct SourceRun {
 struct Sum {
   std::array<std::byte*, 2> sinks = {};
   std::uint64_t count = 0;
+  const float* factor_at = nullptr;
   float factor = 1;
   std::uint8_t first_run = 0;
   std::uint8_t runs = 0;

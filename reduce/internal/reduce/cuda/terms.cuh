@@ -15,6 +15,10 @@ MPX_LANE float weight_of(const SourceRun& run, std::size_t offset = 0) {
       reinterpret_cast<const float*>(reinterpret_cast<const std::byte*>(run.weight_at) + offset));
 }
 
+MPX_LANE float factor_of(const Sum& sum) {
+  return sum.factor_at != nullptr ? __ldg(sum.factor_at) : sum.factor;
+}
+
 // The contract's tree over the sources from kFirst on, of which `sources` exist in all.
 template <DType In, std::size_t kFirst, std::size_t kSize, std::size_t kSources>
 MPX_LANE auto subtree(const std::array<Words<kVectorBytes>, kSources>& vectors,

@@ -119,7 +119,7 @@ MPX_LANE AnyRun reduce_run(const SourceRun* runs, const Sum& job, std::size_t fi
         levels &= ~level;
         level *= 2;
       } else if (last) {
-        if (!is_whole(job.out)) x = times(x, job.factor);
+        if (!is_whole(job.out)) x = times(x, factor_of(job));
         final = true;
       } else {
         break;

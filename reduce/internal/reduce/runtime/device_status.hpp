@@ -47,6 +47,8 @@ class DeviceStatus {
 
   [[nodiscard]] int device() const { return device_; }
 
+  // For the input of a call that names this status.
+  [[nodiscard]] const StatusData* data() const { return data_; }
   // Work on the data lies between these two.
   StatusData* enter(DeviceKernels& kernels, Stream stream);
   void leave(DeviceKernels& kernels, Stream stream);
@@ -91,6 +93,8 @@ struct StatusAccess {
   static std::shared_ptr<DeviceStatus> on_device(const Status& status) {
     return status.state_->device;
   }
+  // One whose part on the device is unspecified, for a kernel that writes all of it.
+  static Status unwritten(DeviceKernels& kernels, Stream stream);
   // Its part on the device, which is made if there is none.
   static DeviceStatus& attach(const Status& status, DeviceKernels& kernels, Stream stream);
   static void add(const Status& status, DeviceKernels& kernels, const StatusData* found,

@@ -1,0 +1,82 @@
+// How a step is decided, and what a device needs to do that by itself.
+#pragma once
+
+#include "comm/request.hpp"
+#include "kernels/coefficients.hpp"
+#include "scaler/norm.hpp"
+#include "scaler/scaler_state.hpp"
+
+namespace mpx::detail {
+
+struct Judgement {
+  bool found_inf = false;
+  float norm = 0;
+  float clip = 1;
+};
+
+// From the findings of all ranks. `other_squares` are of the parameters that are not in the norm.
+MPX_SHARED Judgement judge(bool found_inf, double norm, double other_squares, double max_norm) {
+  constexpr double kLargestNorm = 0x1p63;
+  const auto rounded = static_cast<float>(norm);
+  const float clip = clip_factor(rounded, max_norm);
+  // No element is larger than a norm that it is part of.
+  const bool fits =
+      double{rounded} * clip < kLargestNorm && std::sqrt(other_squares) * clip < kLargestNorm;
+  return {found_inf || !fits, rounded, clip};
+}
+
+MPX_SHARED bool is_lr_factor(float factor) { return factor >= 0 && std::isfinite(factor); }
+
+// A verdict is a StatusData. Its flag is raised unless the step is applied, its sum of squares is
+// the norm, and its epoch has these bits.
+enum VerdictBit : std::uint32_t {
+  kAtFloor = 1,
+  kDiverged = 2,
+  kBadLrFactor = 4,
+  kUnequalLrFactors = 8
+};
+
+// What a rank measures of its shard, where the reduction's own sum of squares is not enough.
+struct ShardSums {
+  double first = 0;  // These two are queue_norm()'s.
+  double second = 0;
+  double other_squares = 0;
+};
+
+// The first kernel of a step whose loss scale is on the device. All pointers from here on are.
+struct Opening {
+  const ScalerState* scaler = nullptr;
+  int ranks = 1;
+  ScaleFactors* factors = nullptr;  // It writes these,
+  StatusData* status = nullptr;     // and zeroes this.
+};
+
+// What the ranks have reported, each in rank order. The last two may be null.
+struct Reports {
+  std::size_t count = 0;
+  StatusData* statuses = nullptr;
+  ShardSums* sums = nullptr;
+  float* lr_factors = nullptr;
+};
+
+// The kernel between the reduction and the update. It gives the verdict and ends the scaler's step.
+// Then, unless the step is skipped, it counts it for each parameter and makes its coefficients.
+struct Decision {
+  Reports reports;
+  const StatusData* own = nullptr;  // It may have failed since it was reported.
+  double norm_type = 2;
+  double max_norm = 0;
+  ScalerState* scaler = nullptr;  // Or null.
+  StatusData* verdict = nullptr;
+  float* clip = nullptr;
+  std::int64_t* steps = nullptr;  // These two are by parameter.
+  Coefficients* coefficients = nullptr;
+};
+
+struct SteppedParameter {
+  std::size_t index;
+  std::uint64_t seed;
+  Hyperparameters hyperparameters;
+};
+
+}  // namespace mpx::detail
