@@ -26,11 +26,14 @@ function(mpx_add_bench_program name)
 endfunction()
 
 mpx_add_bench_objects(mpx_bench_base src/data/array.cpp src/data/values.cpp)
-mpx_add_cuda_sources(mpx_bench_base ABSENT src/cuda/absent.cpp src/cuda/gpu.cpp)
+mpx_add_cuda_sources(mpx_bench_base ABSENT src/cuda/absent.cpp src/cuda/gpu.cpp src/cuda/nccl.cpp)
+target_compile_definitions(mpx_bench_base PRIVATE MPX_NCCL_AT_BUILD="${NCCL_LIBRARY}")
+target_link_libraries(mpx_bench_base PRIVATE ${CMAKE_DL_LIBS})
 
 if(MPX_HAS_CUDA)
-  mpx_add_bench_objects(mpx_kernel_bench src/kernel_bench.cpp)
-  mpx_add_bench_program(mpx-kernel-bench mpx_kernel_bench)
+  mpx_add_bench_objects(mpx_kernel_bench src/calls/calls.cpp src/kernel_bench.cpp)
+  mpx_add_kernels(mpx_kernel_bench src/cuda/nothing.cu)
+  mpx_add_bench_program(mpx-kernel-bench mpx_kernel_bench mpx_kernel_bench_kernels)
 endif()
 
 if(NOT MPX_HAS_MPI)
@@ -53,8 +56,7 @@ mpx_add_bench_objects(mpx_bench
   src/sweep/comparison.cpp src/sweep/sweep.cpp)
 target_compile_definitions(mpx_bench PRIVATE ${MPX_MPI_DEFINITIONS})
 target_link_libraries(mpx_bench PRIVATE
-  MPI::MPI_C CLI11::CLI11 nlohmann_json::nlohmann_json mpx_highway mpx_tensor_files mpx_xxhash
-  ${CMAKE_DL_LIBS})
+  MPI::MPI_C CLI11::CLI11 nlohmann_json::nlohmann_json mpx_highway mpx_tensor_files mpx_xxhash)
 mpx_add_cuda_sources(mpx_bench src/cuda/nccl_peer.cpp)
 mpx_add_kernels(mpx_bench src/cuda/unsharded.cu)
 mpx_add_bench_program(mpx-bench mpx_bench mpx_bench_kernels)

@@ -116,6 +116,11 @@ if(MPX_HAS_CUDA)
     --use_fast_math -ftz=true ${MPX_NVCC_FLAGS} -ptx -o - ${CMAKE_CURRENT_BINARY_DIR}/rounding.cu)
   set_tests_properties(Device.AUsersFlagsChangeNoRounding PROPERTIES LABELS device
     PASS_REGULAR_EXPRESSION "sqrt.rn.f32.*div.rn.f32.*mul.rn.f32.*add.rn.f32")
+  add_test(NAME Device.ThePeerKernelsPtxHasItsOrdersAndScopes COMMAND_EXPAND_LISTS
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/device/ptx_test.sh ${CMAKE_CUDA_COMPILER} -std=c++20 -O3
+    ${MPX_NVCC_FLAGS} "-I$<JOIN:$<TARGET_PROPERTY:mpx_comm_kernels,INCLUDE_DIRECTORIES>,;-I>"
+    ${PROJECT_SOURCE_DIR}/comm/src/peer/cuda/kernel.cu)
+  set_tests_properties(Device.ThePeerKernelsPtxHasItsOrdersAndScopes PROPERTIES LABELS device)
   # The build of the kernels is the check for spills. This shows that it can fail.
   if(MPX_WERROR)
     add_test(NAME Device.ASpillFailsTheBuild COMMAND_EXPAND_LISTS COMMAND ${CMAKE_CUDA_COMPILER}

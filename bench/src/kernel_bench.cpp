@@ -1,37 +1,26 @@
 // mpx-kernel-bench: how fast each kernel moves its bytes on one GPU, beside a device-to-device
-// copy. It needs no MPI.
+// copy, and what a small call costs. It needs no MPI.
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <deque>
 #include <stdexcept>
 
+#include "calls/calls.hpp"
 #include "data/array.hpp"
 #include "data/values.hpp"
 #include "job/median.hpp"
 #include "mpx/mpx.hpp"
+#include "oracle/thread_network.hpp"
 
 namespace mpx::bench {
 namespace {
 
 constexpr const char* kUsage =
     "usage: mpx-kernel-bench [ELEMENTS [SAMPLES]]    by default 128M and 15\n";
+constexpr std::size_t kMostCallBytes = std::size_t{16} << 20;
 constexpr double kGoal = 0.85;
 constexpr int kCallsInSample = 4;  // So that all but the first launch is hidden behind a kernel.
-
-// The transport of a world of one, which has nobody to send to.
-class Alone final : public Transport {
- public:
-  [[nodiscard]] int rank() const override { return 0; }
-  [[nodiscard]] int size() const override { return 1; }
-  Batch post(std::span<const Send> /*sends*/, std::span<const Receive> /*receives*/,
-             Stream /*stream*/) override {
-    throw std::logic_error("one rank has no peer");
-  }
-  std::vector<int> wait(Batch /*batch*/, Stream /*stream*/, Deadline /*deadline*/) override {
-    return {};
-  }
-  bool abort() noexcept override { return true; }
-};
 
 std::string name(DType dtype) { return std::string(to_string(dtype)); }
 
@@ -60,6 +49,7 @@ class KernelBench {
     sum(16, bf16, fp32, bf16, /*has_goal=*/false);
     for (const StateFormat state : all_state_formats()) adamw(state);
     passes();
+    time_calls(comm_.device(), std::min(2 * count_, kMostCallBytes), samples_);
   }
 
  private:
@@ -148,7 +138,8 @@ class KernelBench {
 
   std::size_t count_;
   int samples_;
-  Communicator comm_{std::make_shared<Alone>(), {.device = Device::cuda()}};
+  oracle::ThreadNetwork alone_{1};
+  Communicator comm_{alone_.transport(0), {.device = Device::cuda()}};
   std::unique_ptr<Gpu> gpu_ = open_gpu(comm_.device());
   Array copy_from_ = filled(DType::fp32, 0);
   Array copy_to_{count_, DType::fp32, gpu_.get()};
@@ -161,6 +152,8 @@ int main(int argc, char** argv) {
   using namespace mpx::bench;
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (words == std::vector<std::string>{"--help"}) return std::fputs(kUsage, stdout) < 0 ? 1 : 0;
+  // So that the streams of ranks that wait for each other do not share a queue.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
   try {
     if (words.size() > 2) throw std::invalid_argument("there are too many arguments");
     const std::size_t count = parse_size(words.empty() ? "128M" : words[0]);

@@ -9,7 +9,8 @@ namespace {
 
 TEST(GraphOfAStep, ReplaysWithTheBitsOfStep) {
   for (const Wire wire : {Wire::exact, Wire::fp8}) {
-    World{3, kPeer}.run([&](const Communicator& comm) {
+    // Threads that share a GPU would wait for each other on its default stream.
+    World{World{3}.uses_nccl() ? 3 : 1}.run([&](const Communicator& comm) {
       const SideStream stream;
       Twins twins(comm, comm, {.max_grad_norm = 1, .wire = wire});
       Trainee& own = twins.queued;

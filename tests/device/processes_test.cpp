@@ -12,6 +12,7 @@
 #include "support/expectations.hpp"
 #include "support/folder.hpp"
 #include "support/target.hpp"
+#include "support/twins.hpp"
 
 namespace mpx::test {
 namespace {
@@ -109,6 +110,25 @@ TEST_P(Processes, ReplayAGraph) {
     for (int replay = 0; replay < 2; ++replay) graph.launch(stream);
     stream.wait();
     EXPECT_THAT(data.values(), testing::Each(comm.size() * comm.size()));
+  });
+}
+
+TEST_P(Processes, ReplayAGraphOfAStep) {
+  run(60s, [](const Communicator& comm) {
+    const SideStream stream;
+    Twins twins(comm, comm, {.max_grad_norm = 1});
+    Trainee& own = twins.queued;
+    std::optional<QueuedStep> latest;
+    const Graph graph(stream, [&] {
+      latest = own.adam.queue_step(own.scaler, {stream, address_of(twins.lr_factor)});
+    });
+    for (int step = 0; step < Twins::kSteps; ++step) {
+      twins.step(step, [&] {
+        graph.launch(stream);
+        return latest->get();
+      });
+    }
+    twins.expect_alike();
   });
 }
 

@@ -25,6 +25,10 @@ if(MPX_HAS_MPI)
   mpx_add_pytest(MpirunOn2Ranks ranks 0 ${MPIEXEC_EXECUTABLE} -n 2 ${Python_EXECUTABLE})
 endif()
 
+add_test(NAME Python.TheMutantsFitTheSources
+  COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/scripts/mutate.py --list)
+set_tests_properties(Python.TheMutantsFitTheSources PROPERTIES LABELS python)
+
 # The script works on the preset's build.
 if(MPX_HAS_MPI AND PROJECT_BINARY_DIR STREQUAL ${PROJECT_SOURCE_DIR}/build/test)
   add_test(NAME Compat.TheLastReleasesProgramsWork COMMAND ${PROJECT_SOURCE_DIR}/scripts/compat.sh)

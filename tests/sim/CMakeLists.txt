@@ -53,9 +53,11 @@ gtest_discover_tests(processes_sim_test TEST_PREFIX Sim. NO_PRETTY_VALUES
 
 # The benchmarks on the simulator. Their times mean nothing, but all of their code runs.
 if(TARGET mpx-kernel-bench)
+  mpx_simulate(mpx_kernel_bench)
   add_executable(simulated-kernel-bench $<TARGET_OBJECTS:mpx>)
   mpx_configure(simulated-kernel-bench)
-  target_link_libraries(simulated-kernel-bench PRIVATE mpx_kernel_bench mpx_bench_base ${simulated_library})
+  target_link_libraries(simulated-kernel-bench PRIVATE mpx_kernel_bench mpx_bench_base
+    mpx_kernel_bench_simulated ${simulated_library})
 endif()
 if(TARGET mpx-bench)
   mpx_simulate(mpx_bench)

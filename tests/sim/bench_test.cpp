@@ -31,7 +31,7 @@ TEST(Bench, ComparesASumWithNcclsAndACopy) {
   const json results = run_bench(3, "--sizes 8,600K -n 1 -w 0 -o avg --compare");
   EXPECT_EQ(results["algorithm"], "auto");
   const json& compare = results["results"][1]["compare"];
-  for (const char* contender : {"mpx", "nccl", "nccl_widened", "memcpy"})
+  for (const char* contender : {"mpx", "nccl", "nccl_pinned", "nccl_widened", "memcpy"})
     EXPECT_GT(compare[contender]["time_us"], 0) << contender;
   // One rounding to bf16 leaves 2^-9 / sqrt(3) times about 1.5. NCCL rounds at every hop.
   const double once = compare["mpx"]["error"];
@@ -58,7 +58,7 @@ TEST(Bench, HasBaselinesThatComputeTheSameCollective) {
     for (const json& row : results["results"]) {
       const json& compare = row["compare"];
       EXPECT_EQ(compare.contains("nccl"), row["dtype"] != "hif8");
-      for (const char* contender : {"nccl", "nccl_widened"}) {
+      for (const char* contender : {"nccl", "nccl_pinned", "nccl_widened"}) {
         if (!compare.contains(contender)) continue;
         EXPECT_LT(compare[contender]["error"], row["dtype"] == "e4m3fn" ? 0.05 : 0.003)
             << flags << ' ' << contender;
@@ -93,6 +93,8 @@ TEST(Bench, TimesEveryKernelBesideACopy) {
   EXPECT_EQ(lines_starting(run.out, "  sum of").size(), 16);
   EXPECT_EQ(lines_starting(run.out, "  AdamW").size(), 6);
   EXPECT_THAT(lines_starting(run.out, "  AdamW"), testing::Each(testing::EndsWith("missed")));
+  EXPECT_EQ(lines_starting(run.out, "  NCCL group").size(), 2);
+  EXPECT_EQ(lines_starting(run.out, "  allreduce of 4 KiB").size(), 5);
   EXPECT_EQ(shell("\"" MPX_BIN_DIR "\"/simulated-kernel-bench lots").status, 2);
 }
 

@@ -105,7 +105,7 @@ TEST(Cost, AStepWaitsOnceAndAllocatesNothing) {
   }
 }
 
-TEST(Cost, AQueuedStepOfGpt2IsTwelveLaunchesAndNoWait) {
+TEST(Cost, AQueuedStepOfGpt2IsElevenLaunchesAndNoWait) {
   World{8}.run([](const Communicator& comm) {
     const WithoutKernels only_counting;
     const SideStream stream;
@@ -129,7 +129,7 @@ TEST(Cost, AQueuedStepOfGpt2IsTwelveLaunchesAndNoWait) {
       for (int step = 0; step < 3; ++step) {
         const sim::Counts cost =
             cost_of([&] { EXPECT_FALSE(adam.queue_step(scaler, {stream}).ready()); });
-        EXPECT_LE(cost.launches, 12);
+        EXPECT_EQ(cost.launches, 11);
         EXPECT_EQ(cost.groups + cost.waits + cost.allocations, 0);
       }
     }

@@ -9,11 +9,11 @@ using oracle::Collective;
 using oracle::Trial;
 
 // NCCL's reduction in the type `work`, with passes before and after it where those are needed.
-std::function<void(const Trial&)> reduction_in(DType work, const oracle::BufferSpec& spec,
-                                               Job& job) {
+std::function<void(const Trial&)> reduction_in(DType work, const oracle::BufferSpec& spec, Job& job,
+                                               NcclTuning tuning = NcclTuning::usual) {
   const bool converts = spec.in != work || spec.out != work;
   const Array scratch(converts ? spec.count : 1, work, job.gpu());
-  NcclPeer* const nccl = &job.nccl();
+  NcclPeer* const nccl = &job.nccl(tuning);
   const Stream stream = job.stream();
   const std::size_t rank = job.rank();
   return [=](const Trial& trial) {
@@ -55,8 +55,10 @@ std::vector<Contender> nccl_baselines(const std::shared_ptr<Trials>& trials, Job
   const oracle::BufferSpec& spec = problem.buffers[0];
   if (!reduces(problem.collective)) return {{"nccl", trials, copy_by_nccl(job)}};
   std::vector<Contender> all;
-  if (job.nccl().reduces_in(spec.in))
+  if (job.nccl().reduces_in(spec.in)) {
     all.push_back({"nccl", trials, reduction_in(spec.in, spec, job)});
+    all.push_back({"nccl_pinned", trials, reduction_in(spec.in, spec, job, NcclTuning::pinned)});
+  }
   if (is_float(spec.in) && spec.in != DType::fp32)
     all.push_back({"nccl_widened", trials, reduction_in(DType::fp32, spec, job)});
   return all;

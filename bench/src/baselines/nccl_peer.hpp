@@ -11,6 +11,13 @@ namespace mpx::bench {
 
 class Job;
 
+enum class NcclTuning : std::uint8_t {
+  usual,
+  // For bits that do not change with the size: one channel, the Simple protocol, and the tree where
+  // there is one.
+  pinned,
+};
+
 // NCCL's own collectives, on a communicator of their own that blocks, as nccl-tests runs them.
 class NcclPeer {
  public:
@@ -24,7 +31,7 @@ class NcclPeer {
                    Op op, int root, Stream stream) = 0;
 };
 
-// Collective, once mpx has loaded NCCL.
-std::unique_ptr<NcclPeer> connect_nccl_peer(const Job& job);
+// Collective.
+std::unique_ptr<NcclPeer> connect_nccl_peer(const Job& job, NcclTuning tuning);
 
 }  // namespace mpx::bench

@@ -13,7 +13,9 @@ namespace {
 }  // namespace
 
 std::unique_ptr<Gpu> open_gpu(const Device& /*device*/) { throw_absent(); }
-std::unique_ptr<NcclPeer> connect_nccl_peer(const Job& /*job*/) { throw_absent(); }
+std::unique_ptr<NcclPeer> connect_nccl_peer(const Job& /*job*/, NcclTuning /*tuning*/) {
+  throw_absent();
+}
 void add_squares_on_device(const Buffer& /*gradients*/, double* /*total*/, Stream /*stream*/) {
   throw_absent();
 }

@@ -1,52 +1,53 @@
 #include "baselines/nccl_peer.hpp"
 
-#include <dlfcn.h>
-#include <nccl.h>
-
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <optional>
 
+#include "cuda/nccl.hpp"
 #include "job/job.hpp"
 #include "oracle/cuda/check.hpp"
 
 namespace mpx::bench {
 namespace {
 
-void* find(const char* name) {
-  const char* const path = std::getenv("MPX_NCCL");
-  const char* const file = path != nullptr && *path != '\0' ? path : "libnccl.so.2";
-  // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): it only finds what is loaded.
-  static void* const library = dlopen(file, RTLD_NOW | RTLD_NOLOAD);
-  void* const function = library != nullptr ? dlsym(library, name) : nullptr;
-  if (function == nullptr) throw std::runtime_error(std::string("cannot find NCCL's ") + name);
-  return function;
-}
+// NCCL reads these two as each communicator is made.
+class PinnedVariables {
+ public:
+  PinnedVariables() {
+    for (auto& [name, value] : others_) swap(name, value);
+  }
+  PinnedVariables(const PinnedVariables&) = delete;
+  PinnedVariables& operator=(const PinnedVariables&) = delete;
+  ~PinnedVariables() {
+    for (auto& [name, value] : others_) swap(name, value);
+  }
 
-// Each use looks its function up once.
-#define MPX_NCCL(function)                                                              \
-  [] {                                                                                  \
-    static const auto found = reinterpret_cast<decltype(&(function))>(find(#function)); \
-    return found;                                                                       \
-  }()
+ private:
+  static void swap(const char* name, std::optional<std::string>& value) {
+    const char* const set = std::getenv(name);
+    std::optional before = set != nullptr ? std::optional<std::string>(set) : std::nullopt;
+    value ? setenv(name, value->c_str(), 1) : unsetenv(name);
+    value = std::move(before);
+  }
 
-void check(ncclResult_t result) {
-  if (result != ncclSuccess)
-    throw std::runtime_error(std::string("NCCL: ") + MPX_NCCL(ncclGetErrorString)(result));
-}
+  std::array<std::pair<const char*, std::optional<std::string>>, 2> others_ = {
+      {{"NCCL_ALGO", "ring;allreduce:tree"}, {"NCCL_PROTO", "Simple"}}};
+};
 
 class BlockingNccl final : public NcclPeer {
  public:
-  explicit BlockingNccl(const Job& job) {
+  BlockingNccl(const Job& job, NcclTuning tuning) {
     ncclUniqueId id{};
-    if (job.is_first()) check(MPX_NCCL(ncclGetUniqueId)(&id));
+    if (job.is_first()) check_nccl(MPX_NCCL(ncclGetUniqueId)(&id));
     const std::string bytes =
         job.first_text(job.is_first() ? std::string(id.internal, sizeof id.internal) : "");
     std::copy(bytes.begin(), bytes.end(), id.internal);
     int version = 0;
     int device = 0;
     cudaDeviceProp properties{};
-    check(MPX_NCCL(ncclGetVersion)(&version));
+    check_nccl(MPX_NCCL(ncclGetVersion)(&version));
     oracle::check_cuda(cudaGetDevice(&device));
     oracle::check_cuda(cudaGetDeviceProperties(&properties, device));
     has_fp8_ = !job.any(version < NCCL_VERSION(2, 24, 0) || properties.major < 9);
@@ -54,7 +55,12 @@ class BlockingNccl final : public NcclPeer {
     const Job::Watchdog watchdog(job);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 1;
-    check(MPX_NCCL(ncclCommInitRankConfig)(&comm_, job.size(), id, job.rank(), &config));
+    std::optional<PinnedVariables> variables;
+    if (tuning == NcclTuning::pinned) {
+      variables.emplace();
+      config.minCTAs = config.maxCTAs = 1;
+    }
+    check_nccl(MPX_NCCL(ncclCommInitRankConfig)(&comm_, job.size(), id, job.rank(), &config));
   }
   BlockingNccl(const BlockingNccl&) = delete;
   BlockingNccl& operator=(const BlockingNccl&) = delete;
@@ -70,10 +76,10 @@ class BlockingNccl final : public NcclPeer {
     auto* const handle = static_cast<cudaStream_t>(stream.handle);
     const std::size_t bytes = input.count * size_of(input.dtype);
     if (collective == oracle::Collective::allgather)
-      return check(
+      return check_nccl(
           MPX_NCCL(ncclAllGather)(input.data, output.data, bytes, ncclUint8, comm_, handle));
     if (collective == oracle::Collective::broadcast)
-      return check(
+      return check_nccl(
           MPX_NCCL(ncclBroadcast)(input.data, output.data, bytes, ncclUint8, root, comm_, handle));
     const auto reduce = collective == oracle::Collective::allreduce ? MPX_NCCL(ncclAllReduce)
                                                                     : MPX_NCCL(ncclReduceScatter);
@@ -81,8 +87,8 @@ class BlockingNccl final : public NcclPeer {
                             : op == Op::mean ? ncclAvg
                             : op == Op::max  ? ncclMax
                                              : ncclMin;
-    check(reduce(input.data, output.data, output.count, type_of(input.dtype).value(), own, comm_,
-                 handle));
+    check_nccl(reduce(input.data, output.data, output.count, type_of(input.dtype).value(), own,
+                      comm_, handle));
   }
 
  private:
@@ -107,8 +113,8 @@ class BlockingNccl final : public NcclPeer {
 
 }  // namespace
 
-std::unique_ptr<NcclPeer> connect_nccl_peer(const Job& job) {
-  return std::make_unique<BlockingNccl>(job);
+std::unique_ptr<NcclPeer> connect_nccl_peer(const Job& job, NcclTuning tuning) {
+  return std::make_unique<BlockingNccl>(job, tuning);
 }
 
 }  // namespace mpx::bench

@@ -68,9 +68,10 @@ Communicator Job::connect(const CommOptions& options) {
   return comm;
 }
 
-NcclPeer& Job::nccl() {
-  if (!nccl_) nccl_ = connect_nccl_peer(*this);
-  return *nccl_;
+NcclPeer& Job::nccl(NcclTuning tuning) {
+  std::unique_ptr<NcclPeer>& peer = nccl_[tuning];
+  if (!peer) peer = connect_nccl_peer(*this, tuning);
+  return *peer;
 }
 
 Job::Watchdog::Watchdog(const Job& job) {

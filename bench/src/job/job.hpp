@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -51,7 +52,7 @@ class Job {
   [[nodiscard]] Stream stream() const { return gpu_ ? gpu_->stream() : Stream(); }
   [[nodiscard]] Memory memory() const { return gpu_ ? Memory::device : Memory::host; }
   // Collective the first time.
-  NcclPeer& nccl();
+  NcclPeer& nccl(NcclTuning tuning = NcclTuning::usual);
 
   // These are collective.
   void barrier() const;
@@ -100,7 +101,7 @@ class Job {
   int size_ = 0;
   std::string previous_host_;
   std::unique_ptr<Gpu> gpu_;
-  std::unique_ptr<NcclPeer> nccl_;
+  std::map<NcclTuning, std::unique_ptr<NcclPeer>> nccl_;
   std::chrono::duration<double> timeout_ = std::chrono::minutes(10);
 };
 

@@ -60,8 +60,8 @@ typedef struct mpx_comm_options {
   int64_t ranks_per_host;     ///< `MPX_RANKS_PER_HOST`. A machine poses as hosts of this many.
   mpx_algorithm_t algorithm;  ///< `MPX_ALGORITHM`.
   int32_t check_arguments;    ///< `MPX_CHECK_ARGUMENTS`. With 0, device calls compare nothing.
-  mpx_device_type_t device_type;  ///< With CUDA it takes device buffers too, and uses NCCL.
-  int32_t device_index;  ///< With MPX_UNSET, a rank takes the GPU of its index on its host.
+  mpx_device_type_t device_type;  ///< With CUDA it takes device buffers too.
+  int32_t device_index;  ///< With MPX_UNSET, the current GPU, or else that of the local rank.
 } mpx_comm_options_t;
 #define MPX_COMM_OPTIONS_INIT                                                               \
   {                                                                                         \

@@ -55,8 +55,9 @@ struct CommOptions {
   std::optional<std::chrono::duration<double>> timeout = {};
   /// `MPX_ALGORITHM`; automatic by default. It must be the same on all ranks.
   std::optional<Algorithm> algorithm = {};
-  /// With `Device::cuda()` the communicator takes device buffers too, and moves them over NCCL. The
-  /// device becomes the calling thread's current one. All ranks have a GPU, or none has.
+  /// With `Device::cuda()` the communicator takes device buffers too, and moves them by peer
+  /// kernels or NCCL. The device becomes the calling thread's current one. All ranks have a GPU, or
+  /// none has.
   Device device = {};
   /// `MPX_CHECK_ARGUMENTS`; on by default. Off, calls on device memory do not compare their
   /// arguments, and so do not wait for the other ranks' hosts. A mistake may then give wrong

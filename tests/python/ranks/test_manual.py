@@ -47,6 +47,8 @@ def test_there_are_snippets():
 
 @pytest.mark.parametrize("code", SNIPPETS)
 def test_a_snippet_runs(comm, folder, monkeypatch, code):
+    if "torch.cuda" in code:
+        pytest.skip("it needs a GPU, on which test_cuda.py takes the same steps")
     monkeypatch.chdir(folder)
     model = Model(4, 4)
     batch = torch.full((4,), comm.rank + 1.0)

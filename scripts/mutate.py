@@ -1,0 +1,92 @@
+"""Weakens the peer protocol in each way that tests/sim/mutants.toml lists, and finds a failing test.
+
+It works on a copy of the sources in build/mutants. The exit status is 1 if a mutant survives.
+"""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SOURCES, BUILD = ROOT / "build/mutants/sources", ROOT / "build/mutants/build"
+# The quick ones first.
+SIMULATED = ["Of/OneLaunch.*", "Peer*-PeerCost.*", "On/PeerKernels.*", "*/peer*:*/two_level"]
+PTX_TEST = "Device.ThePeerKernelsPtxHasItsOrdersAndScopes"
+SECONDS_TO_HANG = 300
+
+
+@dataclass(frozen=True)
+class Mutant:
+    file: str
+    name: str
+    old: str
+    new: str
+
+
+def listed() -> list[Mutant]:
+    table = tomllib.loads((ROOT / "tests/sim/mutants.toml").read_text())
+    mutants = [Mutant(file, name, **how) for file in table for name, how in table[file].items()]
+    for mutant in mutants:
+        if (ROOT / mutant.file).read_text().count(mutant.old) != 1:
+            sys.exit(f"{mutant.name}: {mutant.file} must have {mutant.old!r} once")
+    return mutants
+
+
+def run(*command: str | Path) -> None:
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode != 0:
+        sys.exit(done.stdout)
+
+
+def failing_test() -> str | None:
+    run("cmake", "--build", BUILD, "--target", "device_sim_test")
+    for tests in SIMULATED:
+        program = [BUILD / "bin/device_sim_test", "--gtest_fail_fast", f"--gtest_filter={tests}"]
+        done = subprocess.run(
+            ["timeout", str(SECONDS_TO_HANG), *program], capture_output=True, text=True
+        )
+        if done.returncode != 0:
+            started = re.findall(r"\[ RUN +\] (\S+)\n(?!.*Skipped)", done.stdout)
+            failed = re.findall(r"\[  FAILED  \] ([^\s,]+)", done.stdout)
+            return "Sim." + (failed[0] if failed else started[-1])
+    checked = subprocess.run(["ctest", "--test-dir", BUILD, "-R", PTX_TEST], capture_output=True)
+    return PTX_TEST if checked.returncode != 0 else None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="only mutants whose names have one of these")
+    parser.add_argument("--list", action="store_true", help="only check and print the list")
+    given = parser.parse_args()
+    mutants = [m for m in listed() if any(word in m.name for word in given.words or [""])]
+    if given.list:
+        print("\n".join(mutant.name for mutant in mutants))
+        return 0
+
+    shutil.rmtree(SOURCES, ignore_errors=True)
+    shutil.copytree(ROOT, SOURCES, ignore=shutil.ignore_patterns("build", ".*"))
+    options = ["BUILD_TESTS=ON", "BUILD_BENCH=OFF", "WITH_CUDA=ON", "WITH_MPI=OFF"]
+    run("cmake", "-GNinja", "-S", SOURCES, "-B", BUILD, *(f"-DMPX_{each}" for each in options))
+    if (test := failing_test()) is not None:
+        sys.exit(f"{test} fails with no mutant")
+    survivors = 0
+    for mutant in mutants:
+        path, text = SOURCES / mutant.file, (ROOT / mutant.file).read_text()
+        path.write_text(text.replace(mutant.old, mutant.new))
+        try:
+            test = failing_test()
+        finally:
+            path.write_text(text)
+        survivors += test is None
+        print(f"{mutant.name}: {test or 'SURVIVED'}", flush=True)
+    print(f"{len(mutants) - survivors} of {len(mutants)} mutants fail a test")
+    return 1 if survivors else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
