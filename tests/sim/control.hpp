@@ -23,7 +23,7 @@ struct Counts {
   long bytes_held = 0;
   std::uint64_t nccl_peers = 0;  // A bit for each rank that NCCL has sent to or received from.
 };
-// Of this device so far.
+// Of this device so far, but `nccl_peers` only since the last call.
 Counts counts();
 
 enum class PeerAccess : std::uint8_t { works, refused, loses_data, loses_signals };

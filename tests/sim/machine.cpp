@@ -94,7 +94,9 @@ void submit(CUstream_st& stream, std::function<void(Queue&)> enqueue) {
 
 Counts counts() {
   const Entry entry(Entry::no_context);
-  return current().counts;
+  const Counts all = current().counts;
+  current().counts.nccl_peers = 0;
+  return all;
 }
 
 void set_hardware(const Hardware& hardware) {
