@@ -41,7 +41,8 @@ if(NOT MPX_HAS_MPI)
   return()
 endif()
 
-find_package(CLI11 2.1 CONFIG REQUIRED)
+find_package(CLI11 2.1 CONFIG QUIET)
+mpx_need(CLI11_FOUND "CLI11 2.1 or later for mpx-bench" libcli11-dev cli11-devel cli11)
 
 mpx_add_bench_objects(mpx_bench
   src/main.cpp

@@ -1,5 +1,6 @@
 # The package is assembled in <build>/python, where the tests import it, and installed into a wheel.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+mpx_need(Python_FOUND "Python 3.10 or later with its headers" python3-dev python3-devel python)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
@@ -15,7 +16,8 @@ function(mpx_add_python_module name)
 endfunction()
 
 mpx_add_python_module(_core
-  src/calls.cpp src/communicator.cpp src/gloo.cpp src/module.cpp src/training.cpp)
+  src/calls.cpp src/communicator.cpp src/gloo.cpp src/local_adamw.cpp src/module.cpp
+  src/training.cpp)
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 if(MPX_HAS_MPI)
@@ -30,6 +32,13 @@ foreach(source ${sources})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/mpx/${source} ${package}/${source} SYMBOLIC)
   endif()
 endforeach()
+
+# As in an installed package, PyTorch finds the backend through the entry point of pyproject.toml.
+file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml entry_point REGEX "^mpx = ")
+string(REPLACE "\"" "" entry_point "${entry_point}")
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/mpx_collectives-${PROJECT_VERSION}.dist-info)
+file(WRITE ${metadata}/METADATA "Name: mpx-collectives\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "[torch.distributed.backends]\n${entry_point}\n")
 
 if(SKBUILD)
   # A wheel has no links, so each library goes in once, under the name that the loader looks for.

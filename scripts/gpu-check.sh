@@ -91,14 +91,14 @@ find_nccl() {
 # logged NAME SECONDS COMMAND...
 logged() {
   local name=$1 limit=$2 start=$SECONDS status=0 verdict=passed
-  timeout --kill-after=5 "$limit" "${@:3}" >"$logs/$name.log" 2>&1 || status=$?
+  timeout --kill-after=5 "$limit" "${@:3}" >"$parts/$name" 2>&1 || status=$?
   ((status == 0)) || verdict=FAILED
   ((status != 124 && status != 137)) || verdict="CUT OFF"
   echo "$name: $verdict in $((SECONDS - start)) s"
-  grep -E '^\[  (PASSED|SKIPPED) +\] [0-9]|^=+ .* in [0-9.]+s' "$logs/$name.log" | sed 's/^/    /' || true
+  grep -E '^\[  (PASSED|SKIPPED) +\] [0-9]|^=+ .* in [0-9.]+s' "$parts/$name" | sed 's/^/    /' || true
   ((status != 0)) || return 0
   # The last lines name a test that never ended.
-  { grep -E '^\[  FAILED  \].* ms\)$|^FAILED ' "$logs/$name.log"; tail -n 4 "$logs/$name.log"; } | sed 's/^/    /'
+  { grep -E '^\[  FAILED  \].* ms\)$|^FAILED ' "$parts/$name"; tail -n 4 "$parts/$name"; } | sed 's/^/    /'
   return 1
 }
 
@@ -145,13 +145,14 @@ with_python() {
 stage_2() {
   logged 2-processes 190 "$bin/processes_test" || failed=1
   with_python 2-pytorch 150 -m torch.distributed.run --standalone --local-addr 127.0.0.1 \
-    --nproc-per-node 2 -m pytest -v -rs --durations=0 -k gpu "$here/src/tests/python/ranks/test_cuda.py"
+    --nproc-per-node 2 -m pytest -xv -rs -o console_output_style=times -o faulthandler_timeout=60 \
+    -k gpu "$here/src/tests/python/ranks/test_cuda.py"
 }
 
 stage_3() {
   logged 3-kernels 200 "$bin/mpx-kernel-bench" || failed=1
   with_python 3-step 130 "$here/src/bench/python/one_gpu.py"
-  cat "$logs"/3-{kernels,step}.log 2>/dev/null || true
+  cat "$parts"/3-{kernels,step} 2>/dev/null || true
 }
 
 run() {
@@ -167,7 +168,12 @@ run() {
   find_nccl
   # So that the streams of ranks that wait for each other do not share a queue.
   export CUDA_DEVICE_MAX_CONNECTIONS=32
-  for stage in "$@"; do "stage_$stage"; done
+  parts=$(mktemp -d)
+  trap 'rm -r "$parts"' EXIT
+  for stage in "$@"; do
+    "stage_$stage"
+    (cd "$parts" && tail -v -n +1 "$stage"-*) >"$logs/stage-$stage.log"
+  done
   said="stages $* in $SECONDS s${skipped[*]:+, without ${skipped[*]}}; the logs are in $logs"
   ((failed == 0)) || { echo "gpu-check: FAILED $said" && exit 1; }
   echo "gpu-check: PASSED $said"

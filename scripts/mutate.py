@@ -1,4 +1,4 @@
-"""Weakens the peer protocol in each way that tests/sim/mutants.toml lists, and finds a failing test.
+"""Weakens the peer protocol in each way of tests/sim/mutants.toml, and finds a test that fails.
 
 It works on a copy of the sources in build/mutants. The exit status is 1 if a mutant survives.
 """
@@ -8,16 +8,17 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+
+import tomllib
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCES, BUILD = ROOT / "build/mutants/sources", ROOT / "build/mutants/build"
 # The quick ones first.
 SIMULATED = ["Of/OneLaunch.*", "Peer*-PeerCost.*", "On/PeerKernels.*", "*/peer*:*/two_level"]
 PTX_TEST = "Device.ThePeerKernelsPtxHasItsOrdersAndScopes"
-SECONDS_TO_HANG = 300
+SECONDS_TO_HANG, TIMED_OUT = 120, 124
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ def failing_test() -> str | None:
         if done.returncode != 0:
             started = re.findall(r"\[ RUN +\] (\S+)\n(?!.*Skipped)", done.stdout)
             failed = re.findall(r"\[  FAILED  \] ([^\s,]+)", done.stdout)
-            return "Sim." + (failed[0] if failed else started[-1])
+            hangs = " hangs" if done.returncode == TIMED_OUT else ""
+            return f"Sim.{failed[0] if failed else started[-1]}{hangs}"
     checked = subprocess.run(["ctest", "--test-dir", BUILD, "-R", PTX_TEST], capture_output=True)
     return PTX_TEST if checked.returncode != 0 else None
 

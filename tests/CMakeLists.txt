@@ -1,4 +1,5 @@
-find_package(GTest 1.12 CONFIG REQUIRED)
+find_package(GTest 1.12 CONFIG QUIET)
+mpx_need(GTest_FOUND "GoogleTest 1.12 or later for its tests" libgmock-dev gmock-devel gmock)
 include(GoogleTest)
 
 set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl_tcp_if_include=lo
@@ -75,7 +76,7 @@ mpx_add_shared_tests(scaler scaler/fp8_test.cpp scaler/gradients_test.cpp
 mpx_add_suite(scaler $<TARGET_OBJECTS:scaler_tests>)
 
 mpx_add_shared_tests(optim optim/bits_test.cpp optim/checkpoint_test.cpp optim/damage_test.cpp
-  optim/moments_test.cpp optim/plan_test.cpp optim/queued_test.cpp
+  optim/local_test.cpp optim/moments_test.cpp optim/plan_test.cpp optim/queued_test.cpp
   optim/semantics_test.cpp optim/set_state_test.cpp optim/step_test.cpp
   optim/wire_test.cpp)
 mpx_add_suite(optim $<TARGET_OBJECTS:optim_tests> optim/arithmetic_test.cpp optim/async_test.cpp

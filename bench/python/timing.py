@@ -20,10 +20,14 @@ class Contender:
     def median(self) -> float:
         return statistics.median(self.seconds)
 
+    def beyond(self, other: "Contender") -> float:
+        """The median of the rounds' differences."""
+        return statistics.median(a - b for a, b in zip(self.seconds, other.seconds, strict=True))
+
     def over(self, other: "Contender") -> str:
         """The median of the rounds' ratios, and their range."""
         ratios = [a / b for a, b in zip(self.seconds, other.seconds, strict=True)]
-        return f"{statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})"
+        return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def interleave(contenders: list[Contender], rounds: int, calls: int = 1) -> None:

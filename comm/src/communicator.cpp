@@ -173,6 +173,12 @@ Device Communicator::device() const { return engine_->device(); }
 
 Algorithm Communicator::algorithm() const { return engine_->algorithm(); }
 
+void Communicator::set_timeout(std::chrono::duration<double> timeout) const {
+  engine_->set_timeout(detail::checked_timeout(timeout.count()));
+}
+
+void Communicator::abort() const { engine_->abort(); }
+
 std::chrono::duration<double> Communicator::timeout() const { return engine_->group().timeout; }
 
 std::size_t Communicator::scratch_bytes() const { return engine_->scratch_bytes(); }

@@ -16,6 +16,7 @@
 #include "mpx/grad_norm.hpp"
 #include "mpx/interrupt.hpp"
 #include "mpx/local.hpp"
+#include "mpx/local_adamw.hpp"
 #include "mpx/loss_scaler.hpp"
 #include "mpx/op.hpp"
 #include "mpx/options.hpp"

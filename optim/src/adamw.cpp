@@ -88,6 +88,11 @@ GradientCheck ShardedAdamW::finish(Stream stream) {
   return *step_->finish("ShardedAdamW::finish", nullptr, stream);
 }
 
+std::optional<GradientCheck> ShardedAdamW::try_finish(bool ready, LossScaler* scaler,
+                                                      Stream stream) {
+  return step_->finish("ShardedAdamW::finish", scaler, stream, ready);
+}
+
 bool ShardedAdamW::apply(LossScaler& scaler, Stream stream) {
   return step_->apply(&scaler, stream);
 }

@@ -55,7 +55,10 @@ def _exportable(array: Array) -> Array:
             raise TypeError(
                 f"a {type(array).__name__} has no memory of its own; pass its local tensor"
             )
-        return torch.utils.dlpack.to_dlpack(array.detach() if array.requires_grad else array)
+        plain = array.detach() if array.requires_grad else array
+        # Before 2.9, PyTorch does not export fp8.
+        bytewide = plain.element_size() == 1 and plain.is_floating_point()
+        return torch.utils.dlpack.to_dlpack(plain.view(torch.uint8) if bytewide else plain)
     if _is_numpy(array):
         if not array.dtype.isnative:
             raise TypeError("its byte order is not this machine's")
@@ -140,6 +143,11 @@ def _bare(arrays: list[Array]) -> list[Array]:
 
 def _tensors(arrays: list[Array]) -> list[Array]:
     return [array for array in _bare(arrays) if is_tensor(array)]
+
+
+def any_foreign(arrays: list[Array]) -> bool:
+    """Whether an allocator that does not know the call's stream could reuse an array's memory."""
+    return not all(map(is_tensor, _bare(arrays)))
 
 
 def stream_of(arrays: list[Array]) -> int:

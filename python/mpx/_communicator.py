@@ -1,5 +1,6 @@
 """The collectives."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -99,9 +100,12 @@ class Communicator:
     communicator has then failed.
     """
 
-    def __init__(self, core: _core.Communicator, *, over_mpi: bool = False) -> None:
+    def __init__(
+        self, core: _core.Communicator, *, over_mpi: bool = False, torch_group: Any = None
+    ) -> None:
         self._core = core
         self._over_mpi = over_mpi
+        self._torch_group = None if torch_group is None else weakref.ref(torch_group)
 
     @property
     def rank(self) -> int:
@@ -260,7 +264,8 @@ class Communicator:
         if not async_op:
             self._settle()
         result = collective(arguments)
-        if async_op and not any(view.on_device for view in outputs):
+        on_device = any(view.on_device for view in outputs)
+        if _arrays.any_foreign(given + written) if on_device else async_op:
             _in_flight.hold(result, self, (inputs, outputs))
         _arrays.mark_written(written)
         return Result(result)
@@ -279,7 +284,7 @@ def _arguments(
         raise TypeError(f"an option has the wrong type among {options}") from None
 
 
-def convert(tensor: Array, out: Array) -> Result:
+def convert(tensor: Array, out: Array, *, status: Status | None = None) -> Result:
     """Rounds each element once to the dtype of `out`, as the collectives do. It is local."""
     stream = _arrays.stream_of([out])
     try:
@@ -288,6 +293,8 @@ def convert(tensor: Array, out: Array) -> Result:
     except ValueError as error:
         pass_on_if_from_handler(error)
         raise Error(f"convert: {error}") from error
-    result = _core.convert(source, sink, stream)
+    result = _core.convert(source, sink, stream, None if status is None else status._core)
+    if sink.on_device and _arrays.any_foreign([tensor, out]):
+        _in_flight.hold(result, None, (source, sink))
     _arrays.mark_written([out])
     return Result(result)

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from ._errors import Error
 
 T = TypeVar("T")
+Check = Callable[[], None]  # It is called during a wait, and may end that with an exception.
 
 
 def _limit(seconds: float) -> timedelta:
@@ -54,8 +55,10 @@ class _RollCall:
     own, and goes on once rank 0 has sent that answer back.
     """
 
-    def __init__(self, store: dist.Store, rank: int, size: int, seconds: float) -> None:
-        self._store = dist.PrefixStore("mpx", store)
+    def __init__(
+        self, store: dist.Store, rank: int, size: int, seconds: float, check: Check
+    ) -> None:
+        self._store, self._check = dist.PrefixStore("mpx", store), check
         self._rank, self._size, self._seconds = rank, size, seconds
 
     def run(self) -> str:
@@ -96,6 +99,7 @@ class _RollCall:
         start = time.monotonic()
         while (waited := time.monotonic() - start) < self._seconds:
             yield
+            self._check()
             time.sleep(min(0.001 + waited / 8, 0.1))
 
     def _give_up(self, name: str) -> NoReturn:
@@ -108,10 +112,12 @@ class _RollCall:
         )
 
 
-def new_group(store: dist.Store, rank: int, size: int, seconds: float) -> Any:
+def new_group(
+    store: dist.Store, rank: int, size: int, seconds: float, check: Check = lambda: None
+) -> Any:
     """Collective. The program's own will not do: a failure breaks it, and NCCL takes no bytes."""
     try:
-        name = _RollCall(store, rank, size, seconds).run()
+        name = _RollCall(store, rank, size, seconds, check).run()
     except dist.DistError as error:
         raise Error(f"mpx.init: the store failed: {error}", "transport") from error
     own = dist.PrefixStore(f"mpx/{name}", store)

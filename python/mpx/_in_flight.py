@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from . import _core
+from ._errors import Error
 
 if TYPE_CHECKING:
     from ._communicator import Communicator
@@ -20,7 +21,7 @@ class _Call(Protocol):
 
 class _Held(NamedTuple):
     call: _Call
-    comm: "Communicator"
+    comm: "Communicator | None"
     needs: object
     daemon: bool
 
@@ -29,7 +30,7 @@ _held: list[_Held] = []
 _lock = threading.RLock()  # A signal handler may call in while the main thread holds it.
 
 
-def hold(call: _Call, comm: "Communicator", needs: object) -> None:
+def hold(call: _Call, comm: "Communicator | None", needs: object) -> None:
     """Until the call has finished, whether or not the caller keeps its result."""
     entry = _Held(call, comm, needs, threading.current_thread().daemon)
     with _lock:
@@ -37,12 +38,19 @@ def hold(call: _Call, comm: "Communicator", needs: object) -> None:
     release_finished()
 
 
+def _has_finished(call: _Call) -> bool:
+    try:
+        return call.ready()
+    except Error:  # A graph has captured it, and its arrays are the caller's to keep.
+        return True
+
+
 def release_finished() -> None:
     if not _held:
         return
     with _lock:
         before = _held.copy()
-        _held[:] = [entry for entry in before if not entry.call.ready()]
+        _held[:] = [entry for entry in before if not _has_finished(entry.call)]
     del before  # Outside the lock, since destructors run here.
 
 
@@ -57,7 +65,9 @@ def _wait_while(busy: Callable[[], bool], seconds: float = float("inf")) -> None
 
 
 def _finishes_after_python(entry: _Held) -> bool:
-    mpi = sys.modules.get("mpx._mpi") if entry.comm._over_mpi else None
+    if entry.comm is None or not entry.comm._over_mpi:
+        return False
+    mpi = sys.modules.get("mpx._mpi")
     return mpi is not None and bool(mpi.finish_after_python(entry.comm._core, entry))
 
 

@@ -40,14 +40,14 @@ def init(
         group = dist.group.WORLD
     is_torch_group = dist is not None and isinstance(group, dist.ProcessGroup)
     if device is None:
-        device = _current_device(is_torch_group and "nccl" in dist.get_backend(group))
+        device = _current_device(is_torch_group and _is_for_gpus(dist.get_backend(group)))
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
     if seconds is None and is_torch_group and not os.environ.get("MPX_TIMEOUT", "").strip():
         seconds = _timeout_of(group)
     fault = None
     try:
         options = _core.comm_options(
-            seconds, algorithm, str(device), check_arguments, ranks_per_host
+            seconds, algorithm, _device_name(device), check_arguments, ranks_per_host
         )
     except (Error, TypeError) as error:
         fault, options = error, _core.refusing_options(str(error))
@@ -64,7 +64,7 @@ def init(
 
 def init_single(*, device: Any = "cpu") -> Communicator:
     """A world of one, whatever started this process."""
-    options = _core.comm_options(None, None, str(device), None, None)
+    options = _core.comm_options(None, None, _device_name(device), None, None)
     return Communicator(_core.connect(None, options))
 
 
@@ -92,10 +92,12 @@ def _connect(
         store, rank, size = _gloo.store_of_launcher(limit)
     else:
         _launcher.check_own_group(group)
-        store, rank, size = group.get_group_store(), group.rank(), group.size()
+        store = sys.modules["torch.distributed"].distributed_c10d._get_process_group_store(group)
+        rank, size = group.rank(), group.size()
     if size > 1:
         _launcher.take_place("store")
-    return Communicator(_core.connect(_gloo.new_group(store, rank, size, limit), options))
+    core = _core.connect(_gloo.new_group(store, rank, size, limit), options)
+    return Communicator(core, torch_group=group)
 
 
 def _timeout_of(group: Any) -> float | None:
@@ -103,6 +105,15 @@ def _timeout_of(group: Any) -> float | None:
     backends = (group._get_backend(device) for device in group._device_types)
     limits = (getattr(getattr(b, "options", None), "_timeout", None) for b in backends)
     return max((limit.total_seconds() for limit in limits if limit), default=None)
+
+
+def _device_name(device: Any) -> str:
+    """PyTorch may give the host an index."""
+    return "cpu" if str(device).startswith("cpu:") else str(device)
+
+
+def _is_for_gpus(backend: str) -> bool:
+    return "nccl" in backend or "cuda:mpx" in backend
 
 
 def _current_device(has_nccl: bool) -> str:

@@ -31,6 +31,14 @@ struct View {
 
 using Views = std::vector<const View*>;
 
+// For memory that the caller keeps alive.
+inline Buffer buffer_at(std::uintptr_t address, std::size_t count, std::uint8_t dtype,
+                        bool on_gpu) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return {reinterpret_cast<void*>(address), count, static_cast<DType>(dtype),
+          on_gpu ? Memory::device : Memory::host};
+}
+
 inline Stream stream_at(std::uintptr_t handle) {
   return reinterpret_cast<CUstream_st*>(handle);  // NOLINT(performance-no-int-to-ptr)
 }
@@ -47,5 +55,6 @@ void bind_opaque(nb::module_& module, const char* name) {
 }
 
 void bind_training(nb::module_& module);
+void bind_local_adamw(nb::module_& module);
 
 }  // namespace mpx::python

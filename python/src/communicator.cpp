@@ -99,11 +99,6 @@ void bind_communicator(nb::module_& module) {
            [](ErrorFeedback& feedback, std::uintptr_t stream) { feedback.undo(stream_at(stream)); })
       .def("set_loss_scale", &ErrorFeedback::set_loss_scale);
 
-  nb::class_<Status>(module, "Status")
-      .def("found_inf", &Status::found_inf, WithoutGil())
-      .def("reset", [](Status& status, std::uintptr_t stream) { status.reset(stream_at(stream)); });
-  module.def("status", [](std::string_view device) { return Status(parse_device(device)); });
-
   bind_opaque<Arguments>(module, "Arguments");
   module.def("arguments", &arguments_of, arg("inputs"), arg("outputs"), arg("stream"),
              arg("async_op"), arg("op") = "sum", arg("accum") = "fp32", arg("scale") = 1.0,
@@ -125,6 +120,13 @@ void bind_communicator(nb::module_& module) {
       .def_prop_ro("algorithm",
                    [](const Communicator& comm) { return to_string(comm.algorithm()); })
       .def_prop_ro("timeout", [](const Communicator& comm) { return comm.timeout().count(); })
+      .def(
+          "set_timeout",
+          [](const Communicator& comm, double seconds) {
+            comm.set_timeout(std::chrono::duration<double>(seconds));
+          },
+          WithoutGil())
+      .def("abort", &Communicator::abort)
       .def("host", &Communicator::host)
       .def("counters", &counters_of, WithoutGil())
       .def("allreduce", &allreduce, Collective())

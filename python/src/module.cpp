@@ -59,14 +59,25 @@ void bind_arrays(nb::module_& module) {
              nb::sig("def readable(array: object, dtype: str, multiplier: float, /) -> View"));
   module.def("writable", &view_of<nb::ndarray<>>, nb::arg().noconvert(), nb::arg(), nb::arg(),
              nb::sig("def writable(array: object, dtype: str, multiplier: float, /) -> View"));
+  module.def("dtype_number",
+             [](std::string_view name) { return static_cast<int>(parse_dtype(name)); });
+  module.def("view_at",
+             [](std::uintptr_t address, std::size_t count, std::uint8_t dtype, bool on_gpu) {
+               return View{{}, buffer_at(address, count, dtype, on_gpu)};
+             });
   nb::class_<Result>(module, "Result")
       .def("ready", &Result::ready)
       .def("found_inf", &Result::found_inf, WithoutGil());
+  nb::class_<Status>(module, "Status")
+      .def("found_inf", &Status::found_inf, WithoutGil())
+      .def("reset", [](Status& status, std::uintptr_t stream) { status.reset(stream_at(stream)); });
+  module.def("status", [](std::string_view device) { return Status(parse_device(device)); });
   module.def(
       "convert",
-      [](const View& input, const View& output, std::uintptr_t stream) {
-        return convert(input.input(), output.buffer, {.stream = stream_at(stream)});
+      [](const View& input, const View& output, std::uintptr_t stream, Status* status) {
+        return convert(input.input(), output.buffer, {stream_at(stream), status});
       },
+      nb::arg("input"), nb::arg("output"), nb::arg("stream"), nb::arg("status").none(),
       WithoutGil());
 }
 
@@ -93,4 +104,5 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's names and parameters are nano
   bind_policies(module);
   bind_communicator(module);
   bind_training(module);
+  bind_local_adamw(module);
 }

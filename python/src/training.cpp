@@ -46,6 +46,7 @@ void bind_scaler(nb::module_& module) {
       .def_prop_ro("scale", &LossScaler::scale, WithoutGil())
       .def("scale_on", &scale_on)
       .def("unscale", &unscale, WithoutGil())
+      .def("found_inf", &LossScaler::found_inf, WithoutGil())
       .def("record", &LossScaler::record)
       .def("update", &LossScaler::update_as_agreed, WithoutGil())
       .def("save_state", &LossScaler::save_state, WithoutGil())
@@ -92,12 +93,17 @@ GradientTransfer reduce_async(ShardedAdamW& adam, const Indices& indices, const 
                            : adam.reduce_async(indices, stream_at(stream));
 }
 
-// Whether it was applied, and the norm.
-std::optional<std::tuple<bool, float>> try_step(ShardedAdamW& adam, bool ready, LossScaler* scaler,
+// Whether it is applied, and the norm.
+template <auto kTry>
+std::optional<std::tuple<bool, float>> try_part(ShardedAdamW& adam, bool ready, LossScaler* scaler,
                                                 std::uintptr_t stream) {
-  const std::optional<GradientCheck> check = adam.try_step(ready, scaler, stream_at(stream));
+  const std::optional<GradientCheck> check = (adam.*kTry)(ready, scaler, stream_at(stream));
   if (!check) return std::nullopt;
   return std::tuple(!check->found_inf(), check->grad_norm());
+}
+
+bool apply(ShardedAdamW& adam, LossScaler* scaler, std::uintptr_t stream) {
+  return scaler != nullptr ? adam.apply(*scaler, stream_at(stream)) : adam.apply(stream_at(stream));
 }
 
 std::optional<QueuedStep> try_queue_step(ShardedAdamW& adam, bool ready, LossScaler* scaler,
@@ -131,7 +137,11 @@ void bind_optimizer(nb::module_& module) {
       .def("set_gradients", &set_gradients, WithoutGil())
       .def("reduce_async", &reduce_async, arg("indices"), arg("scaler").none(), arg("stream"),
            WithoutGil())
-      .def("try_step", &try_step, arg("ready"), arg("scaler").none(), arg("stream"), Collective())
+      .def("try_finish", &try_part<&ShardedAdamW::try_finish>, arg("ready"), arg("scaler").none(),
+           arg("stream"), Collective())
+      .def("apply", &apply, arg("scaler").none(), arg("stream"), Collective())
+      .def("try_step", &try_part<&ShardedAdamW::try_step>, arg("ready"), arg("scaler").none(),
+           arg("stream"), Collective())
       .def("try_queue_step", &try_queue_step, arg("ready"), arg("scaler").none(),
            arg("lr_factor").none(), arg("stream"), Collective())
       .def("discard", &ShardedAdamW::discard, WithoutGil())

@@ -236,5 +236,30 @@ TEST(ARankThatIsGone, IsNamedLongBeforeTheDeadline) {
   });
 }
 
+TEST(Abort, EndsTheCallOfAnotherThreadAndAllLaterOnes) {
+  std::latch ended(1);
+  World{2}.run([&](const Communicator& comm) {
+    if (comm.rank() == 1) return ended.wait();
+    const std::jthread aborter([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      comm.abort();
+    });
+    for (int call = 0; call < 2; ++call) error_of(ErrorCode::aborted, [&] { comm.barrier(); });
+    ended.count_down();
+  });
+}
+
+TEST(SetTimeout, HoldsForTheNextCall) {
+  std::latch ended(1);
+  World{2}.run([&](const Communicator& comm) {
+    if (comm.rank() == 1) return ended.wait();
+    error_of(ErrorCode::invalid_argument, [&] { comm.set_timeout({}); });
+    comm.set_timeout(std::chrono::milliseconds(200));
+    EXPECT_THAT(error_of(ErrorCode::timeout, [&] { comm.barrier(); }),
+                testing::HasSubstr("after 0.2 s"));
+    ended.count_down();
+  });
+}
+
 }  // namespace
 }  // namespace mpx::test

@@ -8,7 +8,7 @@ function(mpx_add_pytest name folder ranks_per_host)
   # The cost starts these long ones first, so that none ends the run alone.
   set_tests_properties(Python.${name} PROPERTIES LABELS python TIMEOUT 900 COST 100
     ENVIRONMENT "${python_environment};MPX_RANKS_PER_HOST=${ranks_per_host}")
-  if(folder STREQUAL ranks)
+  if(folder MATCHES "ranks|backend|trainers")
     set_tests_properties(Python.${name} PROPERTIES PROCESSORS 2 ENVIRONMENT_MODIFICATION PYTEST_ADDOPTS=set:-x)
   endif()
 endfunction()
@@ -18,12 +18,23 @@ mpx_add_pytest(Launchers launchers 0 ${Python_EXECUTABLE})
 mpx_add_pytest(Waits waits 0 ${Python_EXECUTABLE})
 set(torchrun ${Python_EXECUTABLE} -m torch.distributed.run --standalone --local-addr 127.0.0.1)
 mpx_add_pytest(TorchrunOn3RanksOf2Hosts ranks 2 ${torchrun} --nproc-per-node 3)
+mpx_add_pytest(TheBackendOn3RanksOf2Hosts backend 2 ${torchrun} --nproc-per-node 3)
+mpx_add_pytest(TheTrainersUnderMpxRun trainers 0 ${torchrun} --nproc-per-node 2 -m mpx.run)
+add_test(NAME Python.SomeOfPyTorchsOwnTestsPassOnTheBackend COMMAND ${Python_EXECUTABLE}
+  ${PROJECT_SOURCE_DIR}/scripts/torch_suite.py "^test_(all_reduce|all_gather|broadcast|send_recv|ddp_hook_parity_allreduce|DistributedDataParallelCPU)")
+set_tests_properties(Python.SomeOfPyTorchsOwnTestsPassOnTheBackend PROPERTIES LABELS python
+  TIMEOUT 900 COST 100 PROCESSORS 2 ENVIRONMENT "${python_environment}")
 if(TARGET mpx-bench)
   mpx_add_pytest(TheManualsCommands manual 0 ${Python_EXECUTABLE})
 endif()
 if(MPX_HAS_MPI)
   mpx_add_pytest(MpirunOn2Ranks ranks 0 ${MPIEXEC_EXECUTABLE} -n 2 ${Python_EXECUTABLE})
 endif()
+
+add_test(NAME Python.ABuildThatLacksALibraryNamesItsPackage COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR}
+  -B ${CMAKE_CURRENT_BINARY_DIR}/lacking -G ${CMAKE_GENERATOR} -DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON)
+set_tests_properties(Python.ABuildThatLacksALibraryNamesItsPackage PROPERTIES LABELS python
+  PASS_REGULAR_EXPRESSION "Install[ \n]+libhwy-dev")
 
 add_test(NAME Python.TheMutantsFitTheSources
   COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/scripts/mutate.py --list)

@@ -127,6 +127,12 @@ class MPX_EXPORT Communicator {
   /// The same, for memory that the caller could not get. The code on all ranks is `system`.
   [[noreturn]] void refuse_for_memory(std::string_view reason) const;
 
+  /// Not collective. The deadline of this rank's waits from now on.
+  void set_timeout(std::chrono::duration<double> timeout) const;
+  /// Any thread may call it. It fails the communicator: the call that is under way and all later
+  /// ones throw `aborted`, on this host's other ranks too.
+  void abort() const;
+
  private:
   friend struct detail::EngineAccess;
   explicit Communicator(std::shared_ptr<detail::Engine> engine);

@@ -16,6 +16,11 @@ constexpr std::size_t kMostPeerLists = 4096;
 
 std::uint64_t load(std::uint64_t& word) { return std::atomic_ref(word).load(); }
 
+// The communicator's thread may change it.
+std::chrono::nanoseconds timeout_of(const Group& group) {
+  return std::atomic_ref(const_cast<std::chrono::nanoseconds&>(group.timeout)).load();
+}
+
 }  // namespace
 
 Watchdog::Watchdog(DeviceKernels& kernels, const Group& group)
@@ -50,7 +55,7 @@ void Watchdog::run() {
       alarm_->raise({ErrorCode::transport, error.what()});
     }
     std::unique_lock lock(mutex_);
-    wake_.wait_for(lock, std::min(kLongestNap, group_.timeout / 8),
+    wake_.wait_for(lock, std::min(kLongestNap, timeout_of(group_) / 8),
                    [&] { return stopping_ || alarm_->raised(); });
     stopping = stopping_;
   }
@@ -69,7 +74,7 @@ void Watchdog::look_at_transport() {
   const auto tag = std::bit_cast<Tag>(load(heartbeat_->tag));
   try {
     transport_->progress();
-    if (progress_.lasted(tag.peers == 0 ? 0 : progress) < group_.timeout) return;
+    if (progress_.lasted(tag.peers == 0 ? 0 : progress) < timeout_of(group_)) return;
     const std::lock_guard lock(mutex_);
     group_.throw_timeout(peer_lists_.at(tag.peers - 1));
   } catch (const Error& error) {
@@ -82,8 +87,8 @@ void Watchdog::look_at_stalls() {
   std::uint64_t overdue = 0;
   for (std::size_t i = 0; i < stalls_.size(); ++i) {
     const std::chrono::nanoseconds waited = stalls_[i].lasted(load(heartbeat_->stalls[i]));
-    if (waited > group_.timeout / 2) late.push_back(group_.local_ranks.at(i % kMostPeers));
-    if (waited > group_.timeout) overdue = stalls_[i].word;
+    if (waited > timeout_of(group_) / 2) late.push_back(group_.local_ranks.at(i % kMostPeers));
+    if (waited > timeout_of(group_)) overdue = stalls_[i].word;
   }
   try {
     if (overdue != 0) group_.throw_timeout(late);

@@ -144,6 +144,18 @@ void Engine::cancel() {
   worker_.join();
 }
 
+void Engine::abort() {
+  if (!is_at_home()) return;
+  monitor_.give_up(ErrorCode::aborted);
+  if (context_) context_->watchdog().fail({ErrorCode::aborted, "when it was aborted"});
+}
+
+void Engine::set_timeout(std::chrono::nanoseconds timeout) {
+  const auto entered = enter("set_timeout");
+  drain();
+  std::atomic_ref(group_.timeout).store(timeout);  // The watchdog reads it.
+}
+
 void Engine::abandon(std::string_view what) noexcept try {
   const auto entered = enter(what);
   drain();

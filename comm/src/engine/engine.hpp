@@ -38,6 +38,9 @@ class Engine {
   void drain();
   // Fails the communicator, so that its tasks end, and waits for them.
   void cancel();
+  // The same from any thread, with no wait.
+  void abort();
+  void set_timeout(std::chrono::nanoseconds timeout);
 
   // Fails the communicator in place of its next call, for lack of memory in `what`.
   void abandon(std::string_view what) noexcept;

@@ -117,14 +117,6 @@ double parse_seconds(std::string_view text) {
   return seconds;
 }
 
-std::chrono::nanoseconds checked_timeout(double seconds) {
-  if (!(seconds > 0))
-    reject("the timeout must be more than 0 seconds, not " + number_text(seconds));
-  constexpr double kForever = 1e9;  // 31 years, which the clock can still add.
-  return std::chrono::ceil<std::chrono::nanoseconds>(
-      std::chrono::duration<double>(std::min(seconds, kForever)));
-}
-
 void apply(const CommOptions& options, Settings& settings) {
   for (const Tunable& tunable : kTunables) {
     with_variable(tunable.variable,
@@ -184,6 +176,14 @@ void Settings::describe(Fingerprint& fingerprint) const {
   fingerprint.add("check_arguments (MPX_CHECK_ARGUMENTS)", check_arguments ? "on" : "off");
   fingerprint.add("ranks_per_host (MPX_RANKS_PER_HOST)", ranks_per_host);
   for (const Tunable& tunable : kTunables) fingerprint.add(tunable.variable, tuning.*tunable.field);
+}
+
+std::chrono::nanoseconds checked_timeout(double seconds) {
+  if (!(seconds > 0))
+    reject("the timeout must be more than 0 seconds, not " + number_text(seconds));
+  constexpr double kForever = 1e9;  // 31 years, which the clock can still add.
+  return std::chrono::ceil<std::chrono::nanoseconds>(
+      std::chrono::duration<double>(std::min(seconds, kForever)));
 }
 
 void Settings::write_log(const std::string& choice) const {

@@ -29,4 +29,7 @@ struct Settings {
   void write_log(const std::string& choice) const;
 };
 
+// Throws an Error unless it is above 0.
+std::chrono::nanoseconds checked_timeout(double seconds);
+
 }  // namespace mpx::detail

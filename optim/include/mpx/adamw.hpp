@@ -193,6 +193,8 @@ class MPX_EXPORT ShardedAdamW {
   /// scaler too, whose own flag so far is included. Its update() must follow the step.
   GradientCheck finish(LossScaler& scaler, Stream stream = {});
   GradientCheck finish(Stream stream = {});
+  /// What try_step() is to step().
+  std::optional<GradientCheck> try_finish(bool ready, LossScaler* scaler, Stream stream = {});
   /// Collective, after finish(). Clips, updates and gathers, unless the step must be skipped, and
   /// closes the step. The scaler's flag is read again, so optimizers that all finish before any
   /// applies skip together. Returns whether it was applied.

@@ -48,6 +48,9 @@ struct Coefficients {
   float eps;
   Noise first_noise;
   Noise second_noise;  // For its maximum too, so that in bf16 the second moment never passes that.
+  // Multiplies a moment on its way to codes with a scale. At 1, rounding can leave a block's amax
+  // just below the largest code, and noise then takes it down a code in one of millions of blocks.
+  float headroom = 1;
 
   // For the elements from `first` on.
   [[nodiscard]] constexpr Coefficients from(std::size_t first) const {

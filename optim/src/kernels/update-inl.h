@@ -96,7 +96,7 @@ HWY_NOINLINE void advance_moments(const Holding& tile, const Coefficients c, Wor
   if constexpr (is_scaled(V)) read_scales<V>(tile.moments[kSecond], count, c.beta2, second);
   if constexpr (is_scaled(V) && kAmsgrad) read_scales<V>(tile.moments[kMaximum], count, 1, maximum);
 
-  const float* const gradient = tile.gradient;
+  const float* const gradient = static_cast<const float*>(tile.gradient);
   const std::array<const std::byte*, 3> codes = {
       tile.moments[kFirst].codes, tile.moments[kSecond].codes, tile.moments[kMaximum].codes};
   const auto first_of = [&](Floats old, Floats g) HWY_ATTR { return next_first(c, old, g); };
@@ -183,12 +183,12 @@ HWY_NOINLINE void move_weights(const Holding& tile, const Coefficients c, const 
 // `beside(element)` runs for each quad too.
 template <DType T, bool kSigned, class Beside>
 MPX_LANE void encode_moment(const Unrounded& moment, std::size_t count, const Quantized& to,
-                            Noise noise, const Beside& beside) {
+                            Noise noise, float headroom, const Beside& beside) {
   std::byte* const codes = to.codes;
   TileFactors factors(to.format.block_size);
   if constexpr (is_scaled(T))
-    write_scales(moment.sizes.data(), to.format.block_size / Unrounded::kMerged, count, to,
-                 factors);
+    write_scales(moment.sizes.data(), to.format.block_size / Unrounded::kMerged, count, to, factors,
+                 headroom);
   const auto wrapped = [](std::size_t value)
                            HWY_ATTR { return bits(static_cast<std::int32_t>(value)); };
   const Bits stride = wrapped(kLanes * noise.stride);
@@ -215,12 +215,13 @@ MPX_LANE void encode_moment(const Unrounded& moment, std::size_t count, const Qu
 // The first and the second moment each take half of the square roots of moment `rooted` as they are
 // encoded, when the divider has nothing else to do.
 template <DType T, std::size_t kMoment>
-HWY_NOINLINE void encode_and_root(const Holding& tile, Noise noise, std::size_t rooted,
+HWY_NOINLINE void encode_and_root(const Holding& tile, const Coefficients& c, std::size_t rooted,
                                   Workspace& work) {
   const float* const master = tile.master;
   const float* const squares = work.moments[rooted].values.data();
   encode_moment<T, kMoment == kFirst>(
-      work.moments[kMoment], tile.count, tile.moments[kMoment], noise, [&](std::size_t i) HWY_ATTR {
+      work.moments[kMoment], tile.count, tile.moments[kMoment],
+      kMoment == kFirst ? c.first_noise : c.second_noise, c.headroom, [&](std::size_t i) HWY_ATTR {
         if constexpr (kMoment != kMaximum) {
           prefetch<sizeof(float), kMoment, 2>(master, i);
           for (const std::size_t vector : {2 * kMoment, 2 * kMoment + 1}) {
@@ -236,9 +237,9 @@ void update_tile(const Holding& tile, const Coefficients& c) {
   Workspace work;
   advance_moments<M, V, kAmsgrad>(tile, c, work);
   constexpr std::size_t kRooted = kAmsgrad ? kMaximum : kSecond;
-  encode_and_root<M, kFirst>(tile, c.first_noise, kRooted, work);
-  encode_and_root<V, kSecond>(tile, c.second_noise, kRooted, work);
-  if constexpr (kAmsgrad) encode_and_root<V, kMaximum>(tile, c.second_noise, kRooted, work);
+  encode_and_root<M, kFirst>(tile, c, kRooted, work);
+  encode_and_root<V, kSecond>(tile, c, kRooted, work);
+  if constexpr (kAmsgrad) encode_and_root<V, kMaximum>(tile, c, kRooted, work);
   if (tile.weights.dtype == DType::fp32) move_weights<DType::fp32>(tile, c, work);
   if (tile.weights.dtype == DType::bf16) move_weights<DType::bf16>(tile, c, work);
   if (tile.weights.dtype == DType::fp16) move_weights<DType::fp16>(tile, c, work);

@@ -22,24 +22,44 @@ constexpr auto kLoops = table_of_formats([](auto m, auto v, auto kept) {
   return std::array<UpdateTile, 2>{update_tile<m, v, false>, update_tile<m, kept, true>};
 });
 
+template <DType G>
+HWY_NOINLINE void run_widened(UpdateTile loop, Holding tile, const Coefficients& coefficients) {
+  HWY_ALIGN std::array<float, kLargestBlock + 2 * kUsualTile> wide;  // The loop prefetches beyond.
+  const auto* const narrow = static_cast<const std::byte*>(tile.gradient);
+  for (std::size_t i = 0; i < tile.count; i += kQuad) {
+    prefetch<width(G)>(narrow, i);
+    store_quad(Loader<G>::load(narrow + i * width(G)), &wide[i]);
+  }
+  tile.gradient = wide.data();
+  loop(tile, coefficients);
+}
+
+void run_tile(UpdateTile loop, const Holding& tile, const Coefficients& coefficients) {
+  if (tile.gradient_type == DType::fp32) return loop(tile, coefficients);
+  tile.gradient_type == DType::bf16 ? run_widened<DType::bf16>(loop, tile, coefficients)
+                                    : run_widened<DType::fp16>(loop, tile, coefficients);
+}
+
 // Runs `loop` on fewer elements than a tile's unit, through copies that are padded with zeros.
 HWY_NOINLINE void update_tail(UpdateTile loop, const Holding& tail, std::size_t unit,
                               const Coefficients& coefficients) {
   const std::size_t weight_bytes = width(tail.weights.dtype);
-  Padded gradient(tail.gradient, tail.count * sizeof(float), unit * sizeof(float));
+  const std::size_t gradient_bytes = width(tail.gradient_type);
+  Padded gradient(tail.gradient, tail.count * gradient_bytes, unit * gradient_bytes);
   Padded master(tail.master, tail.count * sizeof(float), unit * sizeof(float));
   Padded weights(tail.weights.data, tail.count * weight_bytes, unit * weight_bytes);
   std::array<PaddedBlocks, 3> moments;
   Holding tile = {unit,
                   {weights.data(), unit, tail.weights.dtype},
                   as<float>(master.data()),
-                  as<float>(gradient.data()),
+                  gradient.data(),
                   {},
                   tail.moment_count,
-                  tail.format};
+                  tail.format,
+                  tail.gradient_type};
   for (std::size_t i = 0; i < tail.moment_count; ++i)
     tile.moments[i] = moments[i].fetch(tail.moments[i], tail.count, unit);
-  loop(tile, coefficients);
+  run_tile(loop, tile, coefficients);
   weights.put_back();
   master.put_back();  // Last, since fp32 weights are their own master.
   for (std::size_t i = 0; i < tail.moment_count; ++i) moments[i].put_back();
@@ -52,7 +72,7 @@ void update_part(const Holding& part, const Coefficients& coefficients) {
   const std::size_t size = tile_size(part.moments[kFirst].format.block_size);
   const std::size_t whole = part.count / unit * unit;
   for (std::size_t first = 0; first < whole; first += size) {
-    loop(part.slice(first, std::min(size, whole - first)), coefficients.from(first));
+    run_tile(loop, part.slice(first, std::min(size, whole - first)), coefficients.from(first));
   }
   if (whole == part.count) return;
   update_tail(loop, part.slice(whole, part.count - whole), unit, coefficients.from(whole));

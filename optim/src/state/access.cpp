@@ -16,8 +16,6 @@ namespace {
 constexpr std::size_t kChunk = std::size_t{1} << 18;
 constexpr int kStepCount = -1;  // Among the kinds of edits.
 
-std::size_t moment_of(StateKind kind) { return static_cast<std::size_t>(kind) - 1; }
-
 void check_state(const Optimizer& optimizer, std::size_t parameter, StateKind kind,
                  const ConstBuffer& values, std::string_view role, Place place) {
   optimizer.check_whole();
@@ -32,18 +30,6 @@ void check_state(const Optimizer& optimizer, std::size_t parameter, StateKind ki
   if (values.dtype != DType::fp32 || values.count != given.value.count) {
     reject(std::string(role) + " must be " + std::to_string(given.value.count) + " of fp32");
   }
-}
-
-void check_moment(std::span<const float> values, StateKind kind, const std::string& name) {
-  // Larger ones would round to inf in bf16.
-  constexpr float kLargest = largest_value(DType::bf16);
-  const float least = kind == StateKind::first_moment ? -kLargest : 0;
-  const auto bad = std::find_if(values.begin(), values.end(), [&](float value) {
-    return !(value >= least && value <= kLargest);
-  });
-  if (bad == values.end()) return;
-  reject(title(name) + ": element " + std::to_string(bad - values.begin()) + " of a moment is " +
-         number_text(*bad) + ", but moments are finite, and second moments are not negative");
 }
 
 void store_weights(const ConstBuffer& values, const Buffer& weights, Kernels& kernels) {
@@ -109,6 +95,18 @@ void gather_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
   optimizer.call.submit(optimizer.comm, {.collective = Collective::allgather}).wait();
 }
 
+void check_moment(std::span<const float> values, StateKind kind) {
+  // Larger ones would round to inf in bf16.
+  constexpr float kLargest = largest_value(DType::bf16);
+  const float least = kind == StateKind::first_moment ? -kLargest : 0;
+  const auto bad = std::find_if(values.begin(), values.end(), [&](float value) {
+    return !(value >= least && value <= kLargest);
+  });
+  if (bad == values.end()) return;
+  reject("element " + std::to_string(bad - values.begin()) + " of a moment is " +
+         number_text(*bad) + ", but moments are finite, and second moments are not negative");
+}
+
 void check_masters(std::span<const float> values, std::size_t first, const Parameter& parameter,
                    ErrorCode code) {
   const DType dtype = parameter.value.dtype;
@@ -136,7 +134,7 @@ void set_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
   if (kind == StateKind::master) {
     check_masters({floats, values.count}, 0, given, ErrorCode::invalid_argument);
   } else {
-    check_moment({floats, values.count}, kind, given.name);
+    about([&] { return title(given.name); }, [&] { check_moment({floats, values.count}, kind); });
   }
 
   Kernels& kernels = optimizer.kernels();

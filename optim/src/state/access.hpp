@@ -25,4 +25,9 @@ void describe(Fingerprint& fingerprint, const Optimizer& optimizer);
 void store_moment(const float* values, std::size_t count, std::size_t moment, const Quantized& to,
                   Kernels& kernels);
 
+inline std::size_t moment_of(StateKind kind) { return static_cast<std::size_t>(kind) - 1; }
+
+// Throws an Error unless these are values that the moment can have.
+void check_moment(std::span<const float> values, StateKind kind);
+
 }  // namespace mpx::detail

@@ -20,10 +20,11 @@ Holding Holding::slice(std::size_t first, std::size_t length) const {
   Holding part = {length,
                   detail::slice(weights, first, length),
                   master + first,
-                  gradient + first,
+                  detail::slice(gradients(), first, length).data,
                   {},
                   moment_count,
-                  format};
+                  format,
+                  gradient_type};
   for (std::size_t i = 0; i < moment_count; ++i) part.moments[i] = moments[i].from(first);
   return part;
 }

@@ -19,15 +19,18 @@ ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t coun
 // Where one part's state is.
 struct Holding {
   std::size_t count = 0;
-  Buffer weights;             // The trainer's.
-  float* master = nullptr;    // The same memory, if the weights are fp32.
-  float* gradient = nullptr;  // The ranks' mean.
+  Buffer weights;            // The trainer's.
+  float* master = nullptr;   // The same memory, if the weights are fp32.
+  void* gradient = nullptr;  // The ranks' mean.
   std::array<Quantized, 3> moments = {};
   std::size_t moment_count = 0;
   StateFormat format = StateFormat::fp32;
+  DType gradient_type = DType::fp32;  // Or bf16 or fp16.
 
   [[nodiscard]] Buffer masters() const { return {master, count, DType::fp32, weights.memory}; }
-  [[nodiscard]] Buffer gradients() const { return {gradient, count, DType::fp32, weights.memory}; }
+  [[nodiscard]] Buffer gradients() const {
+    return {gradient, count, gradient_type, weights.memory};
+  }
   // `length` elements from `first`, which starts a block.
   [[nodiscard]] Holding slice(std::size_t first, std::size_t length) const;
 };

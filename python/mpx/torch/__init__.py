@@ -1,14 +1,19 @@
 """mpx in a PyTorch trainer."""
 
+from . import _backend
 from ._adamw import ShardedAdamW, StepInfo
+from ._backend import BackendOptions
 from ._dump import dump_gradients
 from ._grad_scaler import GradScaler
 from ._hook import HookState, allreduce_hook
+from ._local_adamw import AdamW
 from ._policy import PrecisionPolicy
 from ._shards import AdamWMemory
 
 __all__ = [
+    "AdamW",
     "AdamWMemory",
+    "BackendOptions",
     "GradScaler",
     "HookState",
     "PrecisionPolicy",
@@ -17,3 +22,6 @@ __all__ = [
     "allreduce_hook",
     "dump_gradients",
 ]
+
+# Older versions of PyTorch do not look for the entry point, and so would not say what they lack.
+_backend.register()

@@ -12,13 +12,14 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.distributed.algorithms.join import Join, Joinable, JoinHook
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from .. import _arrays, _core
 from .._communicator import Communicator
 from .._errors import Error
-from . import _checkpoint, _no_state, _state_dict, _tensors
-from ._edits import GradientEdits
+from . import _checkpoint, _join, _no_state, _state_dict, _tensors
+from ._edits import GradientEdits, Version, matches, version_of
 from ._grad_scaler import GradScaler
 from ._plan import Plan, Survey
 from ._shards import AdamWMemory, State, initial_state
@@ -34,7 +35,7 @@ class StepInfo:
     grad_norm: float
 
 
-class ShardedAdamW(Optimizer):
+class ShardedAdamW(Optimizer, Joinable):
     """torch.optim.AdamW that also takes the mean of the ranks' gradients, in place of DDP.
 
     Each rank keeps and updates one shard of the state, in the format `state`: `fp32`, `bf16`,
@@ -45,7 +46,7 @@ class ShardedAdamW(Optimizer):
     allreduce. With `overlap`, buckets of `bucket_cap_mb` are reduced during the backward pass.
 
     With `capturable`, the GPU decides each step, step() does not wait, and a CUDA graph can capture
-    it. A graph follows `lr` if that is a tensor on the GPU, and keeps the other options as they were.
+    it. A graph follows `lr` if that is a tensor on the GPU, and keeps all other options.
 
     Until step(), each rank has only its own gradients, so clipping or unscaling them would be
     wrong, and a step refuses gradients that were edited. `allow_grad_edits` turns that check off.
@@ -91,9 +92,15 @@ class ShardedAdamW(Optimizer):
         self._last_step: StepInfo | _core.QueuedStep | None = None
         self._gradient_edits = None if allow_grad_edits else GradientEdits()
         self._overlap = overlap
+        Joinable.__init__(self)
+        self._joined = False
+        self._last_scaler: GradScaler | None = None
+        # From clip_grad_norm_() to step(): its outcome, and the gradients that it had.
+        self._clipped: tuple[StepInfo, list[Version]] | None = None
         # What was gathered or loaded, by the parameter's id.
         self._consolidated: dict[int, State] | None = {}
         self._consolidated_elsewhere = False
+        self._consolidated_at: list[int] = []
         defaults = {
             "lr": lr,
             "betas": betas,
@@ -130,6 +137,7 @@ class ShardedAdamW(Optimizer):
         if self._gradient_edits is not None:
             self._gradient_edits.watch(self.param_groups[-1]["params"])
 
+    @torch._disable_dynamo
     def step(
         self, closure: Callable[[], Any] | None = None, *, scaler: GradScaler | None = None
     ) -> Any:
@@ -141,18 +149,20 @@ class ShardedAdamW(Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        plan = self._plan
+        plan, self._last_scaler = self._plan, scaler
+        if scaler is not None:
+            scaler._check_not_updated()
         plan.watch.scaler = core_scaler = self._core_of(scaler)
         try:
-            step = self._last_step = self._step(core_scaler)
+            step = self._step(core_scaler) if self._clipped is None else self._apply(core_scaler)
+            self._last_step = step
         finally:
-            plan.shards.core.discard()
-            plan.watch.scaler = core_scaler
-            plan.watch.reset()
-            if self._gradient_edits is not None:
-                self._gradient_edits.forget()
-        if plan.capturable and scaler is not None:
-            scaler._note_update(plan.shards.parameters[0].device)
+            self._close_step(core_scaler)
+        if plan.capturable:
+            first = plan.shards.parameters[0]
+            plan.captured |= first.is_cuda and torch.cuda.is_current_stream_capturing()
+            if scaler is not None:
+                scaler._note_update(first.device)
         if _may_have_changed(step):
             self._plan.mark_written()
         elif scaler is None:
@@ -161,8 +171,60 @@ class ShardedAdamW(Optimizer):
             )
         return loss
 
-    def _step(self, scaler: _core.LossScaler | None) -> StepInfo | _core.QueuedStep:
+    @torch._disable_dynamo
+    def clip_grad_norm_(
+        self, max_norm: float, norm_type: float = 2.0, *, scaler: GradScaler | None = None
+    ) -> Tensor:
+        """Collective, between the last backward pass and step(). It clips that step alone.
+
+        It returns the norm of the unscaled mean gradients. `max_grad_norm` saves a collective.
+        """
+        plan, usual = self._plan, (self.max_grad_norm, self.norm_type)
+        plan.watch.scaler = core_scaler = self._core_of(scaler)
+        self.max_grad_norm, self.norm_type = max_norm, norm_type
+        try:
+            if plan.capturable or self._clipped is not None:
+                self.comm.refuse(
+                    "ShardedAdamW.clip_grad_norm_: it is once a step, and not with capturable; "
+                    "give the optimizer max_grad_norm"
+                )
+            info = self._step(core_scaler, finish_only=True)
+        except BaseException:
+            self._close_step(core_scaler)
+            raise
+        finally:
+            self.max_grad_norm, self.norm_type = usual
+        assert isinstance(info, StepInfo)
+        parameters = plan.shards.parameters
+        self._clipped = info, [version_of(_tensors.gradient_of(p)) for p in parameters]
+        return torch.tensor(info.grad_norm, dtype=torch.float32, device=parameters[0].device)
+
+    def _apply(self, scaler: _core.LossScaler | None) -> StepInfo:
+        assert self._clipped is not None
+        (info, versions), shards = self._clipped, self._plan.shards
+        with _tensors.on_all_ranks(self.comm, _STEP):
+            if not all(map(matches, versions, map(_tensors.gradient_of, shards.parameters))):
+                raise ValueError("gradients were changed after clip_grad_norm_()")
+            shards.core.set_options(self._plan.options())
+        self._forget_consolidated()
+        return StepInfo(shards.core.apply(scaler, shards.stream()), info.grad_norm)
+
+    def _close_step(self, scaler: _core.LossScaler | None) -> None:
+        self._clipped = None
+        self._plan.shards.core.discard()
+        self._plan.watch.scaler = scaler
+        self._plan.watch.reset()
+        if self._gradient_edits is not None:
+            self._gradient_edits.forget()
+
+    def _step(
+        self, scaler: _core.LossScaler | None, finish_only: bool = False
+    ) -> StepInfo | _core.QueuedStep:
         """While no rank has seen anything unusual, the checks here cost no collective."""
+        if self._join_config.enable:
+            if not self._joined:
+                Join.notify_join_context(self)
+            _join.share_options(self, self._joined)
         sent = self._plan.watch.send_rest()
         self.comm._settle()
         with _tensors.on_all_ranks(self.comm, _STEP):
@@ -178,7 +240,7 @@ class ShardedAdamW(Optimizer):
             edited = self._gradient_edits is not None and self._gradient_edits.any()
             survey = self._plan.survey()
         ready = present and not edited and sent == self._overlap and survey.is_as_planned()
-        while (info := self._try_step(ready, sent, survey, scaler)) is None:
+        while (info := self._try_step(ready, sent, survey, scaler, finish_only)) is None:
             unsent = _check_gradients(self.comm, parameters, [present, edited, not sent])
             if self._plan.follow(_STEP, survey) or unsent:
                 self._plan.shards.core.discard()
@@ -187,7 +249,12 @@ class ShardedAdamW(Optimizer):
         return info
 
     def _try_step(
-        self, ready: bool, sent: bool, survey: Survey, scaler: _core.LossScaler | None
+        self,
+        ready: bool,
+        sent: bool,
+        survey: Survey,
+        scaler: _core.LossScaler | None,
+        finish_only: bool,
     ) -> StepInfo | _core.QueuedStep | None:
         shards, changed = self._plan.shards, False
         outcome: StepInfo | _core.QueuedStep | None = None
@@ -199,9 +266,10 @@ class ShardedAdamW(Optimizer):
                 unsent = range(len(shards.slots) if ready and not sent else 0)
                 _views = shards.set_gradients(unsent)
             changed = True
+            take = shards.core.try_finish if finish_only else shards.core.try_step
             if self._plan.capturable:
                 outcome = shards.core.try_queue_step(ready, scaler, survey.lr, shards.stream())
-            elif taken := shards.core.try_step(ready, scaler, shards.stream()):
+            elif taken := take(ready, scaler, shards.stream()):
                 outcome = StepInfo(*taken)
             changed = outcome is not None and _may_have_changed(outcome)
         except Error as error:
@@ -216,6 +284,8 @@ class ShardedAdamW(Optimizer):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """It clears `decoupled_grad` too, and zeroes `main_grad`, a framework's buffer."""
+        if self._clipped is not None:  # The trainer has seen the norm, and leaves this step out.
+            self._close_step(self._plan.watch.scaler)
         super().zero_grad(set_to_none)
         for parameter in self._plan.shards.parameters:
             for name in _tensors.FRAMEWORK_GRADIENTS:
@@ -235,6 +305,19 @@ class ShardedAdamW(Optimizer):
         finally:
             self._plan.watch.sending = before
 
+    def join_hook(self, **_: Any) -> JoinHook:
+        """For torch's Join. A rank that has run out of inputs counts as zero in each mean."""
+        return _join.ShadowSteps(self)
+
+    @property
+    def join_device(self) -> torch.device:
+        return self._plan.shards.parameters[0].device
+
+    @property
+    def join_process_group(self) -> Any:
+        group = self.comm._torch_group
+        return torch.distributed.group.WORLD if group is None else group()
+
     def reload_weights(self) -> None:
         """Every rank's parameters become those of rank 0."""
         self._plan.synchronize("ShardedAdamW.reload_weights", compare=False)
@@ -251,7 +334,7 @@ class ShardedAdamW(Optimizer):
             self.comm.refuse(f"ShardedAdamW.consolidate_state_dict: there is no rank {to}")
         self._plan.synchronize("ShardedAdamW.consolidate_state_dict")
         keep = to is None or to == self.comm.rank
-        states = self._plan.gather(keep)
+        states, self._consolidated_at = self._plan.gather(keep), self._plan.shards.step_counts()
         self._consolidated, self._consolidated_elsewhere = (states if keep else None), not keep
 
     def state_dict(self) -> dict[str, Any]:
@@ -262,14 +345,15 @@ class ShardedAdamW(Optimizer):
         for before in self._optimizer_state_dict_pre_hooks.values():
             before(self)
         on_all_ranks = _state_dict.for_distributed_checkpoint()
-        missing = self._consolidated is None and not self._consolidated_elsewhere
-        # A graph takes steps that nothing here sees.
-        if on_all_ranks and (missing or self._plan.capturable):
+        if self._plan.captured and self._consolidated_at != self._plan.shards.step_counts():
+            self._forget_consolidated()  # A graph has been replayed since.
+        if on_all_ranks and self._consolidated is None and not self._consolidated_elsewhere:
             self.consolidate_state_dict()
         if self._consolidated is None:
             raise Error(
                 "ShardedAdamW.state_dict: this rank has only its shard of the state. Call "
-                "consolidate_state_dict() on all ranks first, or save_checkpoint() on all ranks"
+                "consolidate_state_dict() on all ranks first, or save_checkpoint() on all ranks. "
+                "mpx.trainers does that for Hugging Face's Trainer, Accelerate and Lightning"
             )
         states = dict(self._consolidated)
         for slot in self._plan.slots() if on_all_ranks else ():
@@ -288,6 +372,7 @@ class ShardedAdamW(Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes its own or torch.optim.AdamW's. The next step checks that all ranks have."""
+        self._plan.check_not_captured("ShardedAdamW.load_state_dict")
         state_dict = state_dict.copy()
         for before in self._optimizer_load_state_dict_pre_hooks.values():
             state_dict = before(self, state_dict) or state_dict
@@ -377,6 +462,13 @@ class ShardedAdamW(Optimizer):
     def _load_groups(self, saved: list[dict[str, Any]]) -> None:
         # How a parameter is named and stored is this optimizer's own matter.
         own = ("params", "param_names", "state")
+        shared = self._plan.capturable and isinstance(self.param_groups[0]["lr"], Tensor)
+        if shared and len({float(group["lr"]) for group in saved}) > 1:
+            raise Error(
+                "ShardedAdamW: the saved groups have different learning rates, but with capturable "
+                "all groups share one tensor; give each group its lr as a number",
+                "mismatch",
+            )
         # A checkpoint may have more groups or fewer, whose parameters are all frozen.
         for group, theirs in zip(self.param_groups, saved, strict=False):
             lr = group["lr"]

@@ -29,12 +29,12 @@ def remove_hooks(handles: list[RemovableHandle]) -> None:
 
 
 class _Gradient:
-    """One parameter's, since the last step."""
+    """One parameter's, since the last step. A weak reference would stop swap_tensors()."""
 
     __torch_unserializable__ = True  # Or saving the parameter would warn of this hook.
 
     def __init__(self, parameter: Tensor) -> None:
-        self._parameter = weakref.ref(parameter)
+        self._parameter = parameter
         self.forget()
 
     def forget(self) -> None:
@@ -42,8 +42,8 @@ class _Gradient:
         self._edited = False  # Before that pass.
 
     def is_edited(self) -> bool:
-        parameter = self._parameter()
-        if parameter is None or self._left is None or (gradient := parameter.grad) is None:
+        parameter = self._parameter
+        if self._left is None or (gradient := parameter.grad) is None:
             return False
         if _tensors.gradient_of(parameter) is not gradient or gradient.layout != torch.strided:
             return False
@@ -68,7 +68,8 @@ class GradientEdits:
 
     def watch(self, parameters: Iterable[Tensor]) -> None:
         for parameter in parameters:
-            can_train = parameter.is_floating_point() and not parameter.is_inference()
+            is_number = parameter.is_floating_point() or parameter.is_complex()
+            can_train = is_number and not parameter.is_inference()
             if id(parameter) in self._gradients or not can_train:
                 continue
             gradient = self._gradients[id(parameter)] = _Gradient(parameter)
@@ -96,10 +97,15 @@ class WeightEdits:
         self._seen: dict[int, tuple[int, int]] = {}
 
     def note_alike(self, parameters: Iterable[Tensor]) -> None:
-        self._seen.update((id(p), (p._version, p.data_ptr())) for p in parameters)
+        self._seen.update((id(p), _mark(p)) for p in parameters)
 
     def has_changed(self, parameter: Tensor) -> bool:
         seen = self._seen.get(id(parameter))
         if seen is None:
             return not parameter.requires_grad  # A new one that trains is broadcast anyway.
-        return seen != (parameter._version, parameter.data_ptr())
+        return seen != _mark(parameter)
+
+
+def _mark(parameter: Tensor) -> tuple[int, int]:
+    """A tensor that was made in inference mode has no version."""
+    return 0 if parameter.is_inference() else parameter._version, parameter.data_ptr()

@@ -1,9 +1,7 @@
 """Refuses parameters that are shards already, which rank 0's would overwrite."""
 
 import gc
-import sys
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,22 +13,18 @@ from . import _tensors
 
 _ADVICE = (
     "ShardedAdamW needs the whole of each parameter on every rank, and takes the place of FSDP. "
-    "With FSDP, use torch.optim.AdamW"
+    "With FSDP, use torch.optim.AdamW or mpx.torch.AdamW"
 )
 
 
-def _dtensor_type() -> Any:
-    return getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None)
-
-
 def check_plain(name: str, parameter: Tensor) -> None:
-    if (dtensor := _dtensor_type()) is not None and isinstance(parameter, dtensor):
+    if _tensors.is_dtensor(parameter):
         raise TypeError(f"parameter '{name}' is a DTensor. {_ADVICE}")
 
 
 def _local_shards() -> dict[int, tuple[int, ...]]:
     """By the address of its storage, which shard of a DTensor each local tensor is."""
-    dtensor = _dtensor_type()
+    dtensor = _tensors.dtensor_type()
     if dtensor is None or not dist.is_initialized():
         return {}
     shards = {}

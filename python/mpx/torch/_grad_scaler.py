@@ -48,11 +48,11 @@ class GradScaler:
         self._enabled = enabled
         given = device if isinstance(device, Communicator) else comm
         self._comm_was_given = given is not None
-        # One that is disabled needs no other rank, unless it is handed to an optimizer.
+        # One that is disabled, or was unpickled, connects once it needs the other ranks.
         self._alone = given is None and not enabled
         self._comm = init_single() if self._alone else given or init(device="cpu")
         with _tensors.on_all_ranks(self._comm, "GradScaler"):
-            self._options = _core.scaler_options(
+            options = _core.scaler_options(
                 "off" if not enabled else "dynamic" if dynamic else "static",
                 init_scale,
                 growth_factor,
@@ -63,7 +63,8 @@ class GradScaler:
                 hysteresis,
                 max_consecutive_skips,
             )
-        self._core = _core.LossScaler(self._comm._core, self._options)
+        self._core = _core.LossScaler(self._comm._core, options)
+        self._options = options
         self._found_inf: dict[int, bool] = {}  # By optimizer, once it is unscaled.
         self._stepped: set[int] = set()
         self._updated = False  # By a capturable optimizer's step, since the last update().
@@ -88,6 +89,7 @@ class GradScaler:
         """Divides the optimizer's gradients by the scale, unless any rank has overflowed."""
         if not self._enabled:
             return
+        self._connect()
         with _tensors.on_all_ranks(self._comm, "GradScaler.unscale_"):
             if _unscales_itself(optimizer):
                 raise TypeError(
@@ -103,15 +105,22 @@ class GradScaler:
                     "unscaling fp16 gradients would flush small ones to zero. Keep the parameters "
                     "in fp32 under autocast, or use ShardedAdamW, which has fp32 masters"
                 )
+            wide = [gradient for gradient in gradients if gradient.dtype == torch.float64]
+            gradients = [gradient for gradient in gradients if gradient.dtype != torch.float64]
             views = _arrays.views(gradients, "gradient", writable=True)
-        self._found_inf[id(optimizer)] = self._core.unscale(views, _arrays.stream_of(gradients))
+            if not all(gradient.isfinite().all() for gradient in wide):
+                self._core.record(True)
+        found_inf = self._core.unscale(views, _arrays.stream_of(gradients))
+        self._found_inf[id(optimizer)] = found_inf
+        for gradient in () if found_inf else wide:
+            gradient.div_(self._core.scale)
         _arrays.mark_written(gradients)
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """Unscales if need be, and takes the optimizer's step unless any rank has overflowed."""
         if not self._enabled:
             return optimizer.step(*args, **kwargs)
-        if args or "closure" in kwargs:
+        if any(arg is not None for arg in (*args, kwargs.get("closure"))):
             raise Error("GradScaler.step: a closure cannot be used with a loss scale")
         if id(optimizer) in self._stepped:
             raise Error("GradScaler.step: it has had this optimizer since the last update()")
@@ -135,10 +144,14 @@ class GradScaler:
             if not updated:
                 self._core.update()
             return
+        if updated:
+            raise Error(
+                "GradScaler.update: a capturable optimizer's step has moved the scale already; "
+                "to set it, call update() and then load_state_dict()"
+            )
         clean_steps = self._state()["_growth_tracker"]
-        if not updated:
-            self._core.record(False)
-            self._core.update()
+        self._core.record(False)
+        self._core.update()
         self._change(scale=float(new_scale), _growth_tracker=clean_steps)
 
     def is_enabled(self) -> bool:
@@ -174,16 +187,32 @@ class GradScaler:
         if self._enabled:
             self._load(state_dict)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the state and the options, and all of the job's ranks."""
+        if self._found_inf or self._stepped:
+            raise Error("GradScaler: a step is under way; call update() before it is copied")
+        return {"enabled": self._enabled, "state": self._core.save_state()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        GradScaler.__init__(self, enabled=False)
+        self._enabled = state["enabled"]
+        self._core.load_state(state["state"])
+
     def _core_for(self, optimizers: Communicator) -> _core.LossScaler:
-        if self._alone:
-            self._comm, self._alone = init(device="cpu"), False
-            self._core = _core.LossScaler(self._comm._core, self._options)
+        self._connect()
         if not self._comm_was_given and optimizers.size != self._comm.size:
             raise Error(
                 "GradScaler: the optimizer has only some of the job's ranks. Give the scaler "
                 "the optimizer's comm, or one of all ranks if the groups are parts of one model"
             )
         return self._core
+
+    def _connect(self) -> None:
+        if self._alone:
+            state = self._core.save_state()
+            self._comm, self._alone = init(device="cpu"), False
+            self._core = _core.LossScaler(self._comm._core, self._options)
+            self._core.load_state(state)
 
     def _note_update(self, device: torch.device) -> None:
         self._updated = True
@@ -212,10 +241,14 @@ class GradScaler:
         self._stepped.clear()
 
     def _change(self, **fields: float) -> None:
+        """Loading ends the library's step, so one that is under way gets its flag back."""
+        under_way = bool(self._found_inf or self._stepped) and not self._updated
+        found_inf = under_way and self._core.found_inf()
         with _tensors.on_all_ranks(self._comm, "GradScaler"):
-            if self._found_inf or self._stepped:
-                raise RuntimeError("a step is under way; call update() first")
-        self._load(self._state() | fields)
+            text = json.dumps(self._state() | fields)
+        self._core.load_state(text)
+        if under_way:
+            self._core.record(found_inf)
 
 
 def _unscales_itself(optimizer: Optimizer) -> bool:
@@ -228,6 +261,7 @@ def _gradients_of(optimizer: Optimizer) -> list[Tensor]:
         for parameter in group["params"]:
             gradient = _tensors.gradient_of(parameter)
             if gradient is not None:
-                dense = gradient._values() if gradient.is_sparse else gradient
+                shard = _tensors.local(gradient)
+                dense = _tensors.as_real(shard._values() if shard.is_sparse else shard)
                 gradients[id(gradient)] = _tensors.in_order(dense, _tensors.memory_order(dense))
     return list(gradients.values())

@@ -1,12 +1,13 @@
 """A communication hook for DistributedDataParallel."""
 
+import functools
 from collections import deque
 from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
 
-from .._communicator import Communicator, ErrorFeedback, Result
+from .._communicator import Communicator, ErrorFeedback, Result, convert
 from .._errors import Error
 from ._side_stream import SideStream
 
@@ -70,6 +71,8 @@ class HookState:
                 done.set_result(gradients)
 
     def _reduce(self, bucket: dist.GradBucket) -> Result:
+        if bucket.buffer().element_size() == 8:
+            return self._reduce_fp64(bucket.buffer())
         result = self._comm.allreduce(
             bucket.buffer(),
             op="mean",
@@ -80,6 +83,15 @@ class HookState:
         )
         self._results.append(result)
         return result
+
+    def _reduce_fp64(self, gradients: torch.Tensor) -> Result:
+        """The library has no fp64, so each rank adds up the gradients of all."""
+        every = gradients.new_empty((self._comm.size, *gradients.shape))
+        self._comm.allgather(gradients.view(torch.uint8), every.view(torch.uint8))
+        gradients.copy_(functools.reduce(torch.add, every) / self._comm.size)
+        flag = torch.where(gradients.isfinite().all(), 0.0, torch.inf).float()
+        self._results.append(convert(flag, flag))
+        return self._results[-1]
 
     def _queue(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
         """A future on a GPU holds the stream that finished it, and DDP's wait joins that."""
@@ -112,6 +124,11 @@ def allreduce_hook(state: HookState, bucket: dist.GradBucket) -> torch.futures.F
     if bucket.index() == 0:
         state._begin_pass()
     gradients = bucket.buffer()
+    if gradients.is_sparse:
+        state._comm.refuse(
+            "allreduce_hook: a gradient is sparse; pass sparse=False to its layer, or use the "
+            'backend "mpx" in place of the hook'
+        )
     if gradients.is_cuda:
         return state._queue(bucket)
 

@@ -30,6 +30,11 @@ class Survey:
         return not (self.moved or self.loaded or any(flag for _, flag in self.written))
 
 
+def _plain(name: str) -> str:
+    """Without what torch.compile adds."""
+    return name.replace("_orig_mod.", "")
+
+
 class Plan:
     """It holds from step to step. The ranks compare notes only when one has seen a change."""
 
@@ -46,6 +51,9 @@ class Plan:
         self._optimizer, self._comm, self._formats = optimizer, comm, formats
         self._error_feedback, self._bucket_bytes = error_feedback, bucket_bytes
         self.capturable = capturable
+        self.captured = False  # A graph then has the addresses of the shards.
+        self._listed: tuple[list[object], list[Slot], list[tuple[object, ...]]] = [], [], []
+        self._stored_names: dict[str, str] = {}  # As in the last checkpoint that was loaded.
         self._weight_edits = WeightEdits()
         # What was loaded but is not in the shards, by the parameter's id.
         self.incoming: dict[int, State] | None = None
@@ -56,13 +64,28 @@ class Plan:
         self.broadcast_frozen()
 
     def slots(self) -> list[Slot]:
-        """Each parameter once, frozen or not."""
+        """Each parameter once, frozen or not. Most steps find them as they were."""
+        if not self._listed[1] or self._looks() != self._listed[0]:
+            slots = self._list()
+            self._listed = self._looks(), slots, [slot.layout() for slot in slots]
+        return self._listed[1]
+
+    def _looks(self) -> list[object]:
+        """All that a Slot and its layout depend on."""
+        looks: list[object] = [self._stored_names]
+        for group in self._optimizer.param_groups:
+            looks += group["amsgrad"], group.get("state"), list(group.get("param_names", ()))
+            looks += [(id(p), p.data_ptr(), p.dtype, p.shape, p.stride()) for p in group["params"]]
+        return looks
+
+    def _list(self) -> list[Slot]:
         slots: dict[int, Slot] = {}
         for number, group in enumerate(self._optimizer.param_groups):
             names = group.get("param_names")
             for place, parameter in enumerate(group["params"]):
                 if id(parameter) not in slots:
                     name = names[place] if names else str(len(slots))
+                    name = self._stored_names.get(_plain(name), name)
                     _fsdp.check_plain(name, parameter)
                     _tensors.align(parameter)
                     order = _tensors.memory_order(parameter)
@@ -73,16 +96,19 @@ class Plan:
 
     def survey(self, wanted: Collection[str] = ()) -> Survey:
         """A frozen parameter keeps the state that it has or is given, or that is `wanted`."""
+        if wanted:
+            self._stored_names = {_plain(name): name for name in map(Slot.name_in, wanted)}
         every, old = self.slots(), self.shards
-        slots = [
-            slot
-            for slot in every
+        old.read_weights()
+        kept = [
+            (slot, layout)
+            for slot, layout in zip(every, self._listed[2], strict=True)
             if slot.parameter.requires_grad
             or id(slot.parameter) in old.index
             or slot.key in wanted
             or id(slot.parameter) in (self.incoming or ())
         ]
-        moved = [slot.layout() for slot in slots] != old.layout
+        slots, moved = [slot for slot, _ in kept], [layout for _, layout in kept] != old.layout
         for slot in slots if moved and self.incoming is None else ():
             old.check_size(slot)
         written = [(slot, self._weight_edits.has_changed(slot.parameter)) for slot in every]
@@ -113,6 +139,7 @@ class Plan:
         if not moved and not loaded:
             return False
 
+        self.check_not_captured(what)
         self.shards.core.discard()
         states = self.gather() if self.incoming is None else self.incoming
         shards = Shards(self._comm, survey.slots, survey.options, self._error_feedback)
@@ -123,6 +150,13 @@ class Plan:
         self.incoming = None
         self._adopt(shards)
         return True
+
+    def check_not_captured(self, what: str) -> None:
+        if self.captured:
+            raise Error(
+                f"{what}: a CUDA graph has captured this optimizer's step, so its parameters and "
+                "the memory of its state must stay. Use load_checkpoint(), or a new optimizer"
+            )
 
     def gather(self, keep: bool = True) -> dict[int, State]:
         return {key: self.shards.gather(index, keep) for key, index in self.shards.index.items()}
@@ -157,18 +191,8 @@ class Plan:
         return _arrays.view(lr, writable=False)
 
     def options(self, lr: float | None = None) -> _core.AdamWOptions:
-        groups = [
-            (
-                float(g["lr"] if lr is None else lr),
-                float(g["betas"][0]),
-                float(g["betas"][1]),
-                float(g["eps"]),
-                float(g["weight_decay"]),
-                bool(g["amsgrad"]),
-                bool(g["maximize"]),
-            )
-            for g in self._optimizer.param_groups
-        ]
+        fixed = {} if lr is None else {"lr": lr}
+        groups = [_tensors.hyperparameters(group | fixed) for group in self._optimizer.param_groups]
         given = self._optimizer
         return _core.adamw_options(groups, given.max_grad_norm, given.norm_type, *self._formats)
 

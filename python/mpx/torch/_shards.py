@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _arrays, _core
 from .._communicator import Communicator
-from .._errors import pass_on_if_from_handler
+from .._errors import Error, pass_on_if_from_handler
 from . import _fsdp, _tensors
 
 MASTER = "master"
@@ -47,6 +47,10 @@ class Slot:
         """Its name in a checkpoint, whose elements are in the order of memory."""
         return self.name if self.order is None else f"{self.name} with axes {self.order}"
 
+    @staticmethod
+    def name_in(key: str) -> str:
+        return key.partition(" with axes (")[0]
+
     def layout(self) -> tuple[object, ...]:
         """If any of this changes, the library's optimizer must be built again."""
         tensor = self.parameter
@@ -62,14 +66,24 @@ class Slot:
         )
 
 
+def state_dtype(parameter: Tensor) -> torch.dtype:
+    return parameter.dtype if parameter.is_complex() else torch.float32
+
+
+def _trained(tensor: Tensor) -> Tensor:
+    """What the library takes in its place. Its masters are fp32, so fp64 becomes a copy in that."""
+    real = _tensors.as_real(tensor)
+    return real.float() if real.dtype == torch.float64 else real
+
+
 def initial_state(slot: Slot) -> State:
     """What is as good as no state."""
     weights = slot.parameter.detach()
     state = {"step": torch.tensor(0.0, dtype=torch.float32, device="cpu")}
-    if weights.dtype != torch.float32:
+    if weights.element_size() == 2:
         state[MASTER] = weights.to("cpu", torch.float32)
     for name in KINDS[1 : 4 if slot.amsgrad else 3]:
-        state[name] = torch.zeros_like(weights, dtype=torch.float32, device="cpu")
+        state[name] = torch.zeros_like(weights, dtype=state_dtype(weights), device="cpu")
     return state
 
 
@@ -87,12 +101,18 @@ class Shards:
         self.parameters = [slot.parameter for slot in slots]
         self.index = {id(parameter): index for index, parameter in enumerate(self.parameters)}
         # These keep the memory, even if a parameter is given another.
-        self._weights = [_tensors.in_order(slot.parameter, slot.order).detach() for slot in slots]
+        own = [_tensors.in_order(slot.parameter, slot.order).detach() for slot in slots]
         with _tensors.on_all_ranks(comm, "ShardedAdamW"):
+            self._weights = [_trained(weights) for weights in own]
+            pairs = zip(map(_tensors.as_real, own), self._weights, strict=True)
+            self._copies = [(wide, copy) for wide, copy in pairs if wide.dtype != copy.dtype]
             if not slots:
                 raise ValueError("no parameter requires a gradient")
             listed = [self._describe(index) for index in range(len(slots))]
         _fsdp.check_replicas(comm, self.parameters)
+        widened = any(_tensors.as_real(p).element_size() == 8 for p in self.parameters)
+        if all(_tensors.on_any_rank(comm, [widened, not widened])):
+            raise Error("ShardedAdamW: only some ranks have parameters of float64", "mismatch")
         self.core = _core.AdamW(comm._core, listed, options)
         self.feedback = _core.ErrorFeedback() if error_feedback else None
         if self.feedback is not None:
@@ -104,36 +124,52 @@ class Shards:
         (weights,) = _arrays.views(
             [self._weights[index]], f"parameter '{slot.name}'", writable=True
         )
-        return _core.parameter(slot.key, weights, slot.parameter.shape, slot.group, slot.state)
+        shape = _tensors.as_real(slot.parameter).shape
+        return _core.parameter(slot.key, weights, shape, slot.group, slot.state)
+
+    def read_weights(self) -> None:
+        """Before the library reads those that it has copies of."""
+        for wide, copy in self._copies:
+            copy.copy_(wide)
 
     def mark_written(self) -> None:
         """So that autograd notices that the library has written the weights."""
+        for wide, copy in self._copies:
+            wide.copy_(copy)
         torch.autograd.graph.increment_version(self.parameters)
 
     def check_size(self, slot: Slot) -> None:
         index = self.index.get(id(slot.parameter))
-        if index is not None and self._weights[index].numel() != slot.parameter.numel():
+        count = _tensors.as_real(slot.parameter).numel()
+        if index is not None and self._weights[index].numel() != count:
             raise ValueError(f"parameter '{slot.name}' was resized; build the optimizer again")
+
+    def step_counts(self) -> list[int]:
+        return [self.core.step_count(index) for index in range(len(self.slots))]
 
     def stream(self) -> int:
         return _arrays.stream_of(self._weights[:1])
 
-    def set_gradients(self, indices: Sequence[int]) -> list[_core.View | None]:
+    def set_gradients(self, indices: Sequence[int]) -> object:
         """The caller keeps what it returns for as long as the library may read it."""
-        views = [self._gradient_view(index) for index in indices]
+        held: list[Tensor] = []
+        views = [self._gradient_view(index, held) for index in indices]
         self.core.set_gradients(indices, views)
-        return views
+        return held, views
 
-    def _gradient_view(self, index: int) -> _core.View | None:
+    def _gradient_view(self, index: int, held: list[Tensor]) -> _core.View | None:
         slot = self.slots[index]
         gradient = _tensors.gradient_of(slot.parameter)
         if gradient is None:
             return None
+        if slot.order is None and _tensors.is_plain(gradient):  # DLPack takes five times as long.
+            held.append(gradient.data)
+            return _core.view_at(*_tensors.address_of(gradient), gradient.is_cuda)
         try:
             _tensors.check_dense(gradient)
             if slot.order is not None:
                 gradient = _tensors.in_order(gradient.reshape(slot.parameter.shape), slot.order)
-            return _arrays.view(gradient.contiguous(), writable=False)
+            return _arrays.view(_trained(gradient).contiguous(), writable=False)
         except Exception as error:
             pass_on_if_from_handler(error)
             raise ValueError(f"parameter '{slot.name}': {error}") from error
@@ -151,6 +187,8 @@ class Shards:
             with _tensors.on_all_ranks(self.comm, "ShardedAdamW"):
                 values = torch.empty(weights.shape, dtype=torch.float32, device=weights.device)
             self.core.gather_state(index, kind, _arrays.view(values, writable=True))
+            if slot.parameter.is_complex():
+                values = torch.view_as_complex(values).to(slot.parameter.dtype)
             if slot.order is not None:
                 values = values.permute([slot.order.index(axis) for axis in range(values.dim())])
             if keep:
@@ -167,6 +205,8 @@ class Shards:
             values.setdefault(KINDS[3], values[KINDS[2]])
         else:
             values.pop(KINDS[3], None)
+        if slot.parameter.element_size() > 4:
+            values.pop(MASTER, None)
         if MASTER in values:
             # A master counts only while the weight is its rounded value.
             weights = slot.parameter.detach().cpu()
@@ -177,6 +217,6 @@ class Shards:
         for kind, name in enumerate(KINDS):
             if name in values:
                 shaped = values[name].reshape(slot.parameter.shape)
-                ordered = _tensors.in_order(shaped, slot.order).contiguous()
+                ordered = _trained(_tensors.in_order(shaped, slot.order)).contiguous()
                 self.core.set_state(index, kind, _arrays.view(ordered, writable=False))
         self.core.set_step_count(index, int(state["step"]))

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from .._errors import Error
-from ._shards import KINDS, State
+from . import _tensors
+from ._shards import KINDS, State, state_dtype
 
 Groups = list[dict[str, Any]]
 
@@ -73,13 +74,13 @@ def _checked(saved: Mapping[str, Any], parameter: Tensor, number: int) -> State:
     for name in KINDS:
         if name not in saved:
             continue
-        values = state[name] = saved[name].detach().to("cpu", torch.float32, copy=True)
+        values = state[name] = saved[name].detach().to("cpu", state_dtype(parameter), copy=True)
         if values.shape != parameter.shape:
             shapes = f"{tuple(parameter.shape)}, but its {name} has {tuple(values.shape)}"
             raise Error(f"{subject} has the shape {shapes}", "mismatch")
         if name != KINDS[0] and not bool(values.isfinite().all()):
             raise Error(f"{subject} has inf or NaN in its {name}", "format")
-        if name in KINDS[2:] and bool((values < 0).any()):
+        if name in KINDS[2:] and bool((_tensors.as_real(values) < 0).any()):
             raise Error(f"{subject} has a negative {name}", "format")
     return state
 

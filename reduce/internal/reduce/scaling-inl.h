@@ -28,6 +28,9 @@ struct Factors {
   [[nodiscard]] MPX_LANE Floats product(Floats value) const {
     return Mul(Mul(value, first), second);
   }
+  [[nodiscard]] MPX_LANE Factors times(float more) const {
+    return {first, Mul(second, floats(more)), limit};
+  }
   [[nodiscard]] MPX_LANE Bits size(Floats value) const {
     return Min(magnitude(product(value)), limit);
   }

@@ -47,6 +47,7 @@ REWRITES = [
         r"\btorchrun",
         f"{sys.executable} -m torch.distributed.run {LOOPBACK}",
     ),
+    (r"bench/python/backend\.py.*", rf"{ROOT}/\g<0> --sizes 1024 --parameters 4096 --rounds 1"),
     (r"bench/python/peers\.py.*", rf"{ROOT}/\g<0> --sizes 1 --parameters 4096 --rounds 1"),
 ]
 

@@ -49,6 +49,8 @@ def test_there_are_snippets():
 def test_a_snippet_runs(comm, folder, monkeypatch, code):
     if "torch.cuda" in code:
         pytest.skip("it needs a GPU, on which test_cuda.py takes the same steps")
+    if "mpx.trainers" in code:
+        pytest.skip("it needs a trainer's own set-up, which tests/python/trainers has")
     monkeypatch.chdir(folder)
     model = Model(4, 4)
     batch = torch.full((4,), comm.rank + 1.0)

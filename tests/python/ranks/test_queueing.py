@@ -61,6 +61,34 @@ def test_what_a_capturable_step_cannot_do_is_refused(comm):
     scaler.step(ShardedAdamW([first], comm, capturable=True))
     with pytest.raises(mpx.Error, match="only optimizer"):
         scaler.step(torch.optim.SGD([second], 1))
+    with pytest.raises(mpx.Error, match="only optimizer"):
+        ShardedAdamW([second], comm).step(scaler=scaler)
+    with pytest.raises(mpx.Error, match="moved the scale already"):
+        scaler.update(4.0)
+
+
+def test_the_state_of_a_captured_step_stays_where_it_is_and_is_never_stale(comm):
+    model, optimizer, _, _ = scaled_run(comm, torch.tensor(0.25), range(1), capturable=True)
+    optimizer._plan.captured = True
+    optimizer.consolidate_state_dict()
+    saved = optimizer.state_dict()
+    with pytest.raises(mpx.Error, match="graph has captured"):
+        optimizer.load_state_dict(saved)
+    optimizer._plan.shards.core.try_queue_step(True, None, None, 0)  # As a replay does.
+    with pytest.raises(mpx.Error, match="consolidate_state_dict"):
+        optimizer.state_dict()
+    model.frozen.requires_grad_(True)
+    with pytest.raises(mpx.Error, match="graph has captured"):
+        optimizer.step()
+
+
+def test_groups_that_share_an_lr_refuse_to_load_different_ones(comm):
+    def groups(**second):
+        return [{"params": [torch.nn.Parameter(torch.ones(3))], **own} for own in ({}, second)]
+
+    optimizer = ShardedAdamW(groups(), comm, torch.tensor(0.5), capturable=True)
+    with pytest.raises(mpx.Error, match="different learning rates"):
+        optimizer.load_state_dict(torch.optim.AdamW(groups(lr=0.1)).state_dict())
 
 
 def test_buckets_leave_on_a_stream_of_their_own_that_the_step_joins(comm, monkeypatch):

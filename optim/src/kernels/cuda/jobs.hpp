@@ -9,7 +9,8 @@
 
 namespace mpx::detail::gpu {
 
-// A part. All but the trainer's weights, and so an fp32 master, is aligned to 16 bytes.
+// A part. All but the trainer's weights and gradient, and so an fp32 master, is aligned to 16
+// bytes.
 struct Update {
   std::byte* master = nullptr;
   const std::byte* gradient = nullptr;
@@ -19,6 +20,7 @@ struct Update {
   std::uint64_t count = 0;
   Coefficients coefficients = {};
   DType weight_type = DType::fp32;
+  DType gradient_type = DType::fp32;
   // Where the coefficients are in a table: which, and the part's first element modulo 2^32.
   std::uint32_t parameter = 0;
   std::uint32_t first = 0;
@@ -30,7 +32,7 @@ struct Updates {
   BlockFormat second;                   // And its maximum.
   const StatusData* verdict = nullptr;  // These two are null, unless the device has decided.
   const Coefficients* coefficients = nullptr;
-  JobTable<Update, 27> table;
+  JobTable<Update, 26> table;
 };
 
 Kernel update_kernel(StateFormat format, bool amsgrad);

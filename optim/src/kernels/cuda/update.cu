@@ -47,12 +47,14 @@ struct Moment {
 // All threads call it.
 template <DType T, bool kSigned>
 MPX_LANE void store_moment(const Run& x, const BlockFormat& format, const Update& job,
-                           std::size_t moment, Noise noise, std::size_t first, int count) {
+                           std::size_t moment, const Coefficients& c, std::size_t first,
+                           int count) {
   constexpr std::size_t kWidth = kWidthOf<T>;
   Factors factors = {1, 1, Magnitudes<T>::kLargest};
   if constexpr (kIsScaled<T>)
-    factors = encoding(format, block_amax(format, x), job.scales[moment], first, count);
-  noise = noise.from(first);
+    factors =
+        encoding(format, block_amax(format, x), job.scales[moment], first, count).times(c.headroom);
+  const Noise noise = (moment == 0 ? c.first_noise : c.second_noise).from(first);
   Words<kRun* kWidth> codes = {};
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
@@ -105,7 +107,9 @@ struct Loaded {
 
   template <bool kWhole>
   MPX_LANE void fetch(const Updates& updates, const Update& job, std::size_t at, int count) {
-    gradient = load<kWhole, sizeof(float)>(job.gradient, at, count);
+    gradient = job.gradient_type == DType::fp32
+                   ? load<kWhole, sizeof(float)>(job.gradient, at, count)
+                   : resized<kRun>(load<kWhole, 2>(job.gradient, at, count));
     first.template fetch<kWhole>(updates.first, job, 0, at, count);
     second.template fetch<kWhole>(updates.second, job, 1, at, count);
     if constexpr (kAmsgrad) maximum.template fetch<kWhole>(updates.second, job, 2, at, count);
@@ -122,7 +126,7 @@ __global__ __launch_bounds__(kMostThreads) void adamw(const __grid_constant__ Up
     const std::size_t at = (tile * blockDim.x + threadIdx.x) * kRun;
     const int count = run_count(at, job.count);
     Loaded<M, V, kAmsgrad> old;
-    if (count == kRun && is_aligned<16>(job.weights)) {
+    if (count == kRun && is_aligned<16>(job.weights) && is_aligned<16>(job.gradient)) {
       old.template fetch<true>(updates, job, at, count);
     } else {
       old.template fetch<false>(updates, job, at, count);
@@ -131,7 +135,10 @@ __global__ __launch_bounds__(kMostThreads) void adamw(const __grid_constant__ Up
     const Coefficients c = updates.coefficients != nullptr
                                ? load_struct(updates.coefficients + job.parameter).from(job.first)
                                : job.coefficients;
-    const Run gradient = widen<DType::fp32, kRun>(old.gradient);
+    const Run gradient = job.gradient_type == DType::fp32 ? widen<DType::fp32, kRun>(old.gradient)
+                         : job.gradient_type == DType::bf16
+                             ? widen<DType::bf16, kRun>(old.gradient)
+                             : widen<DType::fp16, kRun>(old.gradient);
     Run m = old.first.decayed(updates.first, c.beta1);
     Run v = old.second.decayed(updates.second, c.beta2);
 #pragma unroll
@@ -139,13 +146,13 @@ __global__ __launch_bounds__(kMostThreads) void adamw(const __grid_constant__ Up
       m[i] = next_first(c, m[i], gradient[i]);
       v[i] = next_second(c, v[i], gradient[i]);
     }
-    store_moment<M, true>(m, updates.first, job, 0, c.first_noise, at, count);
-    store_moment<V, false>(v, updates.second, job, 1, c.second_noise, at, count);
+    store_moment<M, true>(m, updates.first, job, 0, c, at, count);
+    store_moment<V, false>(v, updates.second, job, 1, c, at, count);
     if constexpr (kAmsgrad) {
       const Run before = old.maximum.decayed(updates.second, 1);
 #pragma unroll
       for (int i = 0; i < kRun; ++i) v[i] = larger(before[i], v[i]);
-      store_moment<V, false>(v, updates.second, job, 2, c.second_noise, at, count);
+      store_moment<V, false>(v, updates.second, job, 2, c, at, count);
     }
 
     Run w = widen<DType::fp32, kRun>(old.master);

@@ -12,11 +12,12 @@ namespace {
 
 Update job_of(const Holding& part, const Coefficients& coefficients) {
   Update job{.master = reinterpret_cast<std::byte*>(part.master),
-             .gradient = reinterpret_cast<const std::byte*>(part.gradient),
+             .gradient = static_cast<const std::byte*>(part.gradient),
              .weights = static_cast<std::byte*>(part.weights.data),
              .count = part.count,
              .coefficients = coefficients,
-             .weight_type = part.weights.dtype};
+             .weight_type = part.weights.dtype,
+             .gradient_type = part.gradient_type};
   for (std::size_t i = 0; i < part.moment_count; ++i) {
     job.codes[i] = part.moments[i].codes;
     job.scales[i] = part.moments[i].scales;

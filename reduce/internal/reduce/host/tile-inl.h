@@ -118,7 +118,7 @@ MPX_LANE void read_scales(const Quantized& from, std::size_t count, float weight
 // Stores the scales of a tile's blocks, and gives the factors that lead to their codes. A block's
 // amax is that of its `per_block` numbers in `sizes`. Returns whether a scale is NaN.
 MPX_LANE bool write_scales(const float* sizes, std::size_t per_block, std::size_t count,
-                           const Quantized& to, TileFactors& factors) {
+                           const Quantized& to, TileFactors& factors, float headroom = 1) {
   const BlockFormat format = to.format;
   const std::size_t blocks = factors.blocks(count);
   HWY_ALIGN std::array<std::int32_t, kTileBlocks> amaxes;
@@ -137,11 +137,11 @@ MPX_LANE bool write_scales(const float* sizes, std::size_t per_block, std::size_
     flagged = Or(flagged, not_finite(as_floats(amax)));
     if (format.scale == BlockScale::amax) {
       store_codes<4>(amax_scale(amax), scales, block / kLanes);
-      factors.set(block, amax_encoding(amax, format.target));
+      factors.set(block, amax_encoding(amax, format.target).times(headroom));
     } else {
       const Bits byte = mx_scale(amax, format.target, format.scale == BlockScale::mx_floor);
       store_codes<1>(byte, scales, block / kLanes);
-      factors.set(block, mx_encoding(byte, format.target));
+      factors.set(block, mx_encoding(byte, format.target).times(headroom));
     }
   }
   if (scales != to.scales) std::memcpy(to.scales, scales, blocks * scale_width(format));

@@ -1,0 +1,64 @@
+"""Runs an unedited script with mpx as the backend of torch.distributed.
+
+    torchrun --nproc-per-node 2 -m mpx.run script.py ARGUMENT...
+
+Every process group that would have been Gloo's or NCCL's is mpx's.
+"""
+
+import argparse
+import functools
+import inspect
+import os
+import runpy
+import sys
+from typing import Any
+
+_REPLACED = {"gloo", "nccl", "undefined", "mpx"}
+
+
+def replace_backends() -> None:
+    """All ways to make a group pass through this one function of PyTorch's."""
+    from torch.distributed import Backend, distributed_c10d
+
+    from .torch._versions import BACKEND, require
+
+    require(BACKEND, "mpx.run")
+    make = distributed_c10d._new_process_group_helper
+
+    @functools.wraps(make)
+    def make_with_mpx(*args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(make).bind(*args, **kwargs)
+        names = {pair.split(":")[-1] for pair in str(call.arguments["backend"]).lower().split(",")}
+        if names <= _REPLACED:
+            call.arguments["backend"] = Backend("mpx")
+        return make(*call.args, **call.kwargs)
+
+    distributed_c10d._new_process_group_helper = make_with_mpx
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m mpx.run",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("-m", dest="module", action="store_true", help="the script is a module")
+    parser.add_argument("script")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER)
+    given = parser.parse_args()
+    if not given.module and not os.path.exists(given.script):
+        parser.error(f"there is no file {given.script}")
+    try:
+        replace_backends()
+    except ImportError as error:
+        parser.error(str(error))
+    sys.argv = sys.argv[sys.argv.index(given.script, 1) :]
+    if given.module:
+        runpy.run_module(given.script, run_name="__main__", alter_sys=True)
+    else:
+        sys.path[0] = os.path.dirname(os.path.realpath(given.script))
+        runpy.run_path(given.script, run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

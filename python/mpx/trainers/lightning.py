@@ -1,0 +1,61 @@
+"""Lightning with ShardedAdamW."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from lightning.pytorch.strategies import DDPStrategy
+
+from ..torch import GradScaler, ShardedAdamW
+from . import _replicas
+
+
+class ShardedStrategy(DDPStrategy):  # type: ignore[misc]
+    """A DDPStrategy whose optimizers are ShardedAdamW, and which so wraps no model in DDP.
+
+    It logs each step's `grad_norm`, since a rank's own gradients do not give that.
+    """
+
+    def configure_ddp(self) -> None:
+        _replicas.start_alike(self.model)
+
+    def setup_optimizers(self, trainer: Any) -> None:
+        super().setup_optimizers(trainer)
+        self._sharded()
+
+    def setup_precision_plugin(self) -> None:
+        super().setup_precision_plugin()
+        plugin = self.precision_plugin
+        plugin.clip_gradients = self._clip
+        stock = getattr(plugin, "scaler", None)
+        if stock is not None and not isinstance(stock, GradScaler):
+            plugin.scaler = GradScaler(enabled=stock.is_enabled())
+            plugin.scaler.load_state_dict(stock.state_dict())
+
+    def block_backward_sync(self) -> AbstractContextManager[None]:
+        return _replicas.no_sync(self._sharded())
+
+    def optimizer_step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        returned = super().optimizer_step(optimizer, *args, **kwargs)
+        if (step := self._bare(optimizer).last_step) is not None:
+            self.lightning_module.log("grad_norm", step.grad_norm, batch_size=1)
+        return returned
+
+    def optimizer_state(self, optimizer: Any) -> Any:
+        sharded = self._bare(optimizer)
+        sharded.consolidate_state_dict(to=0)
+        return sharded.state_dict() if sharded.comm.rank == 0 else {}
+
+    def _clip(
+        self, optimizer: Any, clip_val: float = 0, gradient_clip_algorithm: Any = "norm"
+    ) -> None:
+        """It is called just before the step, which clips."""
+        if clip_val > 0:
+            if gradient_clip_algorithm != "norm":
+                raise ValueError('ShardedAdamW clips only with gradient_clip_algorithm="norm"')
+            self._bare(optimizer).max_grad_norm = clip_val
+
+    def _bare(self, optimizer: Any) -> ShardedAdamW:
+        return _replicas.check_sharded(getattr(optimizer, "_optimizer", optimizer), self)
+
+    def _sharded(self) -> list[ShardedAdamW]:
+        return [self._bare(optimizer) for optimizer in self.optimizers]
