@@ -47,7 +47,7 @@ def run(*command: str | Path) -> None:
 def failing_test() -> str | None:
     run("cmake", "--build", BUILD, "--target", "device_sim_test")
     for tests in SIMULATED:
-        program = [BUILD / "bin/device_sim_test", "--gtest_fail_fast", f"--gtest_filter={tests}"]
+        program = [f"{BUILD}/bin/device_sim_test", "--gtest_fail_fast", f"--gtest_filter={tests}"]
         done = subprocess.run(
             ["timeout", str(SECONDS_TO_HANG), *program], capture_output=True, text=True
         )
@@ -71,11 +71,13 @@ def main() -> int:
         return 0
 
     shutil.rmtree(SOURCES, ignore_errors=True)
-    shutil.copytree(ROOT, SOURCES, ignore=shutil.ignore_patterns("build", ".*"))
+    # With today's dates, or an object of a run that was cut short would keep its mutant.
+    left_out = shutil.ignore_patterns("build", "dist", ".*")
+    shutil.copytree(ROOT, SOURCES, ignore=left_out, copy_function=shutil.copy)
     options = ["BUILD_TESTS=ON", "BUILD_BENCH=OFF", "WITH_CUDA=ON", "WITH_MPI=OFF"]
     run("cmake", "-GNinja", "-S", SOURCES, "-B", BUILD, *(f"-DMPX_{each}" for each in options))
     if (test := failing_test()) is not None:
-        sys.exit(f"{test} fails with no mutant")
+        sys.exit(f"with no mutant: {test}")
     survivors = 0
     for mutant in mutants:
         path, text = SOURCES / mutant.file, (ROOT / mutant.file).read_text()

@@ -195,7 +195,7 @@ class _Update:
             names = ("lr", "beta1", "beta2", "eps", "weight_decay", "amsgrad", "maximize")
             options: Any = dict(zip(names, _tensors.hyperparameters(self._group), strict=True))
             lists: Any = map(list, zip(*self._stock, strict=True))
-            stock_update(*lists, foreach=False, **options)
+            stock_update(*lists, **options)
 
 
 def _array(tensor: Tensor, device: torch.device) -> tuple[int, int, int]:
