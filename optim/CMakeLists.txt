@@ -3,7 +3,8 @@ mpx_simd_sources(src/kernels/update.cpp)
 target_link_libraries(mpx_optim PUBLIC mpx_scaler PRIVATE mpx_xxhash)
 
 mpx_add_cuda_sources(mpx_optim ABSENT src/kernels/cuda/absent.cpp src/kernels/cuda/updater.cpp)
-mpx_add_kernels(mpx_optim src/kernels/cuda/decide.cu src/kernels/cuda/update.cu)
+mpx_add_kernels(mpx_optim src/kernels/cuda/decide.cu src/kernels/cuda/powers.cu
+  src/kernels/cuda/update.cu)
 target_link_libraries(mpx PRIVATE $<BUILD_INTERFACE:mpx_optim_kernels>)
 
 # For the bench: the reader of safetensors files, which the library does not export.

@@ -18,6 +18,7 @@ endfunction()
 mpx_add_python_module(_core
   src/calls.cpp src/communicator.cpp src/gloo.cpp src/local_adamw.cpp src/module.cpp
   src/training.cpp)
+target_link_libraries(_core PRIVATE mpx_checkpoint_command)
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 if(MPX_HAS_MPI)

@@ -75,8 +75,8 @@ mpx_add_shared_tests(scaler scaler/fp8_test.cpp scaler/gradients_test.cpp
   scaler/loss_scaler_test.cpp scaler/policy_test.cpp scaler/state_test.cpp)
 mpx_add_suite(scaler $<TARGET_OBJECTS:scaler_tests>)
 
-mpx_add_shared_tests(optim optim/bits_test.cpp optim/checkpoint_test.cpp optim/damage_test.cpp
-  optim/local_test.cpp optim/moments_test.cpp optim/plan_test.cpp optim/queued_test.cpp
+mpx_add_shared_tests(optim optim/accumulate_test.cpp optim/bits_test.cpp optim/checkpoint_test.cpp
+  optim/damage_test.cpp optim/lean_test.cpp optim/local_test.cpp optim/moments_test.cpp optim/plan_test.cpp optim/queued_test.cpp
   optim/semantics_test.cpp optim/set_state_test.cpp optim/step_test.cpp
   optim/wire_test.cpp)
 mpx_add_suite(optim $<TARGET_OBJECTS:optim_tests> optim/arithmetic_test.cpp optim/async_test.cpp
@@ -244,7 +244,7 @@ mpx_add_command_suite(command_test LABEL command
   SOURCES bench/cluster_test.cpp bench/command_test.cpp bench/replay_test.cpp bench/step_test.cpp
     examples/train_test.cpp mpi/hosts_test.cpp mpi/saver_test.cpp mpi/scenarios_test.cpp
     ${PROJECT_SOURCE_DIR}/bench/src/step/shapes.cpp
-  NEEDS mpx-bench faulty-bench mpi_scenarios saver train)
+  NEEDS mpx-bench mpx-checkpoint faulty-bench mpi_scenarios saver train)
 target_include_directories(command_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/src)
 if(MPX_HAS_CUDA)
   mpx_add_command_suite(bench_sim_test LABEL device-sim PREFIX Sim.

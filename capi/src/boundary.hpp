@@ -77,7 +77,8 @@ inline constexpr std::tuple kLasts = {ErrorCode::device,
                                       Wire::int8,
                                       Algorithm::peer,
                                       ScalerMode::off,
-                                      StateFormat::mxfp8,
+                                      StateFormat::adaptive8,
+                                      MasterFormat::remainder,
                                       StateKind::max_second_moment};
 template <class Enum>
 inline constexpr auto kLast = static_cast<std::int32_t>(std::get<Enum>(kLasts));

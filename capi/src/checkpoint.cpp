@@ -1,6 +1,7 @@
 // Checkpoints and their manifests.
 #include "boundary.hpp"
 #include "handles.hpp"
+#include "mpx/checkpoint_reader.hpp"
 
 using namespace mpx;
 using namespace mpx::capi;
@@ -42,6 +43,17 @@ mpx_error_t mpx_checkpoint_save(const char* directory, mpx_adamw_t adamw, mpx_sc
     });
     if (scaler == nullptr) return save_checkpoint(directory, adamw->adamw, own);
     save_checkpoint(directory, adamw->adamw, scaler->scaler, own);
+  });
+}
+
+mpx_error_t mpx_checkpoint_verify(const char* directory) {
+  return guarded(__func__, [&] { CheckpointReader(text_of(directory, "directory")).verify(); });
+}
+
+mpx_error_t mpx_checkpoint_export(const char* directory, const char* file, int masters) {
+  return guarded(__func__, [&] {
+    CheckpointReader(text_of(directory, "directory"), masters != 0)
+        .export_to(text_of(file, "file"));
   });
 }
 

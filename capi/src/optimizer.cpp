@@ -37,7 +37,9 @@ AdamWOptions options_of(const mpx_adamw_options_t* given) {
           .wire = wire_of(c.wire),
           .state = format_of(c.state),
           .block_size = static_cast<std::size_t>(c.block_size),
-          .seed = c.seed};
+          .seed = c.seed,
+          .master = enum_of<MasterFormat>(c.master, "master"),
+          .grad_shard = dtype_of(c.grad_shard, "grad_shard")};
 }
 
 ParamGroupOptions group_of(const mpx_param_group_t& c) {
@@ -84,7 +86,8 @@ void read_in_step(mpx_adamw_t adamw, const mpx_scaler* scaler, const Read& read)
 }
 
 void write_info(mpx_step_info_t* info, const StepResult& step) {
-  write_struct(info, {0, step.found_inf(), step.at_floor(), step.grad_norm()}, "info");
+  write_struct(info, {0, step.found_inf(), step.at_floor(), step.grad_norm(), step.stalled_share()},
+               "info");
 }
 
 // Collective. Gives `info` what `run` returns, which takes a scaler, if there is one, and a stream.
@@ -197,6 +200,10 @@ mpx_error_t mpx_adamw_reduce_async(mpx_adamw_t adamw, const size_t* parameters, 
   });
 }
 
+mpx_error_t mpx_adamw_accumulate(mpx_adamw_t adamw, void* stream) {
+  return guarded(__func__, [&] { adamw_of(adamw).accumulate(stream_of(stream)); });
+}
+
 mpx_error_t mpx_adamw_apply(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream, int* applied) {
   return guarded(__func__, [&] {
     ShardedAdamW& own = adamw_of(adamw);
@@ -227,7 +234,8 @@ mpx_error_t mpx_adamw_get_options(mpx_adamw_t adamw, mpx_adamw_options_t* option
                  {0, o.lr, o.beta1, o.beta2, o.eps, o.weight_decay, o.amsgrad, o.maximize,
                   o.max_grad_norm.value_or(MPX_UNSET), o.norm_type, static_cast<int32_t>(o.accum),
                   static_cast<int32_t>(o.wire), static_cast<int32_t>(o.state),
-                  static_cast<int32_t>(o.block_size), o.seed},
+                  static_cast<int32_t>(o.block_size), o.seed, static_cast<int32_t>(o.master),
+                  static_cast<int32_t>(o.grad_shard)},
                  "options");
   });
 }

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 HELD_OUT = 16  # Sequences.
 
 
-def argument_parser(description: str, ways: list[str]) -> argparse.ArgumentParser:
+def argument_parser(description: str, ways: list[str], batch: int = 2) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -18,7 +18,7 @@ def argument_parser(description: str, ways: list[str]) -> argparse.ArgumentParse
     parser.add_argument("--with", dest="trainer", choices=ways, default=ways[-1])
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name or a folder")
     parser.add_argument("--steps", type=int, default=60)
-    parser.add_argument("--batch", type=int, default=2, help="sequences a rank")
+    parser.add_argument("--batch", type=int, default=batch, help="sequences a backward pass")
     parser.add_argument("--length", type=int, default=64, help="tokens a sequence")
     parser.add_argument("--lr", type=float, default=1e-4)
     return parser

@@ -29,12 +29,15 @@ Usage: train [FLAGS] [TEXT...]
 
   TEXT               Files, or folders of files [/usr/share/common-licenses]
   --policy NAME      fp32, fp16, bf16, mixed_fp16, mixed_bf16, fp8, or O0 to O3 [mixed_bf16]
-  --state NAME       The optimizer's: fp32, bf16, fp16, fp8, hif8 or mxfp8 [fp8]
+  --state NAME       The optimizer's: adaptive8, fp32, bf16, fp16, fp8, hif8 or mxfp8 [fp8]
+  --master NAME      What it keeps of bf16 weights: fp32 or remainder [fp32]
+  --grad-shard NAME  The type of its reduced gradients: fp32 or bf16 [fp32]
   --wire NAME        The gradients': exact, bf16, fp16, mxfp8, fp8 or int8 [exact]
   --error-feedback   Carry what the wire rounds away into the next step
   --steps N          The length of the schedule [3000]
   --stop-at N        Stop after this step, before the schedule's end
   --batch N          Samples a step, over all ranks [128]
+  --micro-batches N  Cut the batch into N, which gives the same bits on 1, 2, 4 ... N ranks
   --lr X             The highest learning rate [0.005]
   --init-scale X     The loss scale of a new run, under the fp16 policies [65536]
   --seed N           Of the weights, the samples and the rounding [1]
@@ -49,6 +52,9 @@ Flags parse_flags(int argc, const char* const* argv) {
   const std::map<std::string, std::function<void(Value)>> readers = {
       {"--policy", [&](Value value) { flags.policy = mpx::parse_policy(value); }},
       {"--state", [&](Value value) { flags.state = mpx::parse_state_format(value); }},
+      {"--master", [&](Value value) { flags.master = mpx::parse_master_format(value); }},
+      {"--grad-shard", [&](Value value) { flags.grad_shard = mpx::parse_dtype(value); }},
+      {"--micro-batches", [&](Value value) { flags.micro_batches = number<int>(value, 1); }},
       {"--wire", [&](Value value) { flags.wire = mpx::parse_wire(value); }},
       {"--steps", [&](Value value) { flags.steps = number<int>(value, 1); }},
       {"--stop-at", [&](Value value) { flags.stop_at = number<int>(value, 0); }},
@@ -84,6 +90,8 @@ Flags parse_flags(int argc, const char* const* argv) {
   }
   if (flags.error_feedback && flags.wire == mpx::Wire::exact)
     throw std::invalid_argument("--error-feedback needs a lossy --wire");
+  if (flags.micro_batches > flags.batch)
+    throw std::invalid_argument("--micro-batches is more than --batch");
   if (flags.texts.empty()) flags.texts = {"/usr/share/common-licenses"};
   return flags;
 }

@@ -33,6 +33,8 @@ mpx::AdamWOptions adam_options(const Flags& flags) {
   options.accum = flags.policy.accum;
   options.wire = flags.wire;
   options.state = flags.state;
+  options.master = flags.master;
+  options.grad_shard = flags.grad_shard;
   options.seed = flags.seed;
   return options;
 }
@@ -63,6 +65,9 @@ Trainer::Trainer(const mpx::Communicator& comm, const Flags& flags, const Text& 
       model_(text.vocabulary(), flags.seed),
       scaler_(comm, scaler_options(flags)),
       adam_(comm, make_parameters(), adam_options(flags)) {
+  if (flags.micro_batches.value_or(0) % comm.size() != 0)
+    throw mpx::Error(mpx::ErrorCode::invalid_argument,
+                     "--micro-batches must be a multiple of the ranks");
   if (flags.error_feedback) adam_.set_error_feedback(feedback_);
 }
 
@@ -97,28 +102,37 @@ void Trainer::widen_weights() {
     mpx::convert(weights_[i].buffer(), buffer_of(model_.tensors()[i].value));
 }
 
-// Returns the sum of this rank's losses.
-double Trainer::train_step() {
+// Sets the gradients of one of the batch's equal pieces. Returns the sum of its losses.
+double Trainer::backward(int piece, int pieces) {
   const Rounding round = [&](const std::string& name, TensorRole role, Matrix& operand) {
     const mpx::PrecisionPolicy& policy = flags_.policy;
     Storage rounded(operand.values.size(),
                     role == TensorRole::forward ? policy.dtype_for("linear") : policy.gradient);
     mpx::convert(narrow(name, role, operand, rounded.buffer()), buffer_of(operand));
   };
-  const std::vector<Sample> samples =
-      text_.batch(flags_.seed, step_, flags_.batch, comm_.rank(), comm_.size());
-  widen_weights();
+  const std::vector<Sample> samples = text_.batch(flags_.seed, step_, flags_.batch, piece, pieces);
   const double loss = model_.forward(samples, round);
 
-  // The optimizer takes the mean over the ranks, which makes this the mean over all samples.
-  const float share = static_cast<float>(comm_.size()) / static_cast<float>(flags_.batch);
+  // The optimizer takes the mean over the pieces, which makes this the mean over all samples.
+  const float share = static_cast<float>(pieces) / static_cast<float>(flags_.batch);
   model_.backward(samples, share * scaler_.scale(), round);
   for (std::size_t i = 0; i < gradients_.size(); ++i) {
     Tensor& tensor = model_.tensors()[i];
     adam_.set_gradient(i, narrow(tensor.name + ".grad", TensorRole::gradient, tensor.gradient,
                                  gradients_[i].buffer()));
   }
+  return loss;
+}
 
+// Returns the sum of this rank's losses.
+double Trainer::train_step() {
+  widen_weights();
+  double loss = 0;
+  const int pieces = flags_.micro_batches.value_or(comm_.size());
+  for (int piece = comm_.rank(); piece < pieces; piece += comm_.size()) {
+    loss += backward(piece, pieces);
+    if (flags_.micro_batches) adam_.accumulate();
+  }
   adam_.set_lr(flags_.lr * schedule(step_, flags_.steps));
   grad_norm_ = adam_.step(scaler_).grad_norm();
   ++step_;

@@ -33,6 +33,7 @@ class Trainer {
   mpx::ConstBuffer narrow(const std::string& name, mpx::TensorRole role, Matrix& values,
                           const mpx::Buffer& output);
   void widen_weights();
+  double backward(int piece, int pieces);
   double train_step();
   double held_out_loss();
   double mean_over_ranks(double sum, std::size_t count);

@@ -6,6 +6,7 @@
 #include "mpx/blocks.hpp"
 #include "mpx/buffer.hpp"
 #include "mpx/checkpoint.hpp"
+#include "mpx/checkpoint_reader.hpp"
 #include "mpx/communicator.hpp"
 #include "mpx/counters.hpp"
 #include "mpx/device.hpp"

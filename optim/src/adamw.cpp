@@ -80,6 +80,8 @@ GradientTransfer ShardedAdamW::reduce_async(std::span<const std::size_t> paramet
   return GradientTransfer(step_->reduce_async(parameters, nullptr, stream));
 }
 
+void ShardedAdamW::accumulate(Stream stream) { step_->accumulate(stream); }
+
 GradientCheck ShardedAdamW::finish(LossScaler& scaler, Stream stream) {
   return *step_->finish("ShardedAdamW::finish", &scaler, stream);
 }
@@ -163,6 +165,7 @@ void ShardedAdamW::set_step_count(std::size_t parameter, std::int64_t steps) {
 
 AdamWMemory ShardedAdamW::memory() const {
   AdamWMemory memory = OptimizerAccess::optimizer(*this).memory();
+  memory.gradients += step_->partial_sum_bytes();
   memory.bookkeeping += step_->bytes();
   return memory;
 }

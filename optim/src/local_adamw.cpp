@@ -1,12 +1,12 @@
 #include "mpx/local_adamw.hpp"
 
-#include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
 #include "state/access.hpp"
+#include "state/formats.hpp"
+#include "state/values.hpp"
 
 namespace mpx {
 namespace detail {
@@ -57,6 +57,19 @@ Quantized moment_in(const ConstBuffer& stored, const BlockFormat& format, std::s
   return {format, bytes, bytes + scales_offset(format, count)};
 }
 
+// Those that go with these values on the host.
+Moments moments_for(const ConstBuffer& values, const std::array<Buffer, 3>& stored, StateKind kind,
+                    const AdamWOptions& options) {
+  Place host({}, Device::cpu());
+  check_array(values, "the values", DType::fp32, values.count, host);
+  Moments moments;
+  for (const StateKind needed : {kind, StateKind::first_moment, StateKind::second_moment}) {
+    const BlockFormat format = moment_format(needed, options);
+    moments[moment_of(needed)] = moment_in(stored[moment_of(needed)], format, values.count, host);
+  }
+  return moments;
+}
+
 Holding holding_of(const AdamWTensor& tensor, const AdamWOptions& options,
                    const MomentFormats& moments, Place& place) {
   const auto& [value, gradient, master, stored, step, seed] = tensor;
@@ -73,7 +86,7 @@ Holding holding_of(const AdamWTensor& tensor, const AdamWOptions& options,
   if (narrow) check_own_array(master, "the master", DType::fp32, value.count, place);
   Holding holding = {.count = value.count,
                      .weights = value,
-                     .master = static_cast<float*>(narrow ? master.data : value.data),
+                     .master = static_cast<std::byte*>(narrow ? master.data : value.data),
                      .gradient = const_cast<void*>(gradient.data),
                      .moment_count = moments.count,
                      .format = options.state,
@@ -89,18 +102,6 @@ Updater& updater_on(const Device& device) {
   if (!updater)
     updater = device == Device::cpu() ? make_host_updater() : make_device_updater(device.index);
   return *updater;
-}
-
-// The largest code decodes to within a rounding of its block's amax, which the way back needs
-// whole.
-void restore_amaxes(const Quantized& moment, std::span<float> values) {
-  const std::size_t size = moment.format.block_size;
-  for (std::size_t first = 0; first < values.size(); first += size) {
-    const float amax = reinterpret_cast<const float*>(moment.scales)[first / size];
-    for (float& value : values.subspan(first, std::min(size, values.size() - first))) {
-      if (std::abs(value) >= amax * (1 - 0x1p-20F)) value = std::copysign(amax, value);
-    }
-  }
 }
 
 }  // namespace
@@ -134,30 +135,24 @@ void adamw_update(std::span<const AdamWTensor> tensors, const AdamWOptions& opti
   updater.flush();
 }
 
-void decode_moment(const ConstBuffer& stored, StateKind kind, const AdamWOptions& options,
+void decode_moment(const std::array<Buffer, 3>& stored, StateKind kind, const AdamWOptions& options,
                    const Buffer& values) {
   const detail::StandardFloatMode mode;
-  detail::Place host({}, Device::cpu());
-  detail::check_array(values, "the values", DType::fp32, values.count, host);
-  const BlockFormat format = detail::moment_format(kind, options);
-  const detail::Quantized moment = detail::moment_in(stored, format, values.count, host);
-  auto* const floats = static_cast<float*>(values.data);
-  detail::decode_blocks(moment, values.count, floats);
-  if (detail::scale_width(format) == sizeof(float))
-    detail::restore_amaxes(moment, {floats, values.count});
+  const detail::Moments moments = detail::moments_for(values, stored, kind, options);
+  const std::span floats(static_cast<float*>(values.data), values.count);
+  detail::load_moment(moments, detail::moment_of(kind), floats, detail::host_kernels());
+  const detail::Quantized& own = moments[detail::moment_of(kind)];
+  if (detail::scale_width(own.format) == sizeof(float) && !detail::is_adaptive(own.format.dtype))
+    detail::restore_amaxes(own, floats);
 }
 
 void encode_moment(const ConstBuffer& values, StateKind kind, const AdamWOptions& options,
-                   const Buffer& stored) {
+                   const std::array<Buffer, 3>& stored) {
   const detail::StandardFloatMode mode;
-  detail::Place host({}, Device::cpu());
-  detail::check_array(values, "the values", DType::fp32, values.count, host);
-  const detail::Quantized moment =
-      detail::moment_in(stored, detail::moment_format(kind, options), values.count, host);
-  const auto* const floats = static_cast<const float*>(values.data);
-  detail::check_moment({floats, values.count}, kind);
-  detail::encode_blocks(floats, values.count, moment,
-                        /*keep_nonzero=*/kind != StateKind::first_moment);
+  const detail::Moments moments = detail::moments_for(values, stored, kind, options);
+  const std::span floats(static_cast<const float*>(values.data), values.count);
+  detail::check_moment(floats, kind);
+  detail::store_moment(floats, detail::moment_of(kind), moments, detail::host_kernels());
 }
 
 }  // namespace mpx

@@ -43,6 +43,12 @@ void update(const std::vector<Tensor>& given, bool on_gpu, const AdamWOptions& o
   adamw_update(tensors, options, stream_at(stream));
 }
 
+std::array<Buffer, 3> moments_of(const Views& stored) {
+  std::array<Buffer, 3> moments;
+  for (std::size_t i = 0; i < stored.size(); ++i) moments.at(i) = stored[i]->buffer;
+  return moments;
+}
+
 }  // namespace
 
 void bind_local_adamw(nb::module_& module) {
@@ -53,14 +59,14 @@ void bind_local_adamw(nb::module_& module) {
   });
   module.def(
       "decode_moment",
-      [](const View& stored, std::uint8_t kind, const AdamWOptions& options, const View& values) {
-        decode_moment(stored.buffer, static_cast<StateKind>(kind), options, values.buffer);
+      [](const Views& stored, std::uint8_t kind, const AdamWOptions& options, const View& values) {
+        decode_moment(moments_of(stored), static_cast<StateKind>(kind), options, values.buffer);
       },
       WithoutGil());
   module.def(
       "encode_moment",
-      [](const View& values, std::uint8_t kind, const AdamWOptions& options, const View& stored) {
-        encode_moment(values.buffer, static_cast<StateKind>(kind), options, stored.buffer);
+      [](const View& values, std::uint8_t kind, const AdamWOptions& options, const Views& stored) {
+        encode_moment(values.buffer, static_cast<StateKind>(kind), options, moments_of(stored));
       },
       WithoutGil());
 }

@@ -1,8 +1,11 @@
 // The loss scaler, the optimizer and checkpoints.
+#include <algorithm>
 #include <utility>
 
 #include "binding.hpp"
+#include "checkpoint_command.hpp"
 #include "mpx/checkpoint.hpp"
+#include "mpx/checkpoint_reader.hpp"
 
 namespace mpx::python {
 namespace {
@@ -55,14 +58,17 @@ void bind_scaler(nb::module_& module) {
 
 AdamWOptions adamw_options(const std::vector<Group>& groups, std::optional<double> max_grad_norm,
                            double norm_type, std::string_view accum, std::string_view wire,
-                           std::string_view state, std::size_t block_size, std::uint64_t seed) {
+                           std::string_view state, std::size_t block_size, std::uint64_t seed,
+                           std::string_view master, std::string_view grad_shard) {
   AdamWOptions options{.max_grad_norm = max_grad_norm,
                        .norm_type = norm_type,
                        .accum = parse_dtype(accum),
                        .wire = parse_wire(wire),
                        .state = parse_state_format(state),
                        .block_size = block_size,
-                       .seed = seed};
+                       .seed = seed,
+                       .master = parse_master_format(master),
+                       .grad_shard = parse_dtype(grad_shard)};
   for (std::size_t i = 0; i < groups.size(); ++i) {
     const auto& [lr, beta1, beta2, eps, decay, amsgrad, maximize] = groups[i];
     options.groups[std::to_string(i)] = {lr, beta1, beta2, eps, decay, amsgrad, maximize};
@@ -93,13 +99,13 @@ GradientTransfer reduce_async(ShardedAdamW& adam, const Indices& indices, const 
                            : adam.reduce_async(indices, stream_at(stream));
 }
 
-// Whether it is applied, and the norm.
+// Whether it is applied, the norm, and the share that is stalled.
 template <auto kTry>
-std::optional<std::tuple<bool, float>> try_part(ShardedAdamW& adam, bool ready, LossScaler* scaler,
-                                                std::uintptr_t stream) {
+std::optional<std::tuple<bool, float, float>> try_part(ShardedAdamW& adam, bool ready,
+                                                       LossScaler* scaler, std::uintptr_t stream) {
   const std::optional<GradientCheck> check = (adam.*kTry)(ready, scaler, stream_at(stream));
   if (!check) return std::nullopt;
-  return std::tuple(!check->found_inf(), check->grad_norm());
+  return std::tuple(!check->found_inf(), check->grad_norm(), check->stalled_share());
 }
 
 bool apply(ShardedAdamW& adam, LossScaler* scaler, std::uintptr_t stream) {
@@ -121,11 +127,13 @@ void bind_optimizer(nb::module_& module) {
   bind_opaque<AdamWOptions>(module, "AdamWOptions");
   module.def("adamw_options", &adamw_options, arg("groups"), arg("max_grad_norm").none(),
              arg("norm_type"), arg("accum"), arg("wire"), arg("state"), arg("block_size"),
-             arg("seed"));
+             arg("seed"), arg("master"), arg("grad_shard"));
   bind_opaque<Parameter>(module, "Parameter");
   module.def("parameter", &parameter_of, arg("name"), arg("weights"), arg("shape"), arg("group"),
              arg("state").none());
-  nb::class_<GradientTransfer>(module, "GradientTransfer").def("ready", &GradientTransfer::ready);
+  nb::class_<GradientTransfer>(module, "GradientTransfer")
+      .def("ready", &GradientTransfer::ready)
+      .def("wait", &GradientTransfer::wait, WithoutGil());
   nb::class_<QueuedStep>(module, "QueuedStep").def("get", &outcome_of, WithoutGil());
 
   nb::class_<ShardedAdamW>(module, "AdamW")
@@ -137,6 +145,10 @@ void bind_optimizer(nb::module_& module) {
       .def("set_gradients", &set_gradients, WithoutGil())
       .def("reduce_async", &reduce_async, arg("indices"), arg("scaler").none(), arg("stream"),
            WithoutGil())
+      .def(
+          "accumulate",
+          [](ShardedAdamW& adam, std::uintptr_t stream) { adam.accumulate(stream_at(stream)); },
+          Collective())
       .def("try_finish", &try_part<&ShardedAdamW::try_finish>, arg("ready"), arg("scaler").none(),
            arg("stream"), Collective())
       .def("apply", &apply, arg("scaler").none(), arg("stream"), Collective())
@@ -183,6 +195,22 @@ std::optional<Contents> inspect(const std::string& directory, const Communicator
   return contents;
 }
 
+// Each one's name, type and shape.
+auto weights_of(const CheckpointReader& reader) {
+  std::vector<std::tuple<std::string, std::string, Indices>> all;
+  for (const StoredWeights& each : reader.weights())
+    all.emplace_back(each.name, each.type, each.shape);
+  return all;
+}
+
+void read_weights(CheckpointReader& reader, std::size_t index, const View& bytes) {
+  if (index >= reader.weights().size() || bytes.buffer.count != reader.weights()[index].bytes)
+    throw Error(ErrorCode::invalid_argument, "the buffer does not fit that tensor");
+  auto* next = static_cast<std::byte*>(bytes.buffer.data);
+  reader.read(index,
+              [&](std::span<const std::byte> piece) { next = std::ranges::copy(piece, next).out; });
+}
+
 void bind_checkpoints(nb::module_& module) {
   using Buffers = const std::vector<NamedBuffer>&;
   bind_opaque<NamedBuffer>(module, "NamedBuffer");
@@ -192,6 +220,11 @@ void bind_checkpoints(nb::module_& module) {
   module.def("feedback_buffer", [](const std::string& name, const ErrorFeedback& feedback) {
     return NamedBuffer{name, feedback.state(), /*per_rank=*/true};
   });
+  nb::class_<CheckpointReader>(module, "CheckpointReader")
+      .def(nb::init<std::string, bool>(), WithoutGil())
+      .def("weights", &weights_of)
+      .def("read", &read_weights, WithoutGil());
+  module.def("checkpoint_command", &checkpoint_command, WithoutGil());
   module.def("inspect_checkpoint", &inspect, WithoutGil());
   module.def(
       "save_checkpoint",

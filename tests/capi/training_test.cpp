@@ -256,5 +256,42 @@ TEST_F(CTraining, ACheckpointOfAnotherShapeIsRefusedByName) {
   ASSERT_OK(mpx_barrier(comm, nullptr, nullptr));
 }
 
+TEST_F(CApi, TrainsLeanInMicroBatchesAndExports) {
+  std::vector<float> weight(400);
+  std::vector<float> gradient(400);
+  const mpx_buffer_t value = view(weight);
+  const mpx_buffer_t slope = view(gradient);
+  const mpx_parameter_t parameter = MPX_PARAMETER_INIT("weight", &value, &slope);
+  mpx_adamw_options_t options = MPX_ADAMW_OPTIONS_INIT;
+  options.state = MPX_STATE_FORMAT_ADAPTIVE8;
+  options.master = MPX_MASTER_FORMAT_REMAINDER;
+  options.grad_shard = MPX_DTYPE_BF16;
+  mpx_adamw_t adamw = nullptr;
+  ASSERT_OK(mpx_adamw_create(comm, &parameter, 1, nullptr, 0, &options, &adamw));
+  for (const float size : {1.0F, 3.0F}) {
+    std::ranges::fill(gradient, size);
+    ASSERT_OK(mpx_adamw_accumulate(adamw, nullptr));
+  }
+  mpx_step_info_t info = MPX_STEP_INFO_INIT;
+  ASSERT_OK(mpx_adamw_step(adamw, nullptr, nullptr, &info));
+  EXPECT_EQ(info.grad_norm, 2 * 20);
+  options = MPX_ADAMW_OPTIONS_INIT;
+  ASSERT_OK(mpx_adamw_get_options(adamw, &options));
+  EXPECT_EQ(options.master, MPX_MASTER_FORMAT_REMAINDER);
+  EXPECT_EQ(options.grad_shard, MPX_DTYPE_BF16);
+
+  const TemporaryFolder folder;
+  const std::string path = path_on_rank_0(folder);
+  const std::string file = folder.path() / "weights";
+  ASSERT_OK(mpx_checkpoint_save(path.c_str(), adamw, nullptr, nullptr, 0));
+  ASSERT_OK(mpx_checkpoint_verify(path.c_str()));
+  ASSERT_OK(mpx_checkpoint_export(path.c_str(), file.c_str(), 0));
+  EXPECT_TRUE(
+      read_file(file).ends_with(std::string(reinterpret_cast<const char*>(weight.data()), 1600)));
+  EXPECT_FAILS(mpx_checkpoint_export(path.c_str(), file.c_str(), 0), MPX_ERROR_FILE, "exists");
+  MPI_Barrier(MPI_COMM_WORLD);
+  mpx_adamw_destroy(adamw);
+}
+
 }  // namespace
 }  // namespace mpx::test

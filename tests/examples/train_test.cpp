@@ -70,7 +70,7 @@ TEST_F(Trainer, ReachesWithin2PercentOfFp32StatesLossInEveryFormat) {
     return sum / 3;
   };
   const double exact = mean_loss("fp32");
-  for (const char* state : {"bf16", "fp16", "fp8", "hif8", "mxfp8"})
+  for (const char* state : {"bf16", "fp16", "fp8", "hif8", "mxfp8", "adaptive8"})
     EXPECT_NEAR(mean_loss(state) / exact, 1, 0.02) << state;
 }
 
@@ -93,6 +93,26 @@ TEST_F(Trainer, ResumesExactlyAndOnAnotherNumberOfRanks) {
     EXPECT_THAT(resumed.out, HasSubstr("resumed after step 20, which was saved on 2 ranks"));
     EXPECT_NEAR(number_after(resumed, "held-out loss"), straight, ranks == 2 ? 0 : 0.02);
   }
+}
+
+TEST_F(Trainer, GoesFrom4RanksTo2To1AndEndsWithTheBitsOfAnUnbrokenRun) {
+  const auto masters_after = [&](const std::string& name,
+                                 const std::vector<std::pair<int, int>>& legs) {
+    const std::string saved = folder.path() / name;
+    for (const auto& [ranks, stop] : legs) {
+      const Outcome run = train(
+          ranks, "--policy fp16 --init-scale 1e9 --state adaptive8 --micro-batches 8 --stop-at " +
+                     std::to_string(stop) + " --checkpoint " + saved);
+      EXPECT_GT(number_after(run, "skipped"), 5);
+    }
+    const Outcome run =
+        shell(MPX_BIN_DIR "/mpx-checkpoint export --fp32 " + saved + " " + saved + ".st");
+    EXPECT_EQ(run.status, 0) << run.err;
+    return read_file(saved + ".st");
+  };
+  const std::string unbroken = masters_after("whole", {{4, 60}});
+  EXPECT_TRUE(masters_after("broken", {{4, 20}, {2, 40}, {1, 60}}) == unbroken);
+  EXPECT_FALSE(masters_after("shorter", {{1, 59}}) == unbroken);
 }
 
 TEST_F(Trainer, SaysWhatIsWrongOnce) {

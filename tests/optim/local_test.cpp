@@ -74,11 +74,10 @@ TEST(LocalAdamW, AMomentComesBackFromFp32Exactly) {
     local.train(2);
     LocalTensor resumed = local;
     Elements values(DType::fp32, kCount);
-    for (const StateKind kind : {StateKind::first_moment, StateKind::second_moment}) {
-      const auto index = static_cast<std::size_t>(kind) - 1;
-      decode_moment(local.moments[index].buffer(), kind, local.options, values.buffer());
-      resumed.moments[index] = Elements(DType::uint8, local.moments[index].size());
-      encode_moment(values.buffer(), kind, local.options, resumed.moments[index].buffer());
+    for (Elements& moment : resumed.moments) moment = Elements(DType::uint8, moment.size());
+    for (const StateKind kind : {StateKind::second_moment, StateKind::first_moment}) {
+      decode_moment(local.view(1).moments, kind, local.options, values.buffer());
+      encode_moment(values.buffer(), kind, local.options, resumed.view(1).moments);
     }
     local.train(1);
     resumed.train(1);

@@ -66,9 +66,10 @@ TEST_P(Moments, TheSecondTracksTheTruth) {
     std::printf("%s: percentiles 5, 50, 95: %.3f %.3f %.3f\n",
                 std::string(to_string(options.state)).c_str(), percentile(5), percentile(50),
                 percentile(95));
-    EXPECT_GT(percentile(5), 0.6);
+    const bool adaptive = options.state == StateFormat::adaptive8;
+    EXPECT_GT(percentile(5), adaptive ? 0.9 : 0.6);
     EXPECT_NEAR(percentile(50), 1, 0.1);
-    EXPECT_LT(percentile(95), 1.45);
+    EXPECT_LT(percentile(95), adaptive ? 1.1 : 1.45);
   });
 }
 

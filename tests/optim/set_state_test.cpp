@@ -44,7 +44,7 @@ TEST(SetState, EveryFormatKeepsItToItsPrecision) {
     for (const StateFormat format : all_state_formats()) {
       Net net({values.size()});
       ShardedAdamW adam(comm, net.parameters(), {.state = format});
-      for (const StateKind kind : {StateKind::first_moment, StateKind::second_moment}) {
+      for (const StateKind kind : {StateKind::second_moment, StateKind::first_moment}) {
         set(adam, kind, values);
         const Values kept = state_of(adam, 0, kind);
         // Half a step of two mantissa bits.

@@ -14,6 +14,7 @@ function(mpx_add_pytest name folder ranks_per_host)
 endfunction()
 
 mpx_add_pytest(Alone alone 0 ${Python_EXECUTABLE})
+mpx_add_pytest(TheExampleOnFewerRanks example 0 ${Python_EXECUTABLE})
 mpx_add_pytest(Launchers launchers 0 ${Python_EXECUTABLE})
 mpx_add_pytest(Waits waits 0 ${Python_EXECUTABLE})
 set(torchrun ${Python_EXECUTABLE} -m torch.distributed.run --standalone --local-addr 127.0.0.1)

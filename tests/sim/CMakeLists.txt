@@ -38,7 +38,7 @@ mpx_test_target(device_sim_test)
 target_link_libraries(device_sim_test PRIVATE ${device_suites} device_tests_simulated ${simulated_library})
 # These are slow to simulate, and repeat others: the moments' statistics follow from the host's bits,
 # which Bits.* compares in every format. On a real GPU they all run.
-set(repeats Huge.* In/Moments.TheSecond* In/Moments.AreRounded*
+set(repeats Huge.* In/Moments.TheSecond* In/Moments.AreRounded* Movement.*
   */Shapes.EveryCount*/doubling */Shapes.EveryCount*/several_hosts
   */Property.*_4 */Property.*_8)
 list(JOIN repeats : repeats)

@@ -97,8 +97,9 @@ T atomicMax(T* address, T value) {
   mpx::sim::store(address, std::max(old, value));
   return old;
 }
-inline double atomicAdd(double* address, double value) {
-  const double old = mpx::sim::load(address);
+template <class T>
+T atomicAdd(T* address, std::type_identity_t<T> value) {
+  const T old = mpx::sim::load(address);
   mpx::sim::store(address, old + value);
   return old;
 }

@@ -94,10 +94,12 @@ std::vector<std::uint64_t> varied_run(const std::function<void()>& before_step,
       for (const DType dtype : {DType::fp32, DType::bf16, DType::fp16}) {
         Net net({2500, 37}, dtype);
         net.randomize_weights();
-        ShardedAdamW adam(comm, net.parameters(),
-                          {.amsgrad = dtype == DType::fp16,
-                           .state = state,
-                           .block_size = dtype == DType::bf16 ? 128U : 32U});
+        ShardedAdamW adam(
+            comm, net.parameters(),
+            {.amsgrad = dtype == DType::fp16,
+             .state = state,
+             .block_size = dtype == DType::bf16 ? 128U : 32U,
+             .master = state >= StateFormat::mxfp8 ? MasterFormat::remainder : MasterFormat::fp32});
         for (int step = 0; step < 20; ++step) {
           Values gradient = gaussian(2500, step);
           for (int i = 0; i < 2500; ++i)

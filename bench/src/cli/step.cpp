@@ -28,7 +28,7 @@ class StepFlags {
               if (!is_float(settings_.dtype) || size_of(settings_.dtype) == 1)
                 throw std::invalid_argument("weights are bf16, fp16 or fp32");
             });
-    app.add("--state", "NAME", "fp32, bf16, fp16, fp8, hif8 or mxfp8 [fp8]",
+    app.add("--state", "NAME", "adaptive8, fp32, bf16, fp16, fp8, hif8 or mxfp8 [fp8]",
             [&](Text text) { settings_.state = parse_state_format(text); });
     app.add("--checkpoint", "DIR", "Also save and load, in a temporary folder inside DIR",
             [&](Text text) {

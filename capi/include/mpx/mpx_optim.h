@@ -18,7 +18,15 @@ enum {
   MPX_STATE_FORMAT_FP16 = 2,
   MPX_STATE_FORMAT_FP8 = 3,
   MPX_STATE_FORMAT_HIF8 = 4,
-  MPX_STATE_FORMAT_MXFP8 = 5
+  MPX_STATE_FORMAT_MXFP8 = 5,
+  MPX_STATE_FORMAT_ADAPTIVE8 = 6  ///< The size of fp8, with no limit of range. Prefer it.
+};
+
+/// What is kept of bf16 weights' fp32 values.
+typedef int32_t mpx_master_format_t;
+enum {
+  MPX_MASTER_FORMAT_FP32 = 0,
+  MPX_MASTER_FORMAT_REMAINDER = 1  ///< The 16 bits that the weight lacks.
 };
 
 MPX_API mpx_error_t mpx_parse_state_format(const char* name, mpx_state_format_t* format);
@@ -49,11 +57,13 @@ typedef struct mpx_adamw_options {
   mpx_state_format_t state;
   int32_t block_size;  ///< Elements that share a scale: a power of two from 32 to 4096.
   uint64_t seed;       ///< Of the stochastic rounding.
+  mpx_master_format_t master;
+  mpx_dtype_t grad_shard;  ///< Of a rank's reduced gradients: fp32 or bf16.
 } mpx_adamw_options_t;
 #define MPX_ADAMW_OPTIONS_INIT                                                                     \
   {                                                                                                \
     sizeof(mpx_adamw_options_t), 1e-3, 0.9, 0.999, 1e-8, 0.01, 0, 0, MPX_UNSET, 2, MPX_DTYPE_FP32, \
-        MPX_WIRE_EXACT, MPX_STATE_FORMAT_FP8, 128, 0                                               \
+        MPX_WIRE_EXACT, MPX_STATE_FORMAT_FP8, 128, 0, MPX_MASTER_FORMAT_FP32, MPX_DTYPE_FP32       \
   }
 
 /// Options for the parameters that name this group. A field that is MPX_UNSET is the optimizer's.
@@ -102,12 +112,13 @@ MPX_API void mpx_adamw_destroy(mpx_adamw_t adamw);
 /// What a step's gradients turned out to be. It is the same on all ranks.
 typedef struct mpx_step_info {
   size_t struct_size;
-  int32_t found_inf;  ///< If so the step is skipped, and changes nothing but the scaler.
-  int32_t at_floor;   ///< From mpx_adamw_step(): it overflowed with the scale at its floor.
-  double grad_norm;   ///< Of the mean gradients, unscaled and before clipping.
+  int32_t found_inf;     ///< If so the step is skipped, and changes nothing but the scaler.
+  int32_t at_floor;      ///< From mpx_adamw_step(): it overflowed with the scale at its floor.
+  double grad_norm;      ///< Of the mean gradients, unscaled and before clipping.
+  double stalled_share;  ///< Of the weights, which the state format's floor holds back.
 } mpx_step_info_t;
 #define MPX_STEP_INFO_INIT \
-  { sizeof(mpx_step_info_t), 0, 0, 0 }
+  { sizeof(mpx_step_info_t), 0, 0, 0, 0 }
 
 /// Collective. Finishes and applies the step, and updates the scaler. `info` may be NULL.
 MPX_API mpx_error_t mpx_adamw_step(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream,
@@ -131,6 +142,9 @@ MPX_API mpx_error_t mpx_adamw_reduce(mpx_adamw_t adamw, const size_t* parameters
 MPX_API mpx_error_t mpx_adamw_reduce_async(mpx_adamw_t adamw, const size_t* parameters,
                                            size_t length, mpx_scaler_t scaler, void* stream,
                                            mpx_result_t* result);
+/// Collective, after each micro-batch's backward pass. It reduces the gradients that have not been,
+/// and the call that ends the step takes the mean of all micro-batches.
+MPX_API mpx_error_t mpx_adamw_accumulate(mpx_adamw_t adamw, void* stream);
 /// Collective. Reduces the other parameters, and agrees on the flag and the norm.
 /// mpx_scaler_update() must follow the step. `info` may be NULL.
 MPX_API mpx_error_t mpx_adamw_finish(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream,
@@ -148,7 +162,7 @@ MPX_API mpx_error_t mpx_adamw_set_gradient(mpx_adamw_t adamw, size_t parameter,
                                            const mpx_buffer_t* gradient);
 
 // These are not collective, but all ranks must set the same, and the next step checks that they
-// have. `state`, `block_size` and a parameter's `amsgrad` cannot change.
+// have. `state`, `block_size`, `master`, `grad_shard` and a parameter's `amsgrad` cannot change.
 
 MPX_API mpx_error_t mpx_adamw_get_options(mpx_adamw_t adamw, mpx_adamw_options_t* options);
 /// The groups stay as they are.
@@ -238,6 +252,13 @@ MPX_API mpx_error_t mpx_checkpoint_load(const char* directory, mpx_adamw_t adamw
 /// Reads the manifest alone. It succeeds with NULL if no save to `directory` has been completed.
 MPX_API mpx_error_t mpx_checkpoint_inspect(const char* directory, mpx_comm_t comm,
                                            mpx_manifest_t* manifest);
+
+// These two run in one process.
+
+/// Checks every byte.
+MPX_API mpx_error_t mpx_checkpoint_verify(const char* directory);
+/// Writes the weights as a safetensors file, which must not exist. With `masters`, in fp32.
+MPX_API mpx_error_t mpx_checkpoint_export(const char* directory, const char* file, int masters);
 
 typedef struct mpx_manifest_info {
   size_t struct_size;

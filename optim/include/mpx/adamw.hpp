@@ -26,17 +26,23 @@ struct OptimizerAccess;
 /// What a step's gradients turned out to be. It is the same on all ranks.
 class GradientCheck {
  public:
-  GradientCheck(bool found_inf, float grad_norm) : found_inf_(found_inf), grad_norm_(grad_norm) {}
+  GradientCheck(bool found_inf, float grad_norm, float stalled_share = 0)
+      : found_inf_(found_inf), grad_norm_(grad_norm), stalled_share_(stalled_share) {}
 
   /// Whether the step must be skipped: a gradient was inf or NaN, something overflowed, or the
   /// norm after clipping is 2^63 or more, so that its squares would.
   [[nodiscard]] bool found_inf() const { return found_inf_; }
   /// Of the mean gradients, unscaled and before clipping.
   [[nodiscard]] float grad_norm() const { return grad_norm_; }
+  /// The share of weights that have a gradient, but move too little because their second moment is
+  /// at the state format's floor. It is sampled in the 8th step and every 64th after it, unless a
+  /// device decides them. With adaptive8, bf16 and fp32 it is 0.
+  [[nodiscard]] float stalled_share() const { return stalled_share_; }
 
  private:
   bool found_inf_;
   float grad_norm_;
+  float stalled_share_;
 };
 
 class StepResult : public GradientCheck {
@@ -101,8 +107,8 @@ class GradientTransfer {
 /// The bytes that an optimizer has allocated on one rank. Its communicator's scratch is apart.
 struct AdamWMemory {
   std::size_t moments = 0;      ///< Codes and scales.
-  std::size_t master = 0;       ///< The fp32 copy of bf16 and fp16 weights.
-  std::size_t gradients = 0;    ///< The reduced gradients, in fp32.
+  std::size_t master = 0;       ///< The fp32 copy of bf16 and fp16 weights, or its remainder.
+  std::size_t gradients = 0;    ///< The reduced gradients, and accumulate()'s partial sums.
   std::size_t bookkeeping = 0;  ///< Tables that grow with the number of tensors.
 
   [[nodiscard]] std::size_t total() const { return moments + master + gradients + bookkeeping; }
@@ -132,7 +138,8 @@ enum class StateKind : std::uint8_t {
 /// as zero on the others. Gradients are never written.
 ///
 /// The trainer may change weights between steps, alike on all ranks. Where a bf16 or fp16 weight is
-/// no longer its master's rounded value, the master is read from it again.
+/// no longer its master's rounded value, the master is read from it again. A remainder stays, and
+/// is under half a bf16 step.
 ///
 /// Parameters and gradients are all on the host, or all on the communicator's device. There the
 /// state is too, and a step's work is queued on the streams given. step() and finish() wait for
@@ -189,6 +196,14 @@ class MPX_EXPORT ShardedAdamW {
   GradientTransfer reduce_async(std::span<const std::size_t> parameters, const LossScaler& scaler,
                                 Stream stream = {});
   GradientTransfer reduce_async(std::span<const std::size_t> parameters, Stream stream = {});
+  /// Collective, after each micro-batch's backward pass. It reduces the gradients that reduce() has
+  /// not, whose memory is then free, and the call that ends the step takes the mean of all
+  /// micro-batches. That call has the scaler, and reads no gradient again.
+  ///
+  /// If micro-batch k runs on rank k mod n, and n is a power of two, every n gives the same bits.
+  /// That needs the exact wire, the fp32 accumulator and shard, and a `norm_type` of 1, 2 or
+  /// infinity. It takes no error feedback.
+  void accumulate(Stream stream = {});
   /// Collective. Reduces the other parameters, and agrees on the flag and the norm. They go to the
   /// scaler too, whose own flag so far is included. Its update() must follow the step.
   GradientCheck finish(LossScaler& scaler, Stream stream = {});
@@ -212,8 +227,8 @@ class MPX_EXPORT ShardedAdamW {
   [[nodiscard]] std::int64_t step_count(std::size_t parameter) const;
 
   [[nodiscard]] const AdamWOptions& options() const;
-  /// Throws an Error on this rank if they are invalid, or change `state`, `block_size` or any
-  /// parameter's `amsgrad`. The next step compares them across the ranks.
+  /// Throws an Error on this rank if they are invalid, or change `state`, `block_size`, `master`,
+  /// `grad_shard` or any parameter's `amsgrad`. The next step compares them across the ranks.
   void set_options(const AdamWOptions& options);
   /// The same for `lr` alone. Groups with an `lr` of their own keep it.
   void set_lr(double lr);
@@ -233,7 +248,8 @@ class MPX_EXPORT ShardedAdamW {
   /// The reverse, from fp32 values in host memory: this rank keeps its shard, rounded to nearest. A
   /// master also sets the weights. It is not collective, and throws an Error on this rank if a
   /// moment is not finite, a second moment is negative or a weight would overflow. All ranks must
-  /// set the same, and the next step checks that they have.
+  /// set the same, and the next step checks that they have. With adaptive8, set the second moment
+  /// before the first.
   void set_state(std::size_t parameter, StateKind kind, const ConstBuffer& values);
   void set_step_count(std::size_t parameter, std::int64_t steps);
 

@@ -17,7 +17,7 @@
 namespace mpx {
 
 /// How the two moments are stored. All but fp32 are rounded stochastically. With amsgrad, the 8-bit
-/// formats keep the second moment and its maximum in bf16.
+/// formats keep the second moment and its maximum in bf16, and adaptive8 the first too.
 enum class StateFormat : std::uint8_t {
   fp32 = 0,
   bf16 = 1,
@@ -25,12 +25,23 @@ enum class StateFormat : std::uint8_t {
   fp8 = 3,    ///< e4m3fn for the first moment, and e5m2 for the second.
   hif8 = 4,   ///< The amax maps to 15 in the first moment, and to 224 in the second.
   mxfp8 = 5,  ///< As fp8, in MX blocks.
+  /// The size of fp8, but each block fits its codes to its values, so no weight stalls beside a
+  /// far larger gradient. Prefer it.
+  adaptive8 = 6,
+};
+
+/// What is kept of bf16 weights' fp32 values. fp16 weights always have the whole master.
+enum class MasterFormat : std::uint8_t {
+  fp32 = 0,
+  remainder = 1,  ///< The 16 bits that the weight lacks.
 };
 
 MPX_EXPORT std::span<const StateFormat> all_state_formats();
 MPX_EXPORT std::string_view to_string(StateFormat format);
 /// Throws an Error that lists the names.
 MPX_EXPORT StateFormat parse_state_format(std::string_view name);
+MPX_EXPORT std::string_view to_string(MasterFormat format);
+MPX_EXPORT MasterFormat parse_master_format(std::string_view name);
 
 /// What a group of parameters does otherwise than AdamWOptions says.
 struct ParamGroupOptions {
@@ -68,6 +79,9 @@ struct AdamWOptions {
   std::size_t block_size = 128;
   /// Of the stochastic rounding.
   std::uint64_t seed = 0;
+  MasterFormat master = MasterFormat::fp32;
+  /// The type in which a rank keeps its shard of the reduced gradients: fp32 or bf16.
+  DType grad_shard = DType::fp32;
 };
 
 /// A tensor to train. The optimizer keeps the views, so their memory must stay where it is. All but

@@ -67,8 +67,8 @@ MPX_EXPORT void save_checkpoint(const std::filesystem::path& directory,
 /// Restores the weights, the moments, the step counts, the options, the scaler and the buffers that
 /// are listed, on any number of ranks. Parameters are matched by name, and must have the saved
 /// shapes and a dtype that can hold the weights. The optimizer keeps its own
-/// state formats and block size, and moments in another are converted. A buffer that is not
-/// loadable is left as it is. An open step is discarded.
+/// state formats, block size, `master` and `grad_shard`, and moments in another are converted. A
+/// buffer that is not loadable is left as it is. An open step is discarded.
 ///
 /// Every byte is verified before anything changes. Should a file fail after that, the optimizer
 /// refuses to step or save until a load succeeds. If another job saves there meanwhile, the result

@@ -35,11 +35,12 @@ MPX_EXPORT std::size_t moment_bytes(std::size_t count, StateKind kind, const Ada
 MPX_EXPORT void adamw_update(std::span<const AdamWTensor> tensors, const AdamWOptions& options,
                              Stream stream = {});
 
-/// From a stored moment to fp32 and back, in host memory. The way back rounds to nearest, and
-/// restores exactly what adamw_update() had stored, unless a block's values are below 2^-100.
-MPX_EXPORT void decode_moment(const ConstBuffer& stored, StateKind kind,
+/// From one of a tensor's stored moments to fp32 and back, in host memory. The way back rounds to
+/// nearest, and restores exactly what adamw_update() had stored, unless a block's values are below
+/// 2^-100. Encode the second moment before the first, which adaptive8 stores relative to it.
+MPX_EXPORT void decode_moment(const std::array<Buffer, 3>& stored, StateKind kind,
                               const AdamWOptions& options, const Buffer& values);
 MPX_EXPORT void encode_moment(const ConstBuffer& values, StateKind kind,
-                              const AdamWOptions& options, const Buffer& stored);
+                              const AdamWOptions& options, const std::array<Buffer, 3>& stored);
 
 }  // namespace mpx

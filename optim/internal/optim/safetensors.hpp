@@ -30,11 +30,11 @@ struct TensorEntry {
   std::size_t count = 0;
   std::size_t offset = 0;  // Within the data.
   std::size_t bytes = 0;
-  std::vector<std::size_t> shape = {};  // As it was read.
+  std::vector<std::size_t> shape = {};
 };
 using TensorTable = std::map<std::string, TensorEntry, std::less<>>;
 
-// The length and the JSON, padded to 8 bytes. Each tensor has one dimension.
+// The length and the JSON, padded to 8 bytes.
 std::string write_header(const TensorTable& tensors,
                          const std::map<std::string, std::string>& metadata);
 

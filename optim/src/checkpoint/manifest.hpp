@@ -1,6 +1,7 @@
 // What a checkpoint's manifest says, and its JSON.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -11,6 +12,7 @@
 
 #include "mpx/checkpoint.hpp"
 #include "scaler/scaler_core.hpp"
+#include "state/options.hpp"
 #include "state/partition.hpp"
 
 namespace mpx::detail {
@@ -35,6 +37,18 @@ struct StoredParameter {
   std::optional<std::vector<std::size_t>> shape = {};
 };
 
+// Calls visit(stored part, first, count) for each piece of the elements from `begin` to `end`.
+template <class Visit>
+void for_each_overlap(const StoredParameter& parameter, std::size_t begin, std::size_t end,
+                      const Visit& visit) {
+  auto part = std::partition_point(parameter.parts.begin(), parameter.parts.end(),
+                                   [&](const Part& p) { return p.first + p.count <= begin; });
+  for (; part != parameter.parts.end() && part->first < end; ++part) {
+    const std::size_t first = std::max(begin, part->first);
+    visit(*part, first, std::min(end, part->first + part->count) - first);
+  }
+}
+
 struct StoredBuffer {
   std::string name;
   DType dtype = DType::uint8;
@@ -57,6 +71,10 @@ struct Manifest {
   std::vector<StoredShard> shards;
   std::optional<ScalerSnapshot> scaler;
   int version = kCheckpointVersion;
+
+  [[nodiscard]] MomentFormats formats_of(const StoredParameter& parameter) const {
+    return {parameter.state, options.block_size, hyperparameters(options, parameter.group).amsgrad};
+  }
 };
 
 std::string write_manifest(const Manifest& manifest);

@@ -6,6 +6,8 @@
 #include "reduce/arguments.hpp"
 #include "reduce/names.hpp"
 #include "state/access.hpp"
+#include "state/formats.hpp"
+#include "state/values.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -31,18 +33,6 @@ bool same_encoding(const BlockFormat& a, const BlockFormat& b) {
           (a.scale == b.scale && a.block_size == b.block_size && a.target == b.target));
 }
 
-// Calls visit(stored part, first, count) for each piece of the elements from `begin` to `end`.
-template <class Visit>
-void for_each_overlap(const StoredParameter& parameter, std::size_t begin, std::size_t end,
-                      const Visit& visit) {
-  auto part = std::partition_point(parameter.parts.begin(), parameter.parts.end(),
-                                   [&](const Part& p) { return p.first + p.count <= begin; });
-  for (; part != parameter.parts.end() && part->first < end; ++part) {
-    const std::size_t first = std::max(begin, part->first);
-    visit(*part, first, std::min(end, part->first + part->count) - first);
-  }
-}
-
 std::byte* room(std::vector<float>& storage, std::size_t bytes) {
   storage.resize(std::max(storage.size(), bytes / sizeof(float) + 1));
   return reinterpret_cast<std::byte*>(storage.data());
@@ -65,6 +55,8 @@ Restorer::Restorer(const Path& directory, const Manifest& manifest, Optimizer& o
       options_(manifest.options) {
   options_.state = optimizer.options.state;
   options_.block_size = optimizer.options.block_size;
+  options_.master = optimizer.options.master;
+  options_.grad_shard = optimizer.options.grad_shard;
   about([&] { return directory.string(); },
         [&] {
           match_parameters();
@@ -168,17 +160,13 @@ void Restorer::read_all(const Shard& shard, bool keep) {
     const Holding* held = shard.holding(part);
     if (held == nullptr) continue;
     const StoredParameter& source = *sources_[part.parameter];
-    if (keep) {
-      read_masters(source, part.first, part.count, held->master, optimizer_.kernels());
-      optimizer_.convert(held->masters(), held->weights);
-    } else {
-      verify_masters(part);
-    }
-    for (std::size_t i = 0; i < held->moment_count; ++i) {
-      if (same_encoding(stored_format(source, i), held->moments[i].format)) {
+    read_masters(part, *held, keep);
+    // The first moment last, since adaptive8 stores it relative to the second.
+    for (std::size_t i = held->moment_count; i-- > 0;) {
+      if (same_encoding(manifest_.formats_of(source).formats[i], held->moments[i].format)) {
         copy_moment(part, i, held->moments[i], keep);
       } else {
-        convert_moment(part, i, held->moments[i], keep);
+        convert_moment(part, i, *held, keep);
       }
     }
   }
@@ -191,34 +179,19 @@ void Restorer::read_all(const Shard& shard, bool keep) {
   }
 }
 
-// With `to` null, it only verifies.
-void Restorer::read_masters(const StoredParameter& source, std::size_t begin, std::size_t length,
-                            float* to, Kernels& kernels) {
-  for_each_overlap(
-      source, begin, begin + length, [&](const Part& stored, std::size_t first, std::size_t count) {
-        reader_.read(stored.owner, master_tensor(source.name, stored), first - stored.first, count,
-                     to != nullptr ? to + (first - begin) : nullptr, kernels);
-      });
-}
-
-void Restorer::verify_masters(const Part& part) {
+void Restorer::read_masters(const Part& part, const Holding& held, bool keep) {
   const StoredParameter& source = *sources_[part.parameter];
   const Parameter& parameter = optimizer_.parameters[part.parameter];
-  if (parameter.value.dtype == DType::fp32 || parameter.value.dtype == source.dtype)
-    return read_masters(source, part.first, part.count, nullptr, host_kernels());
   for (std::size_t done = 0; done < part.count; done += kChunk) {
     const std::size_t count = std::min(kChunk, part.count - done);
     room(values_, count * sizeof(float));
-    read_masters(source, part.first + done, count, values_.data(), host_kernels());
-    check_masters({values_.data(), count}, part.first + done, parameter, ErrorCode::mismatch);
+    reader_.read_masters(source, part.first + done, {values_.data(), count});
+    if (keep) {
+      store_masters(values_.data(), held.slice(done, count), optimizer_.kernels());
+    } else if (parameter.value.dtype != source.dtype) {
+      check_masters({values_.data(), count}, part.first + done, parameter, ErrorCode::mismatch);
+    }
   }
-}
-
-BlockFormat Restorer::stored_format(const StoredParameter& parameter, std::size_t moment) const {
-  const AdamWOptions& saved = manifest_.options;
-  return MomentFormats(parameter.state, saved.block_size,
-                       hyperparameters(saved, parameter.group).amsgrad)
-      .formats.at(moment);
 }
 
 // `first` is an element of the parameter, and starts a block. Null codes and scales only verify.
@@ -242,26 +215,30 @@ void Restorer::copy_moment(const Part& part, std::size_t moment, const Quantized
                    });
 }
 
-void Restorer::convert_moment(const Part& part, std::size_t moment, const Quantized& to,
-                              bool keep) {
+void Restorer::convert_moment(const Part& part, std::size_t moment, const Holding& to, bool keep) {
   const StoredParameter& source = *sources_[part.parameter];
-  const BlockFormat format = stored_format(source, moment);
+  const std::array formats = manifest_.formats_of(source).formats;
+  const std::size_t last_needed = is_adaptive(formats[moment].dtype) ? kSecond : moment;
   for (std::size_t done = 0; done < part.count; done += kChunk) {
     // The stored block of the chunk's first element may start before it.
     const std::size_t count = std::min(kChunk, part.count - done);
-    const std::size_t lead = (part.first + done) % format.block_size;
+    const std::size_t lead = (part.first + done) % formats[moment].block_size;
     const std::size_t begin = part.first + done - lead;
-    room(values_, (lead + count) * sizeof(float));
-    const Quantized staged = {format, room(codes_, (lead + count) * width(format.dtype)),
-                              room(scales_, scale_bytes(format, lead + count))};
-    for_each_overlap(source, begin, begin + lead + count,
-                     [&](const Part& stored, std::size_t first, std::size_t length) {
-                       read_blocks(stored, moment, first, length, staged.from(first - begin),
-                                   host_kernels());
-                     });
+    Moments staged;
+    for (std::size_t i = moment; i <= last_needed; ++i) {
+      staged[i] = {formats[i], room(codes_[i], (lead + count) * width(formats[i].dtype)),
+                   room(scales_[i], scale_bytes(formats[i], lead + count))};
+      for_each_overlap(source, begin, begin + lead + count,
+                       [&](const Part& stored, std::size_t first, std::size_t length) {
+                         read_blocks(stored, i, first, length, staged[i].from(first - begin),
+                                     host_kernels());
+                       });
+    }
     if (!keep) continue;
-    decode_blocks(staged, lead + count, values_.data());
-    store_moment(values_.data() + lead, count, moment, to.from(done), optimizer_.kernels());
+    room(values_, (lead + count) * sizeof(float));
+    load_moment(staged, moment, {values_.data(), lead + count}, host_kernels());
+    store_moment({values_.data() + lead, count}, moment, to.slice(done, count).moments,
+                 optimizer_.kernels());
   }
 }
 

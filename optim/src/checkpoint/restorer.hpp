@@ -26,15 +26,11 @@ class Restorer {
   void match_buffers();
 
   void read_all(const Shard& shard, bool keep);
-  void read_masters(const StoredParameter& source, std::size_t begin, std::size_t length, float* to,
-                    Kernels& kernels);
-  void verify_masters(const Part& part);
+  void read_masters(const Part& part, const Holding& held, bool keep);
   void copy_moment(const Part& part, std::size_t moment, const Quantized& to, bool keep);
-  void convert_moment(const Part& part, std::size_t moment, const Quantized& to, bool keep);
+  void convert_moment(const Part& part, std::size_t moment, const Holding& to, bool keep);
   void read_blocks(const Part& stored, std::size_t moment, std::size_t first, std::size_t count,
                    const Quantized& to, Kernels& kernels);
-  [[nodiscard]] BlockFormat stored_format(const StoredParameter& parameter,
-                                          std::size_t moment) const;
 
   const Manifest& manifest_;
   Optimizer& optimizer_;
@@ -47,8 +43,8 @@ class Restorer {
   std::optional<Shard> new_shard_;
   // For a conversion.
   std::vector<float> values_;
-  std::vector<float> codes_;
-  std::vector<float> scales_;
+  std::array<std::vector<float>, 3> codes_;
+  std::array<std::vector<float>, 3> scales_;
 };
 
 // The shard that holds this rank's copy of a buffer, if any does.

@@ -94,7 +94,7 @@ std::string write_header(const TensorTable& tensors,
       const TensorEntry& entry = named.second;
       json.key(named.first).object([&] {
         json.member("dtype", entry.type);
-        json.member("shape", std::array{entry.count});
+        json.member("shape", entry.shape);
         json.member("data_offsets", std::array{entry.offset, entry.offset + entry.bytes});
       });
     }

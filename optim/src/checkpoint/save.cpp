@@ -5,6 +5,7 @@
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
 #include "state/access.hpp"
+#include "state/values.hpp"
 #include "step/group.hpp"
 
 namespace mpx {
@@ -15,7 +16,8 @@ constexpr std::string_view kWhat = "save_checkpoint";
 
 std::string checksums_of(const Buffer& buffer, const Device& device) {
   std::string text;
-  for_each_piece(kernels_of(buffer, device), buffer.data, buffer.count * width(buffer.dtype),
+  for_each_piece(bytes_at(buffer.data, kernels_of(buffer, device)),
+                 buffer.count * width(buffer.dtype),
                  [&](std::span<const std::byte> piece) { text += hex(checksum(piece)); });
   return hex(checksum(std::as_bytes(std::span(text))));
 }
@@ -38,8 +40,8 @@ std::vector<TensorData> own_tensors(const Optimizer& optimizer,
   for (const Holding& part : optimizer.shard.holdings())
     optimizer.updater->refresh_master(part, {});
   optimizer.updater->flush();
-  Kernels* const kernels = &optimizer.kernels();
-  kernels->wait({});
+  Kernels& kernels = optimizer.kernels();
+  kernels.wait({});
 
   std::vector<TensorData> tensors;
   for (const Part& part : optimizer.shard.parts()) {
@@ -47,18 +49,22 @@ std::vector<TensorData> own_tensors(const Optimizer& optimizer,
     if (held == nullptr) continue;
     const std::string& name = optimizer.parameters[part.parameter].name;
 
-    tensors.push_back({master_tensor(name, part), held->master, kernels});
+    const auto masters = [held, &kernels](std::size_t offset, std::span<std::byte> piece) {
+      load_masters(held->slice(offset / sizeof(float), piece.size() / sizeof(float)),
+                   reinterpret_cast<float*>(piece.data()), kernels);
+    };
+    tensors.push_back({master_tensor(name, part), masters});
     for (std::size_t i = 0; i < held->moment_count; ++i) {
       const auto& [format, codes, scales] = held->moments[i];
-      tensors.push_back({codes_tensor(name, part, i, format), codes, kernels});
+      tensors.push_back({codes_tensor(name, part, i, format), bytes_at(codes, kernels)});
       if (is_scaled(format.dtype))
-        tensors.push_back({scales_tensor(name, part, i, format), scales, kernels});
+        tensors.push_back({scales_tensor(name, part, i, format), bytes_at(scales, kernels)});
     }
   }
   for (const auto& [name, buffer, per_rank] : buffers) {
     if (per_rank || optimizer.comm.rank() == 0)
-      tensors.push_back({buffer_tensor(name, buffer.dtype, buffer.count), buffer.data,
-                         &kernels_of(buffer, optimizer.comm.device())});
+      tensors.push_back({buffer_tensor(name, buffer.dtype, buffer.count),
+                         bytes_at(buffer.data, kernels_of(buffer, optimizer.comm.device()))});
   }
   return tensors;
 }

@@ -6,7 +6,8 @@
 #include <utility>
 
 #include "reduce/arguments.hpp"
-#include "reduce/host/quantizer.hpp"
+#include "state/formats.hpp"
+#include "state/options.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -21,9 +22,9 @@ std::string part_name(std::string kind, std::string_view parameter, const Part& 
 
 // Calls visit(piece) for each, and returns their checksums.
 template <class Visit>
-Checksums by_pieces(Kernels& kernels, const void* data, std::size_t bytes, Visit&& visit) {
+Checksums by_pieces(const ByteSource& source, std::size_t bytes, Visit&& visit) {
   Checksums checksums;
-  for_each_piece(kernels, data, bytes, [&](std::span<const std::byte> piece) {
+  for_each_piece(source, bytes, [&](std::span<const std::byte> piece) {
     checksums.push_back(checksum(piece));
     visit(piece);
   });
@@ -55,8 +56,8 @@ TensorTable read_table(const File& file, const StoredShard& shard) {
       read_header_length(file.read_text(0, std::min(kLengthBytes, shard.bytes)), shard.bytes);
   const bool fits = kLengthBytes + length == shard.header_bytes;
   const std::string header = fits ? file.read_text(0, shard.header_bytes) : "";
-  if (!fits || by_pieces(host_kernels(), header.data(), header.size(), [](auto /*piece*/) {}) !=
-                   shard.header) {
+  if (!fits ||
+      by_pieces(bytes_at(header.data()), header.size(), [](auto /*piece*/) {}) != shard.header) {
     bad_format(
         "its header is not the one that the manifest knows: the file was altered, or is from "
         "another save");
@@ -85,13 +86,15 @@ Tensor master_tensor(std::string_view parameter, const Part& part) {
 Tensor codes_tensor(std::string_view parameter, const Part& part, std::size_t moment,
                     const BlockFormat& format) {
   return {part_name(std::string(kMomentNames.at(moment)), parameter, part),
-          tensor_type(format.dtype), part.count};
+          is_adaptive(format.dtype) && moment == kFirst ? "I8" : tensor_type(format.dtype),
+          part.count};
 }
 
 Tensor scales_tensor(std::string_view parameter, const Part& part, std::size_t moment,
                      const BlockFormat& format) {
+  const DType word = is_adaptive(format.dtype) && moment == kSecond ? DType::int32 : DType::fp32;
   return {part_name(std::string(kMomentNames.at(moment)) + "_scale", parameter, part),
-          format.scale == BlockScale::amax ? tensor_type(DType::fp32) : kMxScaleType,
+          format.scale == BlockScale::amax ? tensor_type(word) : kMxScaleType,
           blocks_in(format, part.count)};
 }
 
@@ -99,14 +102,19 @@ Tensor buffer_tensor(std::string_view name, DType dtype, std::size_t count) {
   return {"buffer/" + std::string(name), tensor_type(dtype), count};
 }
 
-void for_each_piece(Kernels& kernels, const void* data, std::size_t bytes,
+ByteSource bytes_at(const void* data, Kernels& kernels) {
+  return [data, &kernels](std::size_t offset, std::span<std::byte> piece) {
+    kernels.download(piece.data(), static_cast<const std::byte*>(data) + offset, piece.size());
+  };
+}
+
+void for_each_piece(const ByteSource& source, std::size_t bytes,
                     const std::function<void(std::span<const std::byte>)>& visit) {
-  std::vector<std::byte> copy(&kernels == &host_kernels() ? 0 : std::min(kPieceBytes, bytes));
+  std::vector<std::byte> room(std::min(kPieceBytes, bytes));
   for (std::size_t at = 0; at < bytes; at += kPieceBytes) {
-    const std::byte* const piece = static_cast<const std::byte*>(data) + at;
-    const std::size_t size = std::min(kPieceBytes, bytes - at);
-    if (!copy.empty()) kernels.download(copy.data(), piece, size);
-    visit({copy.empty() ? piece : copy.data(), size});
+    const std::span piece(room.data(), std::min(kPieceBytes, bytes - at));
+    source(at, piece);
+    visit(piece);
   }
 }
 
@@ -130,8 +138,9 @@ StoredShard write_shard(const Path& path, std::vector<TensorData> tensors, int r
   });
   StoredShard shard{path.filename()};
   TensorTable table;
-  for (const auto& [tensor, data, kernels] : tensors) {
-    table[tensor.name] = {std::string(tensor.type), tensor.count, shard.bytes, tensor.bytes()};
+  for (const auto& [tensor, source] : tensors) {
+    table[tensor.name] = {
+        std::string(tensor.type), tensor.count, shard.bytes, tensor.bytes(), {tensor.count}};
     shard.bytes += tensor.bytes();
   }
   // The file's own name makes the header of every save different.
@@ -143,9 +152,9 @@ StoredShard write_shard(const Path& path, std::vector<TensorData> tensors, int r
 
   File file = File::create(path);
   Appender append(file);
-  shard.header = by_pieces(host_kernels(), header.data(), header.size(), append);
-  for (const auto& [tensor, data, kernels] : tensors) {
-    shard.tensors[tensor.name] = by_pieces(*kernels, data, tensor.bytes(), append);
+  shard.header = by_pieces(bytes_at(header.data()), header.size(), append);
+  for (const auto& [tensor, source] : tensors) {
+    shard.tensors[tensor.name] = by_pieces(source, tensor.bytes(), append);
   }
   append.flush();
   file.sync_and_close();
@@ -200,6 +209,15 @@ void ShardReader::read(std::size_t shard, const Tensor& tensor, std::size_t firs
                        std::min(end, at + bytes) - from);
     }
   });
+}
+
+void ShardReader::read_masters(const StoredParameter& parameter, std::size_t begin,
+                               std::span<float> to) {
+  for_each_overlap(parameter, begin, begin + to.size(),
+                   [&](const Part& stored, std::size_t first, std::size_t count) {
+                     read(stored.owner, master_tensor(parameter.name, stored), first - stored.first,
+                          count, &to[first - begin]);
+                   });
 }
 
 }  // namespace mpx::detail

@@ -40,14 +40,17 @@ inline Kernels& kernels_of(const Buffer& buffer, const Device& device) {
   return kernels_on(buffer.memory == Memory::host ? Device::cpu() : device);
 }
 
-// Calls visit(piece) for each piece of the bytes that has a checksum, in host memory.
-void for_each_piece(Kernels& kernels, const void* data, std::size_t bytes,
+// Fills a piece of host memory with the bytes from an offset on.
+using ByteSource = std::function<void(std::size_t offset, std::span<std::byte> piece)>;
+ByteSource bytes_at(const void* data, Kernels& kernels = host_kernels());
+
+// Calls visit(piece) for each piece of the bytes that has a checksum.
+void for_each_piece(const ByteSource& source, std::size_t bytes,
                     const std::function<void(std::span<const std::byte>)>& visit);
 
 struct TensorData {
   Tensor tensor;
-  const void* data;
-  Kernels* kernels;
+  ByteSource source;
 };
 
 // The file is durable when this returns.
@@ -65,6 +68,8 @@ class ShardReader {
   // `count` elements of a tensor from `first` on. If `to` is null, they are only verified.
   void read(std::size_t shard, const Tensor& tensor, std::size_t first, std::size_t count, void* to,
             Kernels& kernels = host_kernels());
+  // A parameter's, from element `begin` on.
+  void read_masters(const StoredParameter& parameter, std::size_t begin, std::span<float> to);
 
  private:
   static constexpr std::size_t kMostOpen = 64;

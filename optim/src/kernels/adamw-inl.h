@@ -40,6 +40,20 @@ MPX_LANE Floats current_master(Floats master, Bits weight_code) {
   return as_floats(IfThenElse(unchanged, as_bits(master), as_bits(decode<T>(weight_code))));
 }
 
+// A remainder is how many fp32 steps a master lies beyond its bf16 weight, as an int16. It stays
+// under half a bf16 step, so that even an edited weight is its master's rounded value. A master
+// exactly between two weights therefore moves by one step.
+MPX_LANE Bits remainder_of(Floats master, Bits weight_code) {
+  const Bits beyond = Sub(as_bits(master), shift_left<16>(weight_code));
+  return And(Max(Min(beyond, bits(0x7FFF)), bits(-0x7FFF)), bits(0xFFFF));
+}
+
+MPX_LANE Floats joined_master(Bits weight_code, Bits remainder) {
+  const Floats weight = as_floats(shift_left<16>(weight_code));
+  const Bits beyond = shift_left<16>(remainder) >> bits(16);
+  return copy_sign(Max(Add(magnitude(weight), beyond), bits(0)), weight);
+}
+
 }  // namespace mpx::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

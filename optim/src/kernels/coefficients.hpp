@@ -52,6 +52,9 @@ struct Coefficients {
   // just below the largest code, and noise then takes it down a code in one of millions of blocks.
   float headroom = 1;
 
+  // A second moment whose root is far below `eps` hardly changes a step.
+  [[nodiscard]] constexpr float negligible_second() const { return eps * eps * 0x1p-14F; }
+
   // For the elements from `first` on.
   [[nodiscard]] constexpr Coefficients from(std::size_t first) const {
     Coefficients moved = *this;

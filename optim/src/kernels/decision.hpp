@@ -3,6 +3,7 @@
 
 #include "comm/request.hpp"
 #include "kernels/coefficients.hpp"
+#include "kernels/exact_sum.hpp"
 #include "scaler/norm.hpp"
 #include "scaler/scaler_state.hpp"
 
@@ -25,6 +26,17 @@ MPX_SHARED Judgement judge(bool found_inf, double norm, double other_squares, do
   return {found_inf || !fits, rounded, clip};
 }
 
+// From each rank's part(rank), and the total of their exact sums.
+template <class Part>
+MPX_SHARED double whole_norm(std::size_t ranks, const Part& part, double exact, double norm_type) {
+  return combine_norms(
+      exact == 0 ? ranks : ranks + 1,
+      [&](std::size_t i) {
+        return i < ranks ? part(i) : PartialNorm{1, exact};
+      },
+      norm_type);
+}
+
 MPX_SHARED bool is_lr_factor(float factor) { return factor >= 0 && std::isfinite(factor); }
 
 // A verdict is a StatusData. Its flag is raised unless the step is applied, its sum of squares is
@@ -41,14 +53,15 @@ struct ShardSums {
   double first = 0;  // These two are queue_norm()'s.
   double second = 0;
   double other_squares = 0;
+  ExactSum exact = {};  // After accumulate(), in place of the 1-norm's or the 2-norm's sum.
 };
 
 // The first kernel of a step whose loss scale is on the device. All pointers from here on are.
 struct Opening {
   const ScalerState* scaler = nullptr;
-  int ranks = 1;
+  double divisor = 1;               // Of the mean.
   ScaleFactors* factors = nullptr;  // It writes these,
-  StatusData* status = nullptr;     // and zeroes this.
+  StatusData* status = nullptr;     // and zeroes this, unless it is null.
 };
 
 // What the ranks have reported, each in rank order. The last two may be null.

@@ -7,6 +7,7 @@
 #define MPX_OPTIM_STOCHASTIC_INL_H
 #endif
 
+#include "kernels/adaptive-inl.h"
 #include "reduce/host/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -20,6 +21,17 @@ struct StochasticStorer {
                              std::size_t element, std::byte* to) {
     store_codes<width(T)>(
         factors.map<T, kFolded>(element, MPX_INLINE(stochastic_code<T, kSigned>), x, noise), to);
+  }
+};
+
+template <>
+struct StochasticStorer<kInt8, true> {
+  template <bool kFolded>
+  static MPX_LANE void store(const Quad& x, const Codes& noise, const TileFactors& factors,
+                             std::size_t element, std::byte* to) {
+    const auto code = [](const Factors& f, Floats value, Bits own)
+                          HWY_ATTR { return stochastic_int8(f.product(value), own); };
+    store_codes<1>(factors.map<kInt8, kFolded>(element, code, x, noise), to);
   }
 };
 

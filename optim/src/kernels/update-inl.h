@@ -14,7 +14,6 @@
 #include <array>
 #include <cstring>
 #include <type_traits>
-#include <utility>
 
 #include "kernels/adamw-inl.h"
 #include "kernels/stochastic-inl.h"
@@ -33,6 +32,34 @@ MPX_LANE void prefetch(const void* array, std::size_t element) {
     __builtin_prefetch(static_cast<const std::byte*>(array) + start + at, 0, /*locality=*/2);
   }
 }
+
+template <std::size_t kWidth>
+MPX_LANE Codes quad_of_codes(const std::byte* array, std::size_t element) {
+  const std::byte* const from = array + element * kWidth;
+  return {load_codes<kWidth>(from, 0), load_codes<kWidth>(from, 1), load_codes<kWidth>(from, 2),
+          load_codes<kWidth>(from, 3)};
+}
+
+// The noise of one quad after another.
+class NoiseDraws {
+ public:
+  MPX_LANE explicit NoiseDraws(Noise noise)
+      : stride_(wrapped(kLanes * noise.stride)),
+        next_(Add(wrapped(noise.start), Mul(lane_numbers(), wrapped(noise.stride)))) {}
+
+  MPX_LANE Codes quad() { return {draw(), draw(), draw(), draw()}; }
+
+ private:
+  static MPX_LANE Bits wrapped(std::size_t value) { return bits(static_cast<std::int32_t>(value)); }
+  MPX_LANE Bits draw() {
+    const Bits drawn = next_;
+    next_ = Add(next_, stride_);
+    return drawn;
+  }
+
+  Bits stride_;
+  Bits next_;
+};
 
 // A moment between its decoding and its encoding.
 struct Unrounded {
@@ -154,7 +181,7 @@ MPX_LANE void refresh_quad(float* master, const std::byte* weights) {
 template <DType W>
 HWY_NOINLINE void move_weights(const Holding& tile, const Coefficients c, const Workspace& work) {
   const std::size_t count = tile.count;
-  float* const master = tile.master;
+  float* const master = as<float>(tile.master);
   auto* const weights = static_cast<std::byte*>(tile.weights.data);
   for (std::size_t i = 0; i < count; i += kQuad) {
     std::byte* const narrow = weights + i * width(W);
@@ -180,6 +207,31 @@ HWY_NOINLINE void move_weights(const Holding& tile, const Coefficients c, const 
   }
 }
 
+HWY_NOINLINE void move_split_weights(const Holding& tile, const Coefficients c,
+                                     const Workspace& work) {
+  const std::size_t count = tile.count;
+  std::byte* const remainders = tile.master;
+  auto* const weights = static_cast<std::byte*>(tile.weights.data);
+  for (std::size_t i = 0; i < count; i += kQuad) {
+    prefetch<2>(weights, i);
+    const Quad old = each(MPX_INLINE(joined_master), quad_of_codes<2>(weights, i),
+                          quad_of_codes<2>(remainders, i));
+    const Quad w =
+        each([&](Floats x, Floats m, Floats root) HWY_ATTR { return next_weight(c, x, m, root); },
+             old, load_quad(&work.moments[kFirst].values[i]), load_quad(&work.roots[i]));
+    const Codes codes = each(MPX_INLINE(encode_in_range<DType::bf16>), w);
+    store_codes<2>(codes, weights + 2 * i);
+    store_codes<2>(each(MPX_INLINE(remainder_of), w, codes), remainders + 2 * i);
+  }
+}
+
+MPX_LANE void move_any_weights(const Holding& tile, const Coefficients& c, const Workspace& work) {
+  if (tile.has_remainder) return move_split_weights(tile, c, work);
+  if (tile.weights.dtype == DType::fp32) move_weights<DType::fp32>(tile, c, work);
+  if (tile.weights.dtype == DType::bf16) move_weights<DType::bf16>(tile, c, work);
+  if (tile.weights.dtype == DType::fp16) move_weights<DType::fp16>(tile, c, work);
+}
+
 // `beside(element)` runs for each quad too.
 template <DType T, bool kSigned, class Beside>
 MPX_LANE void encode_moment(const Unrounded& moment, std::size_t count, const Quantized& to,
@@ -189,13 +241,7 @@ MPX_LANE void encode_moment(const Unrounded& moment, std::size_t count, const Qu
   if constexpr (is_scaled(T))
     write_scales(moment.sizes.data(), to.format.block_size / Unrounded::kMerged, count, to, factors,
                  headroom);
-  const auto wrapped = [](std::size_t value)
-                           HWY_ATTR { return bits(static_cast<std::int32_t>(value)); };
-  const Bits stride = wrapped(kLanes * noise.stride);
-  Bits next = Add(wrapped(noise.start), Mul(lane_numbers(), wrapped(noise.stride)));
-  [[maybe_unused]] const auto draw = [&]() HWY_ATTR {
-    return std::exchange(next, Add(next, stride));
-  };
+  [[maybe_unused]] NoiseDraws draws(noise);
   with_folding<T>(
       factors.foldable(), [&]([[maybe_unused]] auto folded) HWY_ATTR
       __attribute__((always_inline)) {
@@ -205,8 +251,8 @@ MPX_LANE void encode_moment(const Unrounded& moment, std::size_t count, const Qu
           if constexpr (T == DType::fp32) {
             store_quad(x, as<float>(codes) + i);
           } else {
-            StochasticStorer<T, kSigned>::template store<folded>(
-                x, {draw(), draw(), draw(), draw()}, factors, i, codes + i * width(T));
+            StochasticStorer<T, kSigned>::template store<folded>(x, draws.quad(), factors, i,
+                                                                 codes + i * width(T));
           }
         }
       });
@@ -217,7 +263,7 @@ MPX_LANE void encode_moment(const Unrounded& moment, std::size_t count, const Qu
 template <DType T, std::size_t kMoment>
 HWY_NOINLINE void encode_and_root(const Holding& tile, const Coefficients& c, std::size_t rooted,
                                   Workspace& work) {
-  const float* const master = tile.master;
+  const std::byte* const master = tile.master;
   const float* const squares = work.moments[rooted].values.data();
   encode_moment<T, kMoment == kFirst>(
       work.moments[kMoment], tile.count, tile.moments[kMoment],
@@ -240,9 +286,7 @@ void update_tile(const Holding& tile, const Coefficients& c) {
   encode_and_root<M, kFirst>(tile, c, kRooted, work);
   encode_and_root<V, kSecond>(tile, c, kRooted, work);
   if constexpr (kAmsgrad) encode_and_root<V, kMaximum>(tile, c, kRooted, work);
-  if (tile.weights.dtype == DType::fp32) move_weights<DType::fp32>(tile, c, work);
-  if (tile.weights.dtype == DType::bf16) move_weights<DType::bf16>(tile, c, work);
-  if (tile.weights.dtype == DType::fp16) move_weights<DType::fp16>(tile, c, work);
+  move_any_weights(tile, c, work);
 }
 
 }  // namespace mpx::detail::HWY_NAMESPACE

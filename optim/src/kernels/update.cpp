@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernels/update.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/update-inl.h"
+#include "kernels/adaptive_update-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {
@@ -18,8 +18,8 @@ namespace mpx::detail::HWY_NAMESPACE {
 using UpdateTile = void (*)(const Holding&, const Coefficients&);
 
 // Without amsgrad and with it.
-constexpr auto kLoops = table_of_formats([](auto m, auto v, auto kept) {
-  return std::array<UpdateTile, 2>{update_tile<m, v, false>, update_tile<m, kept, true>};
+constexpr auto kLoops = table_of_formats([](auto m, auto v, auto m_kept, auto v_kept) {
+  return std::array<UpdateTile, 2>{update_tile<m, v, false>, update_tile<m_kept, v_kept, true>};
 });
 
 template <DType G>
@@ -46,17 +46,18 @@ HWY_NOINLINE void update_tail(UpdateTile loop, const Holding& tail, std::size_t 
   const std::size_t weight_bytes = width(tail.weights.dtype);
   const std::size_t gradient_bytes = width(tail.gradient_type);
   Padded gradient(tail.gradient, tail.count * gradient_bytes, unit * gradient_bytes);
-  Padded master(tail.master, tail.count * sizeof(float), unit * sizeof(float));
+  Padded master(tail.master, tail.count * tail.master_width(), unit * tail.master_width());
   Padded weights(tail.weights.data, tail.count * weight_bytes, unit * weight_bytes);
   std::array<PaddedBlocks, 3> moments;
   Holding tile = {unit,
                   {weights.data(), unit, tail.weights.dtype},
-                  as<float>(master.data()),
+                  master.data(),
                   gradient.data(),
                   {},
                   tail.moment_count,
                   tail.format,
-                  tail.gradient_type};
+                  tail.gradient_type,
+                  tail.has_remainder};
   for (std::size_t i = 0; i < tail.moment_count; ++i)
     tile.moments[i] = moments[i].fetch(tail.moments[i], tail.count, unit);
   run_tile(loop, tile, coefficients);
@@ -89,10 +90,10 @@ void refresh_part(const Holding& part) {
   const auto refresh =
       part.weights.dtype == DType::bf16 ? refresh_quads<DType::bf16> : refresh_quads<DType::fp16>;
   const std::size_t whole = part.count / kQuad * kQuad;
-  refresh(part.master, static_cast<const std::byte*>(part.weights.data), whole);
+  refresh(as<float>(part.master), static_cast<const std::byte*>(part.weights.data), whole);
   const std::size_t rest = part.count - whole;
   const std::size_t size = width(part.weights.dtype);
-  Padded master(part.master + whole, rest * sizeof(float), kQuad * sizeof(float));
+  Padded master(as<float>(part.master) + whole, rest * sizeof(float), kQuad * sizeof(float));
   Padded weights(static_cast<const std::byte*>(part.weights.data) + whole * size, rest * size,
                  kQuad * size);
   refresh(as<float>(master.data()), weights.data(), kQuad);
@@ -117,7 +118,18 @@ class HostUpdater final : public Updater {
   }
 
   void refresh_master(const Holding& part, Stream /*stream*/) override {
-    if (part.weights.dtype != DType::fp32) HWY_DYNAMIC_DISPATCH(refresh_part)(part);
+    if (part.has_whole_master()) HWY_DYNAMIC_DISPATCH(refresh_part)(part);
+  }
+
+  void add_powers(const Holding& part, bool squares, ExactSum* sum, Stream stream) override {
+    for (std::size_t first = 0; first < part.count; first += kNormBlock) {
+      const ConstBuffer block =
+          slice(part.gradients(), first, std::min(kNormBlock, part.count - first));
+      double own = 0;
+      host_kernels().measure({source_of(block), block.count, squares ? 2.0 : 1.0, nullptr, &own},
+                             stream);
+      for (unsigned d = 0; d < ExactSum::kDigits; ++d) sum->digits[d] += ExactSum::digit_of(own, d);
+    }
   }
 
   void flush() override {}

@@ -19,8 +19,11 @@ class Updater {
   // rounds the weights from it last.
   virtual void update(const Holding& part, const Coefficients& coefficients, Stream stream) = 0;
 
-  // Where a narrow weight is not its master's rounded value, the master becomes the weight.
+  // Where a narrow weight is not its master's rounded value, a whole master becomes the weight.
   virtual void refresh_master(const Holding& part, Stream stream) = 0;
+
+  // Adds the magnitudes, or their squares, of a part's gradients to `sum`.
+  virtual void add_powers(const Holding& part, bool squares, ExactSum* sum, Stream stream) = 0;
 
   virtual void flush() = 0;
 };

@@ -8,6 +8,7 @@
 #include "mpx/local.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
+#include "state/values.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -38,6 +39,25 @@ void store_weights(const ConstBuffer& values, const Buffer& weights, Kernels& ke
     const std::size_t count = std::min(kChunk, values.count - done);
     mpx::convert(slice(values, done, count), Buffer{staged.data(), count, weights.dtype});
     kernels.upload(slice(weights, done, count).data, staged.data(), count * width(weights.dtype));
+  }
+}
+
+void decode_state(const Optimizer& optimizer, const Holding& held, StateKind kind,
+                  const Buffer& output) {
+  Kernels& kernels = optimizer.kernels();
+  if (kind == StateKind::master) {
+    optimizer.updater->refresh_master(held, {});
+    optimizer.updater->flush();
+    kernels.wait({});
+  }
+  std::vector<float> staged(std::min(kChunk, held.count));
+  for (std::size_t done = 0; done < held.count; done += kChunk) {
+    const Holding chunk = held.slice(done, std::min(kChunk, held.count - done));
+    kind == StateKind::master
+        ? load_masters(chunk, staged.data(), kernels)
+        : load_moment(chunk.moments, moment_of(kind), {staged.data(), chunk.count}, kernels);
+    kernels.upload(slice(output, done, chunk.count).data, staged.data(),
+                   chunk.count * sizeof(float));
   }
 }
 
@@ -76,21 +96,7 @@ void gather_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
     const Buffer elements = slice(output, part.first, part.count);
     optimizer.call.add_in_place(elements, part.owner, optimizer.comm.rank());
     const Holding* held = optimizer.shard.holding(part);
-    if (held == nullptr) continue;
-    if (kind == StateKind::master) {
-      optimizer.updater->refresh_master(*held, {});
-      optimizer.updater->flush();
-      optimizer.convert(held->masters(), elements);
-      continue;
-    }
-    const Quantized& moment = held->moments[moment_of(kind)];
-    if (is_scaled(moment.format.dtype)) {
-      LocalCall local(Place({}, device));
-      local.kernels().decode({moment, DType::fp32, elements.data, part.count, local.status()}, {});
-      local.finish();
-    } else {
-      optimizer.convert({moment.codes, part.count, moment.format.dtype, device.memory()}, elements);
-    }
+    if (held != nullptr) decode_state(optimizer, *held, kind, elements);
   }
   optimizer.call.submit(optimizer.comm, {.collective = Collective::allgather}).wait();
 }
@@ -144,10 +150,9 @@ void set_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
     const Holding* held = optimizer.shard.holding(part);
     if (held == nullptr) continue;
     if (kind == StateKind::master) {
-      kernels.upload(held->master, floats + part.first, part.count * sizeof(float));
+      store_masters(floats + part.first, *held, kernels);
     } else {
-      store_moment(floats + part.first, part.count, moment_of(kind), held->moments[moment_of(kind)],
-                   kernels);
+      store_moment({floats + part.first, part.count}, moment_of(kind), held->moments, kernels);
     }
   }
   optimizer.edits[{parameter, static_cast<int>(kind)}] =
@@ -164,21 +169,6 @@ void set_step_count(Optimizer& optimizer, std::size_t parameter, std::int64_t st
 void describe(Fingerprint& fingerprint, const Optimizer& optimizer) {
   describe(fingerprint, optimizer.options);
   describe_edits(fingerprint, optimizer);
-}
-
-void store_moment(const float* values, std::size_t count, std::size_t moment, const Quantized& to,
-                  Kernels& kernels) {
-  const std::size_t most = std::min(kChunk, count);
-  std::vector<float> codes(most * width(to.format.dtype) / sizeof(float) + 1);
-  std::vector<float> scales(blocks_in(to.format, most));
-  const Quantized staged = {to.format, reinterpret_cast<std::byte*>(codes.data()),
-                            reinterpret_cast<std::byte*>(scales.data())};
-  for (std::size_t done = 0; done < count; done += kChunk) {
-    const std::size_t length = std::min(kChunk, count - done);
-    encode_blocks(values + done, length, staged, /*keep_nonzero=*/moment != kFirst);
-    kernels.upload(to.from(done).codes, staged.codes, length * width(to.format.dtype));
-    kernels.upload(to.from(done).scales, staged.scales, scale_bytes(to.format, length));
-  }
 }
 
 }  // namespace mpx::detail

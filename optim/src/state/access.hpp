@@ -20,11 +20,6 @@ void set_step_count(Optimizer& optimizer, std::size_t parameter, std::int64_t st
 // For the ranks to agree that they have the same options, and have set the same state.
 void describe(Fingerprint& fingerprint, const Optimizer& optimizer);
 
-// Rounds values on the host to nearest, into a moment in the memory of `kernels`. The caller holds
-// a StandardFloatMode.
-void store_moment(const float* values, std::size_t count, std::size_t moment, const Quantized& to,
-                  Kernels& kernels);
-
 inline std::size_t moment_of(StateKind kind) { return static_cast<std::size_t>(kind) - 1; }
 
 // Throws an Error unless these are values that the moment can have.

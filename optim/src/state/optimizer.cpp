@@ -6,6 +6,7 @@
 
 #include "reduce/arguments.hpp"
 #include "reduce/names.hpp"
+#include "state/values.hpp"
 
 namespace mpx::detail {
 namespace {
@@ -75,9 +76,11 @@ std::size_t Optimizer::index_of(std::string_view name) const {
 
 void Optimizer::set_options(const AdamWOptions& changed) {
   check_options(changed);
-  if (changed.state != options.state || changed.block_size != options.block_size) {
+  if (changed.state != options.state || changed.block_size != options.block_size ||
+      changed.master != options.master || changed.grad_shard != options.grad_shard) {
     reject(
-        "state and block_size cannot change; save a checkpoint, and load it into a new optimizer");
+        "master, grad_shard, state and block_size cannot change; save a checkpoint, and load it "
+        "into a new optimizer");
   }
   for (const Parameter& parameter : parameters) {
     about([&] { return title(parameter.name); },
@@ -103,7 +106,9 @@ void Optimizer::take_first_ranks_weights() {
   for (const Parameter& parameter : parameters) weights.push_back(parameter.value);
   kernels().wait_for_all();
   comm.broadcast(weights, /*root=*/0).wait();
-  for (const Holding& part : shard.holdings()) convert(part.weights, part.masters());
+  for (const Holding& part : shard.holdings()) {
+    part.has_remainder ? clear_remainders(part, kernels()) : convert(part.weights, part.masters());
+  }
   kernels().wait({});
 }
 

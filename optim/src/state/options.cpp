@@ -15,15 +15,19 @@
 namespace mpx {
 namespace {
 
-constexpr std::array kStateFormats = {StateFormat::fp32, StateFormat::bf16, StateFormat::fp16,
-                                      StateFormat::fp8,  StateFormat::hif8, StateFormat::mxfp8};
+constexpr std::array kStateFormats = {StateFormat::fp32,     StateFormat::bf16, StateFormat::fp16,
+                                      StateFormat::fp8,      StateFormat::hif8, StateFormat::mxfp8,
+                                      StateFormat::adaptive8};
 
 constexpr std::array<detail::Names, kStateFormats.size()> kNames = {{{"fp32", "float float32 f32"},
                                                                      {"bf16", "bfloat16"},
                                                                      {"fp16", "half float16 f16"},
                                                                      {"fp8", "float8 f8"},
                                                                      {"hif8", "hifloat8"},
-                                                                     {"mxfp8"}}};
+                                                                     {"mxfp8"},
+                                                                     {"adaptive8"}}};
+
+constexpr std::array<detail::Names, 2> kMasterNames = {{kNames[0], {"remainder"}}};
 
 }  // namespace
 
@@ -35,6 +39,14 @@ std::string_view to_string(StateFormat format) {
 
 StateFormat parse_state_format(std::string_view name) {
   return kStateFormats[detail::parse_name(kNames, "state format", name)];
+}
+
+std::string_view to_string(MasterFormat format) {
+  return detail::canonical_name(kMasterNames, "master format", static_cast<std::size_t>(format));
+}
+
+MasterFormat parse_master_format(std::string_view name) {
+  return static_cast<MasterFormat>(detail::parse_name(kMasterNames, "master format", name));
 }
 
 namespace detail {
@@ -117,6 +129,9 @@ void check_options(const AdamWOptions& options) {
   to_string(options.wire);
   to_string(options.state);
   check_block_size(options.block_size);
+  to_string(options.master);
+  if (options.grad_shard != DType::fp32 && options.grad_shard != DType::bf16)
+    reject("grad_shard is fp32 or bf16, not " + std::string(to_string(options.grad_shard)));
 }
 
 void check_gradient(const Parameter& parameter, Place& place) {
@@ -162,6 +177,8 @@ void describe(Fingerprint& fingerprint, const AdamWOptions& options) {
   fingerprint.add("state", options.state);
   fingerprint.add("block_size", options.block_size);
   fingerprint.add("seed", options.seed);
+  fingerprint.add("master", to_string(options.master));
+  fingerprint.add("grad_shard", options.grad_shard);
 }
 
 void describe(Fingerprint& fingerprint, std::span<const Parameter> parameters,
@@ -183,9 +200,12 @@ void describe(Fingerprint& fingerprint, std::span<const Parameter> parameters,
 
 MomentFormats::MomentFormats(StateFormat state, std::size_t block_size, bool amsgrad)
     : count(amsgrad ? 3 : 2) {
-  const auto& [first, second] = kMoments.at(static_cast<std::size_t>(state));
-  const DType type = amsgrad ? amsgrad_type(second.dtype) : second.dtype;
-  const BlockFormat kept = type == second.dtype ? second : BlockFormat{type};
+  const auto& [usual, second] = kMoments.at(static_cast<std::size_t>(state));
+  const auto kept_as = [&](const BlockFormat& format, DType type) {
+    return amsgrad && type != format.dtype ? BlockFormat{type} : format;
+  };
+  const BlockFormat first = kept_as(usual, amsgrad_first(usual.dtype));
+  const BlockFormat kept = kept_as(second, amsgrad_second(second.dtype));
   formats = {first, kept, kept};
   for (BlockFormat& format : formats) {
     // Formats without scales follow the first moment, so that the moments' tiles are alike.

@@ -53,8 +53,9 @@ void reshard(std::string_view what, Optimizer& optimizer, std::span<const Part> 
         move_array(optimizer, shard, index, whole.get(), at, bytes);
     };
     if (parameter.value.dtype != DType::fp32) {
+      const std::size_t size = keeps_remainder(parameter, options) ? 2 : sizeof(float);
       move([](const Holding& held) { return held.master; },
-           [](std::size_t count) { return count * sizeof(float); });
+           [&](std::size_t count) { return count * size; });
     }
     const MomentFormats moments(parameter.state.value_or(options.state), options.block_size,
                                 hyperparameters(options, parameter.group).amsgrad);

@@ -19,12 +19,13 @@ ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t coun
 Holding Holding::slice(std::size_t first, std::size_t length) const {
   Holding part = {length,
                   detail::slice(weights, first, length),
-                  master + first,
+                  master + first * master_width(),
                   detail::slice(gradients(), first, length).data,
                   {},
                   moment_count,
                   format,
-                  gradient_type};
+                  gradient_type,
+                  has_remainder};
   for (std::size_t i = 0; i < moment_count; ++i) part.moments[i] = moments[i].from(first);
   return part;
 }
@@ -66,18 +67,17 @@ void Shard::lay_out(std::span<const Parameter> parameters, const AdamWOptions& o
   for (const Part& part : parts_) {
     if (part.owner != rank_) continue;
     const Parameter& parameter = parameters[part.parameter];
-    const auto floats_in = [&](Region& region) {
-      return reinterpret_cast<float*>(region.take(part.count * sizeof(float), 64));
-    };
     holding->format = parameter.state.value_or(options.state);
     const MomentFormats moments(holding->format, options.block_size,
                                 hyperparameters(options, parameter.group).amsgrad);
     holding->count = part.count;
     holding->weights = slice(parameter.value, part.first, part.count);
+    holding->has_remainder = keeps_remainder(parameter, options);
     holding->master = parameter.value.dtype == DType::fp32
-                          ? static_cast<float*>(holding->weights.data)
-                          : floats_in(masters_);
-    holding->gradient = floats_in(gradients_);
+                          ? static_cast<std::byte*>(holding->weights.data)
+                          : masters_.take(part.count * holding->master_width(), 64);
+    holding->gradient_type = options.grad_shard;
+    holding->gradient = gradients_.take(part.count * width(options.grad_shard), 64);
     holding->moment_count = moments.count;
     for (std::size_t i = 0; i < moments.count; ++i) {
       const BlockFormat& format = moments.formats[i];

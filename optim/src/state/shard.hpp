@@ -16,17 +16,25 @@ namespace mpx::detail {
 Buffer slice(const Buffer& buffer, std::size_t first, std::size_t count);
 ConstBuffer slice(const ConstBuffer& buffer, std::size_t first, std::size_t count);
 
+using Moments = std::array<Quantized, 3>;
+
 // Where one part's state is.
 struct Holding {
   std::size_t count = 0;
-  Buffer weights;            // The trainer's.
-  float* master = nullptr;   // The same memory, if the weights are fp32.
-  void* gradient = nullptr;  // The ranks' mean.
-  std::array<Quantized, 3> moments = {};
+  Buffer weights;               // The trainer's.
+  std::byte* master = nullptr;  // The same memory, if the weights are fp32.
+  void* gradient = nullptr;     // The ranks' mean.
+  Moments moments = {};
   std::size_t moment_count = 0;
   StateFormat format = StateFormat::fp32;
   DType gradient_type = DType::fp32;  // Or bf16 or fp16.
+  bool has_remainder = false;         // Whether `master` has remainders, and not fp32.
 
+  [[nodiscard]] std::size_t master_width() const { return has_remainder ? 2 : sizeof(float); }
+  // Whether it is a copy of the weights, which an edit of those leaves behind.
+  [[nodiscard]] bool has_whole_master() const {
+    return weights.dtype != DType::fp32 && !has_remainder;
+  }
   [[nodiscard]] Buffer masters() const { return {master, count, DType::fp32, weights.memory}; }
   [[nodiscard]] Buffer gradients() const {
     return {gradient, count, gradient_type, weights.memory};
@@ -34,6 +42,10 @@ struct Holding {
   // `length` elements from `first`, which starts a block.
   [[nodiscard]] Holding slice(std::size_t first, std::size_t length) const;
 };
+
+inline bool keeps_remainder(const Parameter& parameter, const AdamWOptions& options) {
+  return options.master == MasterFormat::remainder && parameter.value.dtype == DType::bf16;
+}
 
 template <class T>
 std::size_t bytes_of(const std::vector<T>& table) {
@@ -58,6 +70,12 @@ class Shard {
     return part.owner == rank_ ? &holdings_[holding_of_[index_of(part)]] : nullptr;
   }
   [[nodiscard]] std::span<const Holding> holdings() const { return holdings_; }
+
+  // Where a part's gradients start among this rank's, in elements.
+  [[nodiscard]] std::size_t offset_of(const Holding& held) const {
+    return (static_cast<std::byte*>(held.gradient) - gradients_.memory.get()) /
+           width(held.gradient_type);
+  }
 
   [[nodiscard]] AdamWMemory memory() const;
 

@@ -68,7 +68,8 @@ void StepPlan::add_gradient(std::size_t parameter, const PartResiduals* residual
       const std::size_t count = std::min(piece, part.count - first);
       call.add(gradient.data != nullptr ? slice(gradient, part.first + first, count)
                                         : slice(zeros, 0, count),
-               held != nullptr ? slice(held->gradients(), first, count) : Buffer(),
+               held != nullptr ? slice(held->gradients(), first, count)
+                               : Buffer{nullptr, 0, optimizer_.options.grad_shard},
                {part.owner, optimizer_.parameters[parameter].in_norm, residual + first});
     }
   }

@@ -158,10 +158,16 @@ void Step::measure_shard(Stream stream) {
   const double norm_type = optimizer_.options.norm_type;
   kernels.zero(sums, sizeof *sums, stream);
   queue_powers(kernels, own_gradients(/*in_norm=*/false), 2, nullptr, &sums->other_squares, stream);
-  if (norm_type != 2)
+  if (norm_type != 2 && !has_exact_norm())
     queue_norm(kernels, own_gradients(/*in_norm=*/true), norm_type, &sums->first, &sums->second,
                stream);
   kernels.flush();
+  if (!has_exact_norm()) return;
+  add_exact_norm(&sums->exact, stream);
+  // The reductions' own squares are those of the micro-batches.
+  on_status(stream, [&](StatusData* status) {
+    kernels.zero(&status->sum_of_squares, sizeof(double), stream);
+  });
 }
 
 void Step::decide_and_update(const Reports& reports, LossScaler* scaler, const Status& verdict,

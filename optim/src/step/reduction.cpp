@@ -13,15 +13,15 @@ namespace mpx::detail {
 Step::LossScale Step::scale_of(const LossScaler* scaler, bool avoid_host) const {
   if (scaler == nullptr) return {};
   Mirrored<ScalerState>& mirror = ScalerAccess::core(*scaler).mirror;
-  const bool on_device =
-      optimizer_.device != Device::cpu() &&
-      (state_ == State::closed ? avoid_host || mirror.is_changed_on(optimizer_.device)
-                               : loss_scale_.on_device != nullptr);
+  const bool on_device = optimizer_.device != Device::cpu() &&
+                         (state_ == State::closed || is_scale_late()
+                              ? avoid_host || mirror.is_changed_on(optimizer_.device)
+                              : loss_scale_.on_device != nullptr);
   return on_device ? LossScale{1, &mirror, mirror.version()} : LossScale{scaler->scale()};
 }
 
 void Step::check_same_scale(const LossScale& scale) const {
-  if (state_ == State::closed || loss_scale_ == scale) return;
+  if (state_ == State::closed || is_scale_late() || loss_scale_ == scale) return;
   const std::string change = loss_scale_.on_device != nullptr
                                  ? "the scaler is not as it was"
                                  : "the loss scale is " + number_text(scale.value) + ", but was " +
@@ -82,17 +82,27 @@ void Step::check_reducible(Indices indices, const Scaling& scaling, Stream strea
   }
 }
 
-void Step::open(const LossScale& scale, Stream stream) {
-  if (scale.on_device == nullptr) return status_.reset(stream);
-  DeviceKernels& kernels = device_kernels_on(optimizer_.device.index);
-  DeviceStatus& status = *StatusAccess::on_device(status_);
+void Step::make_factors(const LossScale& scale, double divisor, StatusData* to_clear,
+                        Stream stream) {
   ScaleFactors* const factors = ledger().factors();
   static_cast<DeviceUpdater&>(*optimizer_.updater)
-      .open({scale.on_device->enter(stream), optimizer_.comm.size(), factors,
-             status.enter(kernels, stream)},
-            stream);
-  status.leave(kernels, stream);
+      .open({scale.on_device->enter(stream), divisor, factors, to_clear}, stream);
   scale.on_device->leave(stream, /*changed=*/false);
+}
+
+void Step::open(const LossScale& scale, Stream stream) {
+  if (scale.on_device == nullptr) return status_.reset(stream);
+  ledger();
+  on_status(stream, [&](StatusData* status) {
+    make_factors(scale, optimizer_.comm.size(), status, stream);
+  });
+}
+
+void Step::list_rest(bool all) {
+  rest_.clear();
+  for (std::size_t index = 0; index < progress_.size(); ++index) {
+    if (all || progress_[index] == Progress::waiting) rest_.push_back(index);
+  }
 }
 
 void Step::reduce(std::string_view what, Indices indices, const LossScaler* scaler, Stream stream) {
@@ -139,11 +149,10 @@ Step::Rest Step::reduce_rest(const StepGroup& group, Stream stream, std::optiona
             {.operation = group.what(), .wider = group.is_wider(), .changes = &changes});
     }
     if (changes != 0) return;
-    rest_.clear();
-    for (std::size_t index = 0; index < progress_.size(); ++index) {
-      if (progress_[index] == Progress::waiting) rest_.push_back(index);
-    }
-    changes = reduce_listed(group.what(), rest_, scaling(), stream);
+    list_rest(/*all=*/false);
+    const Scaling given = scaling();
+    changes = reduce_listed(group.what(), rest_, given, stream, Ends::step);
+    if (changes == 0 && accumulates()) take_mean(given.scale, stream);
   });
   if (fault || changes == 0) return {fault, true};
   if (!ready)
@@ -153,24 +162,33 @@ Step::Rest Step::reduce_rest(const StepGroup& group, Stream stream, std::optiona
 
 // Returns 0, unless some rank is not ready and nothing was done.
 std::uint16_t Step::reduce_listed(std::string_view what, Indices indices, const Scaling& scaling,
-                                  Stream stream) {
+                                  Stream stream, Ends ends) {
   if (state_ == State::failed) out_of_step_ ? throw OutOfStep(*failure_) : throw Error(*failure_);
-  if (state_ == State::closed) clock_.restart(scaling.captured);
+  if (state_ == State::closed) {
+    clock_.restart(scaling.captured);
+    // A lossy wire or a bf16 shard needs the mean's range, and promises no bits.
+    summed_ = ends == Ends::micro_batch && !is_lossy(optimizer_.options.wire) &&
+              optimizer_.options.grad_shard == DType::fp32;
+  }
+  const LossScale scale = is_scale_late() ? LossScale() : scaling.scale;
   const auto describe_step = [&](Fingerprint& fingerprint) {
     describe(fingerprint, optimizer_);
     fingerprint.add("whether a graph captures the step", scaling.captured);
     fingerprint.add("whether the loss scale is on the device", scaling.scale.on_device != nullptr);
     fingerprint.add("the loss scale", scaling.scale.value);
+    fingerprint.add("the number of earlier micro-batches", earlier_.count());
     fingerprint.add("the number of parameters to reduce", indices.size());
     for (const std::size_t index : indices)
       fingerprint.add("the next parameter to reduce", optimizer_.parameters[index].name);
   };
   std::uint16_t changes = 0;
   const auto plan = [&] {
+    if (sealed_ && state_ == State::open && ends != Ends::step && !scaling.fault)
+      next_micro_batch(stream);
     check_reducible(indices, scaling, stream);
     changes = plan_.is_stale(indices) ? kGradientsChanged : 0;
     if (changes == 0) plan_.list(indices, feedback(), optimizer_.call);
-    if (state_ == State::closed) open(scaling.scale, stream);
+    if (state_ == State::closed) open(scale, stream);
   };
   Agreement agreement{.operation = what, .describe = describe_step, .wider = scaling.wider};
   do {
@@ -181,12 +199,12 @@ std::uint16_t Step::reduce_listed(std::string_view what, Indices indices, const 
       agreement.fault = attempt(plan);
     });
     agreement.changes = &changes;
-    enqueue_reduction(agreement, scaling.scale, stream);
+    enqueue_reduction(agreement, scale, stream);
   } while (changes == kGradientsChanged);
   if (changes != 0) return changes;
 
   state_ = State::open;
-  loss_scale_ = scaling.scale;
+  loss_scale_ = scale;
   captured_ = scaling.captured;
   for (const std::size_t index : indices) {
     progress_[index] = plan_.has_gradient(index) ? Progress::reduced : Progress::absent;
@@ -212,7 +230,7 @@ void Step::enqueue_reduction(const Agreement& agreement, const LossScale& scale,
   clock_.time(&StepTimes::reduce, stream, [&] {
     optimizer_.call.submit(optimizer_.comm,
                            {.collective = Collective::reduce_scatter,
-                            .op = Op::mean,
+                            .op = summed_ ? Op::sum : Op::mean,
                             .accum = optimizer_.options.accum,
                             .scale = inverse_of(scale.value),
                             .wire = optimizer_.options.wire,

@@ -12,15 +12,22 @@
 #include "reduce/runtime/pending.hpp"
 #include "scaler/norm.hpp"
 #include "state/access.hpp"
+#include "state/floor.hpp"
 #include "state/reshard.hpp"
 
 namespace mpx::detail {
 namespace {
 
+// In steps.
+constexpr std::size_t kFloorInterval = 64;
+constexpr std::size_t kFirstFloorCount = 7;
+
 // What a rank tells the others once the gradients are reduced.
 struct Report : Membership {
   PartialNorm norm = {};
   double other_squares = 0;  // Of the parameters that are not in the norm.
+  ExactSum exact = {};
+  FloorCount floor = {};
   Findings findings = {};
   std::array<char, 5> unused = {};
 };
@@ -30,6 +37,7 @@ struct Report : Membership {
 Step::Step(Optimizer& optimizer)
     : optimizer_(optimizer),
       plan_(optimizer),
+      earlier_(optimizer),
       clock_(optimizer.device),
       progress_(optimizer.parameters.size()),
       status_(optimizer.device),
@@ -96,18 +104,23 @@ std::optional<GradientCheck> Step::finish(std::string_view what, LossScaler* sca
 
 // The reduction itself gives the 2-norm of the parameters that are in the norm.
 bool Step::measures_shard() const {
-  return optimizer_.options.norm_type != 2 ||
+  return optimizer_.options.norm_type != 2 || accumulates() ||
          !std::ranges::all_of(optimizer_.parameters, &Parameter::in_norm);
+}
+
+std::vector<const Holding*> Step::own_parts(bool in_norm) const {
+  std::vector<const Holding*> parts;
+  for (const Part& part : optimizer_.shard.parts()) {
+    const Holding* held = optimizer_.shard.holding(part);
+    if (held == nullptr || progress_[part.parameter] != Progress::reduced) continue;
+    if (optimizer_.parameters[part.parameter].in_norm == in_norm) parts.push_back(held);
+  }
+  return parts;
 }
 
 std::vector<ConstBuffer> Step::own_gradients(bool in_norm) const {
   std::vector<ConstBuffer> gradients;
-  for (const Part& part : optimizer_.shard.parts()) {
-    const Holding* held = optimizer_.shard.holding(part);
-    if (held == nullptr || progress_[part.parameter] != Progress::reduced) continue;
-    if (optimizer_.parameters[part.parameter].in_norm == in_norm)
-      gradients.push_back(held->gradients());
-  }
+  for (const Holding* const held : own_parts(in_norm)) gradients.push_back(held->gradients());
   return gradients;
 }
 
@@ -131,33 +144,53 @@ void Step::agree_on_gradients(const StepGroup& group, const Fault& fault, LossSc
     LocalCall others(place);
     queue_powers(others.kernels(), own_gradients(/*in_norm=*/false), 2, nullptr,
                  &others.status()->sum_of_squares, stream);
-    if (norm_type != 2) own.norm = measure_norm(own_gradients(/*in_norm=*/true), norm_type, place);
+    const bool exact_on_device = has_exact_norm() && optimizer_.device != Device::cpu();
+    ExactSum* const exact = exact_on_device ? &ledger().sums()->exact : &own.exact;
+    if (exact_on_device) {
+      device_kernels_on(optimizer_.device.index).zero(exact, sizeof *exact, stream);
+      others.kernels().flush();
+    }
+    if (has_exact_norm()) {
+      add_exact_norm(exact, stream);
+    } else if (norm_type != 2) {
+      own.norm = measure_norm(own_gradients(/*in_norm=*/true), norm_type, place);
+    }
     own.other_squares = others.read().sum_of_squares;
+    if (exact_on_device) others.kernels().download(&own.exact, exact, sizeof *exact);
   };
   if (!fault && measures_shard()) clock_.time(&StepTimes::agree, measure);
   const StatusData status = StatusAccess::read(status_);
-  if (norm_type == 2) own.norm = {1, status.sum_of_squares};
+  if (norm_type == 2 && !has_exact_norm()) own.norm = {1, status.sum_of_squares};
+  if (!fault && decided_ % kFloorInterval == kFirstFloorCount) {
+    for (const Holding* const held : own_parts(/*in_norm=*/true))
+      count_floor(*held, decided_ / kFloorInterval, optimizer_.kernels(), own.floor);
+  }
   if (core != nullptr) own.findings = core->findings();
   own.findings.merge({true, status.found_inf != 0});
 
   const auto describe_norm = [&](Fingerprint& into) { describe_decision(into, scaler); };
+  std::vector<Report> reports;
+  clock_.time(&StepTimes::agree, [&] { reports = group.agree(fault, describe_norm, own); });
   Findings all;
   double other_squares = 0;
-  std::vector<PartialNorm> parts;
-  parts.reserve(group.comm().size());
-  clock_.time(&StepTimes::agree, [&] {
-    for (const Report& report : group.agree(fault, describe_norm, own)) {
-      all.merge(report.findings);
-      parts.push_back(report.norm);
-      other_squares += report.other_squares;
-    }
+  FloorCount floor;
+  for (const Report& report : reports) {
+    all.merge(report.findings);
+    other_squares += report.other_squares;
+    floor = {floor.seen + report.floor.seen, floor.stalled + report.floor.stalled};
+  }
+  const double exact = ExactSum::total(reports.size(), [&](std::size_t rank, unsigned digit) {
+    return reports[rank].exact.digits[digit];
   });
-  const Judgement judgement =
-      judge(all.found_inf, combine_norms(parts, norm_type), other_squares, max_norm);
+  const double norm = whole_norm(
+      reports.size(), [&](std::size_t rank) { return reports[rank].norm; }, exact, norm_type);
+  const Judgement judgement = judge(all.found_inf, norm, other_squares, max_norm);
+  ++decided_;
   all.found_inf = judgement.found_inf;
   clip_ = judgement.clip;
   state_ = State::finished;
-  check_ = {all.found_inf, judgement.norm};
+  check_ = {all.found_inf, judgement.norm,
+            floor.seen > 0 ? floor.stalled / floor.seen : check_.stalled_share()};
   if (core == nullptr) return;
   core->step.settle(all);
   core->step.grad_norm = judgement.norm;
@@ -218,7 +251,7 @@ bool Step::apply(LossScaler* scaler, Stream stream) {
     Report report;
     report.findings.found_inf = open != nullptr && open->found_inf();
     for (const Report& other : group.agree(own.fault, own.describe, report)) {
-      if (other.findings.found_inf) check_ = {true, check_.grad_norm()};
+      if (other.findings.found_inf) check_ = {true, check_.grad_norm(), check_.stalled_share()};
     }
   };
   run_part(what, scaler, [&] { clock_.time(&StepTimes::agree, confirm); });

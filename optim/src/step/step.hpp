@@ -7,6 +7,8 @@
 //
 //   closed --reduce--> open --finish--> finished --apply--> closed
 //
+// accumulate() ends a micro-batch and leaves the step open. finish() then takes the mean of all.
+//
 // queue() is finish and apply with the host left out: the reports are gathered on the device, a
 // kernel decides, and the update depends on that.
 //
@@ -16,6 +18,7 @@
 #include "step/clock.hpp"
 #include "step/group.hpp"
 #include "step/ledger.hpp"
+#include "step/partial_sums.hpp"
 #include "step/plan.hpp"
 
 namespace mpx::detail {
@@ -31,6 +34,7 @@ class Step {
   // These are collective. If one throws, the step is discarded.
   void reduce(std::string_view what, Indices indices, const LossScaler* scaler, Stream stream);
   Result reduce_async(Indices indices, const LossScaler* scaler, Stream stream);
+  void accumulate(Stream stream);
   // With `ready`, it gives nothing unless that is true on all ranks.
   std::optional<GradientCheck> finish(std::string_view what, LossScaler* scaler, Stream stream,
                                       std::optional<bool> ready = {});
@@ -55,6 +59,7 @@ class Step {
   void take_feedback(const ErrorFeedback& feedback);
 
   [[nodiscard]] StepTimes times() const { return clock_.times(); }
+  [[nodiscard]] std::size_t partial_sum_bytes() const { return earlier_.bytes(); }
   [[nodiscard]] std::size_t bytes() const {
     return bytes_of(progress_) + bytes_of(rest_) + plan_.bytes() + (ledger_ ? ledger_->bytes() : 0);
   }
@@ -62,6 +67,7 @@ class Step {
  private:
   enum class State : std::uint8_t { closed, open, finished, failed };
   enum class Progress : std::uint8_t { waiting, absent, reduced };
+  enum class Ends : std::uint8_t { nothing, micro_batch, step };  // Of a reduction.
   // The bits of Agreement::changes.
   static constexpr std::uint16_t kGradientsChanged = 1;
   static constexpr std::uint16_t kNotReady = 2;
@@ -103,6 +109,8 @@ class Step {
   void wait();
   void close() {
     state_ = State::closed;
+    sealed_ = false;
+    earlier_.clear();
     progress_.assign(progress_.size(), Progress::waiting);
   }
   void close_unapplied();
@@ -114,15 +122,31 @@ class Step {
                                    bool queued = false) const;
   [[nodiscard]] PartResiduals* feedback();
   void check_reducible(Indices indices, const Scaling& scaling, Stream stream);
+  void make_factors(const LossScale& scale, double divisor, StatusData* to_clear, Stream stream);
   void open(const LossScale& scale, Stream stream);
   std::uint16_t reduce_listed(std::string_view what, Indices indices, const Scaling& scaling,
-                              Stream stream);
+                              Stream stream, Ends ends = Ends::nothing);
+  void list_rest(bool all);
   // `scaling` is asked once rest_ has been listed.
   Rest reduce_rest(const StepGroup& group, Stream stream, std::optional<bool> ready,
                    const std::function<Scaling()>& scaling);
   void enqueue_reduction(const Agreement& agreement, const LossScale& scale, Stream stream);
 
+  // In accumulation.cpp.
+  [[nodiscard]] bool accumulates() const { return sealed_ || earlier_.count() != 0; }
+  // Whether the gradients have been sent with the loss scale in them, if there is one.
+  [[nodiscard]] bool is_scale_late() const {
+    return state_ == State::open && accumulates() && loss_scale_ == LossScale();
+  }
+  void on_status(Stream stream, const std::function<void(StatusData*)>& work);
+  [[nodiscard]] std::vector<bool> reduced() const;
+  void next_micro_batch(Stream stream);
+  void take_mean(const LossScale& scale, Stream stream);
+  [[nodiscard]] bool has_exact_norm() const;
+  void add_exact_norm(ExactSum* sum, Stream stream);
+
   [[nodiscard]] bool measures_shard() const;
+  [[nodiscard]] std::vector<const Holding*> own_parts(bool in_norm) const;
   [[nodiscard]] std::vector<ConstBuffer> own_gradients(bool in_norm) const;
   void describe_decision(Fingerprint& fingerprint, const LossScaler* scaler) const;
   void agree_on_gradients(const StepGroup& group, const Fault& fault, LossScaler* scaler,
@@ -143,6 +167,7 @@ class Step {
 
   Optimizer& optimizer_;
   StepPlan plan_;
+  PartialSums earlier_;
   std::optional<PartResiduals> residuals_;
   std::optional<Ledger> ledger_;
   StepClock clock_;
@@ -150,8 +175,11 @@ class Step {
 
   State state_ = State::closed;
   std::vector<Progress> progress_;  // By parameter.
+  bool sealed_ = false;             // Whether accumulate() has ended the latest micro-batch.
+  std::size_t decided_ = 0;         // Steps, by the host.
   float lr_factor_ = 1;
-  LossScale loss_scale_;  // These three hold from `open` on,
+  LossScale loss_scale_;  // These four hold from `open` on,
+  bool summed_ = false;   // (with no division by the ranks yet)
   bool captured_ = false;
   Status status_;
   GradientCheck check_ = {false, 0};  // these two when it is `finished`,

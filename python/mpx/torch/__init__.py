@@ -9,6 +9,7 @@ from ._hook import HookState, allreduce_hook
 from ._local_adamw import AdamW
 from ._policy import PrecisionPolicy
 from ._shards import AdamWMemory
+from ._weights import load_weights
 
 __all__ = [
     "AdamW",
@@ -21,6 +22,7 @@ __all__ = [
     "StepInfo",
     "allreduce_hook",
     "dump_gradients",
+    "load_weights",
 ]
 
 # Older versions of PyTorch do not look for the entry point, and so would not say what they lack.

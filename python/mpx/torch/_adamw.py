@@ -1,10 +1,7 @@
 """AdamW whose state is quantized and sharded over the ranks."""
 
-import copy
-import os
 import warnings
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,34 +10,44 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 from torch.distributed.algorithms.join import Join, Joinable, JoinHook
-from torch.optim.optimizer import Optimizer, ParamsT
+from torch.optim.optimizer import ParamsT
 
 from .. import _arrays, _core
 from .._communicator import Communicator
 from .._errors import Error
-from . import _checkpoint, _join, _no_state, _state_dict, _tensors
+from . import _join, _no_state, _tensors
 from ._edits import GradientEdits, Version, matches, version_of
 from ._grad_scaler import GradScaler
 from ._plan import Plan, Survey
-from ._shards import AdamWMemory, State, initial_state
+from ._saving import SavingOptimizer
+from ._shards import AdamWMemory
 
 _STEP = "ShardedAdamW.step"
+_ACCUMULATE = "ShardedAdamW.accumulate"
+_MANY_STALLED = 0.01
 
 
 @dataclass(frozen=True)
 class StepInfo:
-    """It is the same on all ranks. The norm is of the unscaled mean gradients, before clipping."""
+    """It is the same on all ranks. The norm is of the unscaled mean gradients, before clipping.
+
+    `stalled_share` is of the weights that the state format's floor holds back, as last sampled.
+    """
 
     applied: bool
     grad_norm: float
+    stalled_share: float = 0.0
 
 
-class ShardedAdamW(Optimizer, Joinable):
+class ShardedAdamW(SavingOptimizer, Joinable):
     """torch.optim.AdamW that also takes the mean of the ranks' gradients, in place of DDP.
 
-    Each rank keeps and updates one shard of the state, in the format `state`: `fp32`, `bf16`,
-    `fp16`, `fp8`, `hif8` or `mxfp8`. A group may have a `"state"` of its own. `foreach` and `fused`
-    are ignored. Every rank's parameters start as those of rank 0.
+    Each rank keeps and updates one shard of the state, in the format `state`: `adaptive8`, which is
+    recommended, `fp32`, `bf16`, `fp16`, `fp8`, `hif8` or `mxfp8`. A group may have a `"state"` of
+    its own. `foreach` and `fused` are ignored. Every rank's parameters start as those of rank 0.
+
+    `master="remainder"` keeps 16 bits in place of a bf16 weight's fp32 master. `grad_shard="bf16"`
+    halves the reduced gradients. `release_grads` overlaps, and drops each gradient once it is sent.
 
     `max_grad_norm` clips the mean gradients. `accum`, `wire` and `error_feedback` are as in an
     allreduce. With `overlap`, buckets of `bucket_cap_mb` are reduced during the backward pass.
@@ -72,6 +79,9 @@ class ShardedAdamW(Optimizer, Joinable):
         state: str = "fp8",
         block_size: int = 128,
         seed: int = 0,
+        master: str = "fp32",
+        grad_shard: Any = "fp32",
+        release_grads: bool = False,
         max_grad_norm: float | None = None,
         norm_type: float = 2.0,
         accum: Any = "fp32",
@@ -91,16 +101,14 @@ class ShardedAdamW(Optimizer, Joinable):
         self.norm_type = norm_type
         self._last_step: StepInfo | _core.QueuedStep | None = None
         self._gradient_edits = None if allow_grad_edits else GradientEdits()
-        self._overlap = overlap
+        self._overlap = overlap or release_grads
         Joinable.__init__(self)
         self._joined = False
         self._last_scaler: GradScaler | None = None
         # From clip_grad_norm_() to step(): its outcome, and the gradients that it had.
         self._clipped: tuple[StepInfo, list[Version]] | None = None
-        # What was gathered or loaded, by the parameter's id.
-        self._consolidated: dict[int, State] | None = {}
-        self._consolidated_elsewhere = False
-        self._consolidated_at: list[int] = []
+        self._consolidated, self._consolidated_elsewhere, self._consolidated_at = {}, False, []
+        self._has_warned = False
         defaults = {
             "lr": lr,
             "betas": betas,
@@ -112,15 +120,25 @@ class ShardedAdamW(Optimizer, Joinable):
         with _tensors.on_all_ranks(comm, "ShardedAdamW"):
             super().__init__(params, defaults)
         self.state = self._no_state = _no_state.NoState(weakref.proxy(self))  # type: ignore[assignment]
-        formats = (_arrays.dtype_name(accum), wire, state, block_size, seed)
-        bucket_bytes = max(int(bucket_cap_mb * 2**20), 1) if overlap else None
-        self._plan = Plan(
-            weakref.proxy(self), comm, formats, error_feedback, bucket_bytes, capturable
+        formats = (
+            _arrays.dtype_name(accum),
+            wire,
+            state,
+            block_size,
+            seed,
+            master,
+            _arrays.dtype_name(grad_shard),
         )
-
-    @property
-    def comm(self) -> Communicator:
-        return self._comm
+        bucket_bytes = max(int(bucket_cap_mb * 2**20), 1) if self._overlap else None
+        self._plan = Plan(
+            weakref.proxy(self),
+            comm,
+            formats,
+            error_feedback,
+            bucket_bytes,
+            capturable,
+            release_grads,
+        )
 
     @property
     def last_step(self) -> StepInfo | None:
@@ -152,7 +170,7 @@ class ShardedAdamW(Optimizer, Joinable):
         plan, self._last_scaler = self._plan, scaler
         if scaler is not None:
             scaler._check_not_updated()
-        plan.watch.scaler = core_scaler = self._core_of(scaler)
+        core_scaler = self._core_of(scaler)
         try:
             step = self._step(core_scaler) if self._clipped is None else self._apply(core_scaler)
             self._last_step = step
@@ -169,7 +187,88 @@ class ShardedAdamW(Optimizer, Joinable):
             warnings.warn(
                 "ShardedAdamW skipped a step whose gradients had inf or NaN", stacklevel=3
             )
+        if (
+            isinstance(step, StepInfo)
+            and step.stalled_share > _MANY_STALLED
+            and not self._has_warned
+        ):
+            self._has_warned = True
+            warnings.warn(
+                f"ShardedAdamW: {step.stalled_share:.0%} of the weights move too little, since "
+                "their gradients are too far below their neighbours' for the state format; use "
+                'state="adaptive8"',
+                stacklevel=3,
+            )
         return loss
+
+    @torch._disable_dynamo
+    def accumulate(self) -> None:
+        """Collective, after each micro-batch's backward pass. It reduces and clears the gradients.
+
+        step() then takes the mean of all. If micro-batch k runs on rank k mod n, every n that is a
+        power of two gives the same bits.
+        """
+        try:
+            self._accumulate(_ACCUMULATE)
+        except BaseException:
+            self._close_step(self._plan.watch.scaler)
+            raise
+
+    def _accumulate(self, what: str) -> None:
+        plan = self._plan
+        sent = plan.watch.send_rest()
+        self.comm._settle()
+        with _tensors.on_all_ranks(self.comm, what):
+            if self._join_config.enable:
+                raise ValueError("Join takes no accumulate(), nor release_grads with a scaler")
+            present, edited, survey = self._has_gradients(), self._is_edited(), plan.survey()
+        unsent = self._overlap and not sent
+        if _tensors.on_any_rank(self.comm, [edited or unsent or not survey.is_as_planned()])[0]:
+            sent &= not self._mend(what, survey, True, edited, unsent)
+        shards = plan.shards
+        with _tensors.on_all_ranks(self.comm, what):
+            shards.core.set_options(survey.options)
+            _views = shards.set_gradients(range(0 if sent else len(shards.slots)))
+        shards.core.accumulate(shards.stream())
+        plan.watch.accumulated.append(present)
+        self._end_backward()
+        self._clear_gradients()
+
+    def _has_gradients(self) -> bool:
+        parameters = (p for group in self.param_groups for p in group["params"])
+        return self._plan.watch.released or any(
+            _tensors.gradient_of(p) is not None for p in parameters
+        )
+
+    def _has_new_gradients(self) -> bool:
+        """Since accumulate(), which leaves zeros in a framework's `main_grad`."""
+        return self._plan.watch.released or any(
+            p.grad is not None for p in self._plan.shards.parameters
+        )
+
+    def _is_edited(self) -> bool:
+        return self._gradient_edits is not None and self._gradient_edits.any()
+
+    def _mend(self, what: str, survey: Survey, present: bool, edited: bool, unsent: bool) -> bool:
+        """Collective, once some rank has seen something unusual. Returns whether to send anew."""
+        watch = self._plan.watch
+        flags = [present, edited, unsent, watch.released or bool(watch.accumulated)]
+        present, edited, unsent, gone = _tensors.on_any_rank(self.comm, flags)
+        parameters = [p for group in self.param_groups for p in group["params"]]
+        _check_gradients(what, self.comm, parameters, present, edited)
+        if not self._plan.follow(what, survey) and not unsent:
+            return False
+        self._plan.shards.core.discard()
+        if gone:
+            self._clear_gradients()
+            cause = (
+                "gradients were added to or changed after they were sent; call accumulate() after "
+                "each backward pass, or run all but the last under no_sync()"
+                if unsent
+                else "the parameters or their state changed after the backward pass"
+            )
+            raise Error(f"{what}: this step is left out, since {cause}")
+        return True
 
     @torch._disable_dynamo
     def clip_grad_norm_(
@@ -180,7 +279,7 @@ class ShardedAdamW(Optimizer, Joinable):
         It returns the norm of the unscaled mean gradients. `max_grad_norm` saves a collective.
         """
         plan, usual = self._plan, (self.max_grad_norm, self.norm_type)
-        plan.watch.scaler = core_scaler = self._core_of(scaler)
+        core_scaler = self._core_of(scaler)
         self.max_grad_norm, self.norm_type = max_norm, norm_type
         try:
             if plan.capturable or self._clipped is not None:
@@ -207,12 +306,25 @@ class ShardedAdamW(Optimizer, Joinable):
                 raise ValueError("gradients were changed after clip_grad_norm_()")
             shards.core.set_options(self._plan.options())
         self._forget_consolidated()
-        return StepInfo(shards.core.apply(scaler, shards.stream()), info.grad_norm)
+        return StepInfo(
+            shards.core.apply(scaler, shards.stream()), info.grad_norm, info.stalled_share
+        )
 
     def _close_step(self, scaler: _core.LossScaler | None) -> None:
         self._clipped = None
         self._plan.shards.core.discard()
-        self._plan.watch.scaler = scaler
+        self._expect(scaler)
+        self._plan.watch.accumulated.clear()
+        self._end_backward()
+        if self._plan.release_grads:
+            self._clear_gradients()
+
+    def _expect(self, scaler: _core.LossScaler | None) -> None:
+        """Gradients that cannot be sent again travel scaled, and the step unscales their sum."""
+        late = self._plan.release_grads or self._plan.watch.accumulated
+        self._plan.watch.scaler = None if late else scaler
+
+    def _end_backward(self) -> None:
         self._plan.watch.reset()
         if self._gradient_edits is not None:
             self._gradient_edits.forget()
@@ -225,7 +337,14 @@ class ShardedAdamW(Optimizer, Joinable):
             if not self._joined:
                 Join.notify_join_context(self)
             _join.share_options(self, self._joined)
-        sent = self._plan.watch.send_rest()
+        if self._plan.watch.accumulated:
+            if _tensors.on_any_rank(self.comm, [self._has_new_gradients()])[0]:
+                self._accumulate(_STEP)
+        elif self._plan.release_grads and scaler is not None:
+            self._accumulate(_STEP)
+        self._expect(scaler)
+        accumulated = self._plan.watch.accumulated
+        sent = bool(accumulated) or self._plan.watch.send_rest()
         self.comm._settle()
         with _tensors.on_all_ranks(self.comm, _STEP):
             if hasattr(self, "found_inf"):
@@ -235,16 +354,11 @@ class ShardedAdamW(Optimizer, Joinable):
                 )
             if self.state is not self._no_state:
                 _no_state.refuse()
-            parameters = [p for group in self.param_groups for p in group["params"]]
-            present = any(_tensors.gradient_of(p) is not None for p in parameters)
-            edited = self._gradient_edits is not None and self._gradient_edits.any()
+            present, edited = any(accumulated) or self._has_gradients(), self._is_edited()
             survey = self._plan.survey()
-        ready = present and not edited and sent == self._overlap and survey.is_as_planned()
+        ready = present and not edited and (sent or not self._overlap) and survey.is_as_planned()
         while (info := self._try_step(ready, sent, survey, scaler, finish_only)) is None:
-            unsent = _check_gradients(self.comm, parameters, [present, edited, not sent])
-            if self._plan.follow(_STEP, survey) or unsent:
-                self._plan.shards.core.discard()
-                sent = False
+            sent &= not self._mend(_STEP, survey, present, edited, not sent)
             ready = True
         return info
 
@@ -286,6 +400,11 @@ class ShardedAdamW(Optimizer, Joinable):
         """It clears `decoupled_grad` too, and zeroes `main_grad`, a framework's buffer."""
         if self._clipped is not None:  # The trainer has seen the norm, and leaves this step out.
             self._close_step(self._plan.watch.scaler)
+        if self._plan.watch.released:
+            self._plan.watch.abandon()
+        self._clear_gradients(set_to_none)
+
+    def _clear_gradients(self, set_to_none: bool = True) -> None:
         super().zero_grad(set_to_none)
         for parameter in self._plan.shards.parameters:
             for name in _tensors.FRAMEWORK_GRADIENTS:
@@ -328,166 +447,21 @@ class ShardedAdamW(Optimizer, Joinable):
     def memory(self) -> AdamWMemory:
         return AdamWMemory(*self._plan.shards.core.memory())
 
-    def consolidate_state_dict(self, to: int | None = None) -> None:
-        """Gathers the state in fp32, for state_dict() on rank `to`, or else on every rank."""
-        if to is not None and not 0 <= to < self.comm.size:
-            self.comm.refuse(f"ShardedAdamW.consolidate_state_dict: there is no rank {to}")
-        self._plan.synchronize("ShardedAdamW.consolidate_state_dict")
-        keep = to is None or to == self.comm.rank
-        states, self._consolidated_at = self._plan.gather(keep), self._plan.shards.step_counts()
-        self._consolidated, self._consolidated_elsewhere = (states if keep else None), not keep
-
-    def state_dict(self) -> dict[str, Any]:
-        """That of torch.optim.AdamW, after consolidate_state_dict(). It is not collective.
-
-        For torch.distributed.checkpoint, which calls it on all ranks, it consolidates by itself.
-        """
-        for before in self._optimizer_state_dict_pre_hooks.values():
-            before(self)
-        on_all_ranks = _state_dict.for_distributed_checkpoint()
-        if self._plan.captured and self._consolidated_at != self._plan.shards.step_counts():
-            self._forget_consolidated()  # A graph has been replayed since.
-        if on_all_ranks and self._consolidated is None and not self._consolidated_elsewhere:
-            self.consolidate_state_dict()
-        if self._consolidated is None:
-            raise Error(
-                "ShardedAdamW.state_dict: this rank has only its shard of the state. Call "
-                "consolidate_state_dict() on all ranks first, or save_checkpoint() on all ranks. "
-                "mpx.trainers does that for Hugging Face's Trainer, Accelerate and Lightning"
-            )
-        states = dict(self._consolidated)
-        for slot in self._plan.slots() if on_all_ranks else ():
-            if slot.parameter.requires_grad and not states.get(id(slot.parameter)):
-                states[id(slot.parameter)] = initial_state(slot)
-        packed = _state_dict.pack(self.param_groups, states)
-        if self._optimizer_state_dict_post_hooks:
-            before_hooks = _state_dict.versions(states)
-            with self._showing(states):
-                for after in self._optimizer_state_dict_post_hooks.values():
-                    returned = after(self, packed)
-                    packed = packed if returned is None else returned
-            if _state_dict.versions(states) != before_hooks:
-                self._take(_state_dict.pack(self.param_groups, states))
-        return packed
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Takes its own or torch.optim.AdamW's. The next step checks that all ranks have."""
-        self._plan.check_not_captured("ShardedAdamW.load_state_dict")
-        state_dict = state_dict.copy()
-        for before in self._optimizer_load_state_dict_pre_hooks.values():
-            state_dict = before(self, state_dict) or state_dict
-        states = _state_dict.unpack(state_dict, self.param_groups)
-        self._load_groups(state_dict["param_groups"])
-        self._plan.incoming = self._consolidated = states
-        if self._optimizer_load_state_dict_post_hooks:
-            with self._showing(states):
-                for after in self._optimizer_load_state_dict_post_hooks.values():
-                    after(self)
-            self._take(_state_dict.pack(self.param_groups, states))
-
-    def _take(self, packed: dict[str, Any]) -> None:
-        self._plan.incoming = self._consolidated = _state_dict.unpack(packed, self.param_groups)
-
-    @contextmanager
-    def _showing(self, states: dict[int, State]) -> Iterator[None]:
-        """Hooks find these at `state`, and their edits are written back."""
-        parameters = [p for group in self.param_groups for p in group["params"]]
-        before = self.state
-        self.state = defaultdict(dict, {p: states[id(p)] for p in parameters if id(p) in states})
-        try:
-            yield
-            states.clear()
-            states.update((id(parameter), state) for parameter, state in self.state.items())
-        finally:
-            self.state = before
-
-    def save_checkpoint(
-        self,
-        directory: str | os.PathLike[str],
-        scaler: GradScaler | None = None,
-        *,
-        extra: Any = None,
-    ) -> None:
-        """Atomically saves the trained weights, the state, the groups and the scaler.
-
-        `extra` is rank 0's tensors, numbers and containers, such as a scheduler's state dict.
-        """
-        self._plan.synchronize("ShardedAdamW.save_checkpoint")
-        if self._plan.capturable:  # The library has only a factor for an lr that is a tensor.
-            with _tensors.on_all_ranks(self.comm, "ShardedAdamW.save_checkpoint"):
-                self._plan.shards.core.set_options(self._plan.options())
-        record = {"param_groups": _state_dict.pack_groups(self.param_groups), "extra": extra}
-        _checkpoint.save(
-            os.fspath(directory), self.comm, self._plan.shards, self._core_of(scaler), record
-        )
-
-    def load_checkpoint(
-        self, directory: str | os.PathLike[str], scaler: GradScaler | None = None
-    ) -> Any:
-        """Restores all that on any number of ranks, and returns `extra`."""
-        self._plan.watch.abandon()
-
-        def load(saved: _checkpoint.Saved) -> dict[str, Any]:
-            self._plan.synchronize("ShardedAdamW.load_checkpoint", saved.parameters, compare=False)
-            return saved.load(self._plan.shards, core_scaler)
-
-        core_scaler = self._core_of(scaler)
-        ranks = self.comm if scaler is None else scaler._comm
-        record = _checkpoint.load_latest(os.fspath(directory), self.comm, ranks, load)
-        self._plan.mark_written()
-        self._load_groups(record["param_groups"])
-        self._forget_consolidated()
-        # The library has followed the checkpoint's amsgrad.
-        shards = self._plan.shards
-        shards.slots = [s for s in self._plan.slots() if id(s.parameter) in shards.index]
-        shards.layout = [slot.layout() for slot in shards.slots]
-        return record["extra"]
-
     def __getstate__(self) -> NoReturn:
         raise TypeError("a ShardedAdamW cannot be copied or pickled; use save_checkpoint()")
-
-    def _forget_consolidated(self) -> None:
-        self._consolidated, self._consolidated_elsewhere = None, False
-
-    def _kinds_of(self, parameter: Tensor) -> State:
-        slot = next(slot for slot in self._plan.slots() if slot.parameter is parameter)
-        return initial_state(slot)
-
-    def _reset_state(self) -> None:
-        self._plan.incoming = self._consolidated = {}
-
-    def _core_of(self, scaler: GradScaler | None) -> _core.LossScaler | None:
-        return None if scaler is None else scaler._core_for(self.comm)
-
-    def _load_groups(self, saved: list[dict[str, Any]]) -> None:
-        # How a parameter is named and stored is this optimizer's own matter.
-        own = ("params", "param_names", "state")
-        shared = self._plan.capturable and isinstance(self.param_groups[0]["lr"], Tensor)
-        if shared and len({float(group["lr"]) for group in saved}) > 1:
-            raise Error(
-                "ShardedAdamW: the saved groups have different learning rates, but with capturable "
-                "all groups share one tensor; give each group its lr as a number",
-                "mismatch",
-            )
-        # A checkpoint may have more groups or fewer, whose parameters are all frozen.
-        for group, theirs in zip(self.param_groups, saved, strict=False):
-            lr = group["lr"]
-            group.update(copy.deepcopy({key: theirs[key] for key in theirs if key not in own}))
-            if self._plan.capturable:  # A graph has a tensor's address.
-                loaded = float(group["lr"])
-                group["lr"] = lr.fill_(loaded) if isinstance(lr, Tensor) else loaded
 
 
 def _may_have_changed(step: StepInfo | _core.QueuedStep) -> bool:
     return not isinstance(step, StepInfo) or step.applied
 
 
-def _check_gradients(comm: Communicator, parameters: list[Tensor], flags: list[bool]) -> bool:
-    """Collective. Returns whether any rank's gradients have not been sent as they are now."""
-    present, edited, unsent = _tensors.on_any_rank(comm, flags)
+def _check_gradients(
+    what: str, comm: Communicator, parameters: list[Tensor], present: bool, edited: bool
+) -> None:
+    """Collective. The flags are of any rank."""
     if not present:
         raise Error(
-            f"{_STEP}: no parameter has a gradient on any rank. Call backward() first. If the "
+            f"{what}: no parameter has a gradient on any rank. Call backward() first. If the "
             "model's parameters were replaced, as by load_state_dict(assign=True), build the "
             "optimizer again"
         )
@@ -496,8 +470,7 @@ def _check_gradients(comm: Communicator, parameters: list[Tensor], flags: list[b
     # Under DDP they are the mean already, and may be clipped.
     if edited and _tensors.first_unlike(comm, dense) is not None:
         raise Error(
-            f"{_STEP}: gradients were changed after backward(), when each rank had only its own. "
+            f"{what}: gradients were changed after backward(), when each rank had only its own. "
             "In place of clip_grad_norm_, give the optimizer max_grad_norm. For an edit that is "
             "right on one rank's gradients, such as a division, give it allow_grad_edits=True"
         )
-    return unsent

@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import weakref
+from collections.abc import Callable
 
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from .. import _core, _in_flight
+from .._errors import Error
 from . import _tensors
 from ._edits import Version, matches, remove_hooks, version_of
 from ._shards import Shards
@@ -33,9 +35,24 @@ def _call(watch: "weakref.ref[BackwardWatch]", index: int, _: Tensor) -> None:
 
 
 class BackwardWatch:
-    """With `bucket_bytes`, every rank sends all buckets once a step, in one order."""
+    """With `bucket_bytes`, every rank sends all buckets once a step, in one order.
 
-    def __init__(self, shards: Shards, bucket_bytes: int | None, capturable: bool) -> None:
+    If `may_release` says so at the first bucket, gradients are dropped as they are sent.
+    """
+
+    def __init__(
+        self,
+        shards: Shards,
+        bucket_bytes: int | None,
+        capturable: bool,
+        may_release: Callable[[], bool],
+    ) -> None:
+        self._may_release = may_release
+        self._releasing = False
+        self._last: _core.GradientTransfer | None = None
+        self.released = False  # Whether the library has the only copy of some gradient.
+        # For each micro-batch that the library has in this step, whether this rank had a gradient.
+        self.accumulated: list[bool] = []
         self._shards = shards
         self._capturable = capturable
         self._side = SideStream(shards.parameters[0].device)
@@ -53,7 +70,9 @@ class BackwardWatch:
         self.reset()
 
     def reset(self) -> None:
-        """Between steps."""
+        """Between backward passes."""
+        self._releasing = self.released = False
+        self._last = None
         self._side.join()
         self._sent.clear()
         self._sent_buckets = 0
@@ -85,6 +104,10 @@ class BackwardWatch:
 
     def _send_next(self) -> None:
         shards, indices = self._shards, self._buckets[self._sent_buckets]
+        if self._sent_buckets == 0:
+            self._releasing = self._may_release()
+        if self._releasing:
+            self._let_go()
         self._sent_buckets += 1
         shards.core.set_gradients(indices, [None] * len(indices))
         views = None
@@ -92,13 +115,24 @@ class BackwardWatch:
         with contextlib.suppress(ValueError):
             views = shards.set_gradients(indices)
         for index in indices:
-            gradient = _tensors.gradient_of(shards.parameters[index])
+            parameter = shards.parameters[index]
+            if self._releasing and views is not None and parameter.grad is not None:
+                parameter.grad, self.released = None, True
+            gradient = _tensors.gradient_of(parameter)
             self._sent[index] = version_of(gradient if views is not None else None)
         self._sent_scales.add(self._scale())
         self._side.hold(views)
         with self._side.sending():
-            transfer = shards.core.reduce_async(indices, self.scaler, shards.stream())
-        _in_flight.hold(transfer, shards.comm, (shards, views))
+            self._last = shards.core.reduce_async(indices, self.scaler, shards.stream())
+        _in_flight.hold(self._last, shards.comm, (shards, views))
+
+    def _let_go(self) -> None:
+        """Of the bucket before, or a fast backward pass would pile them up."""
+        if self._last is not None:
+            with contextlib.suppress(Error):  # The step reports it.
+                self._last.wait()
+        self._side.let_go()
+        _in_flight.release_finished()
 
     def send_rest(self) -> bool:
         """Collective. Returns whether the library's optimizer has all gradients as they are now."""
@@ -118,6 +152,7 @@ class BackwardWatch:
         if self._ready:
             self.send_rest()
             self._shards.core.discard()
+            self.accumulated.clear()
         self.reset()
 
     def _scale(self) -> tuple[int, float]:

@@ -14,6 +14,7 @@ from .._communicator import Communicator
 from .._errors import Error
 from . import _tensors
 from ._shards import Shards
+from ._weights import ModelTensors
 
 # A later version takes the name "torch <version>", which can be refused before anything is loaded.
 _RECORD = "torch"
@@ -58,23 +59,30 @@ def _encode(record: dict[str, Any]) -> bytearray:
     return bytearray(stream.getvalue())
 
 
+def _shared(tensors: dict[str, torch.Tensor]) -> list[_core.NamedBuffer]:
+    return [_core.shared_buffer(k, _arrays.view(v, writable=True)) for k, v in tensors.items()]
+
+
 def save(
     directory: str,
     comm: Communicator,
     shards: Shards,
     scaler: _core.LossScaler | None,
     record: dict[str, Any],
+    model: torch.nn.Module | None,
 ) -> None:
     """Collective. The record is rank 0's."""
     with _tensors.on_all_ranks(comm, "save_checkpoint"):
         encoded = _encode({"version": _VERSION, **record}) if comm.rank == 0 else bytearray(1)
+        untrained = None if model is None else ModelTensors(model, shards)
     length = torch.tensor([len(encoded)], dtype=torch.int64, device="cpu")
     comm.broadcast(length.view(torch.uint8))
     with _tensors.on_all_ranks(comm, "save_checkpoint"):
         encoded = encoded if comm.rank == 0 else bytearray(int(length))
         data = torch.frombuffer(encoded, dtype=torch.uint8)
     comm.broadcast(data)
-    buffers = [_core.shared_buffer(_RECORD, _arrays.view(data, writable=True))]
+    tensors = {_RECORD: data} | ({} if untrained is None else untrained.to_save(comm))
+    buffers = _shared(tensors)
     if shards.feedback is not None:
         buffers.append(_core.feedback_buffer(_feedback_name(comm, shards), shards.feedback))
     _core.save_checkpoint(directory, shards.core, scaler, buffers)
@@ -97,17 +105,24 @@ class Saved:
         if not self._counts.get(_RECORD):
             raise Error(f"load_checkpoint: mpx.torch did not write {directory}", "format")
 
-    def load(self, shards: Shards, scaler: _core.LossScaler | None) -> dict[str, Any]:
+    def load(
+        self, shards: Shards, scaler: _core.LossScaler | None, model: torch.nn.Module | None
+    ) -> dict[str, Any]:
         """Collective. Returns the record."""
         with _tensors.on_all_ranks(self._comm, "load_checkpoint"):
             encoded = bytearray(self._counts[_RECORD])
-            data = torch.frombuffer(encoded, dtype=torch.uint8)
-        buffers = [_core.shared_buffer(_RECORD, _arrays.view(data, writable=True))]
+            tensors = {_RECORD: torch.frombuffer(encoded, dtype=torch.uint8)}
+            if model is not None:
+                untrained = ModelTensors(model, shards)
+                tensors |= untrained.to_load(self._counts)
+            buffers = _shared(tensors)
         name = _feedback_name(self._comm, shards)
         if shards.feedback is not None and name in self._counts:
             buffers.append(_core.feedback_buffer(name, shards.feedback))
         _core.load_checkpoint(self._directory, shards.core, scaler, buffers)
         with _tensors.on_all_ranks(self._comm, "load_checkpoint"):
+            if model is not None:
+                untrained.loaded()
             stream = io.BytesIO(encoded)
             record: dict[str, Any] = torch.load(stream, map_location="cpu", weights_only=True)
         self._comm.barrier()  # Where a rank that could not decode it tells the others.

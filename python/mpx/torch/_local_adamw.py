@@ -28,9 +28,9 @@ class _Loaded:
 class AdamW(torch.optim.AdamW):
     """torch.optim.AdamW with mpx's fused update, and moments in the format `state`.
 
-    That is `fp32`, `bf16`, `fp16`, `fp8`, `hif8` or `mxfp8`, and a group may have its own
-    `"state"`. bf16 and fp16 parameters get an fp32 master. Of a DTensor, each rank keeps the state
-    of its own shard. Nothing here is collective, and replicas stay the same in every bit.
+    That is `adaptive8`, `fp32`, `bf16`, `fp16`, `fp8`, `hif8` or `mxfp8`, and a group may have its
+    own `"state"`. bf16 and fp16 parameters get an fp32 master. Of a DTensor, each rank keeps the
+    state of its own shard. Nothing here is collective, and replicas stay the same in every bit.
 
     `optimizer.state` has the moments as bytes. state_dict() has them in fp32, as stock AdamW does.
     fp64 parameters take PyTorch's own update and state. `foreach` and `fused` are ignored.
@@ -50,7 +50,7 @@ class AdamW(torch.optim.AdamW):
         capturable: bool = False,
         differentiable: bool = False,
         fused: bool | None = None,
-        state: str = "fp8",
+        state: str = "adaptive8",
     ) -> None:
         if capturable or differentiable:
             raise ValueError(

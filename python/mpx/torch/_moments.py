@@ -29,6 +29,10 @@ def _count(steps: Any) -> Tensor:
     return torch.tensor(float(steps), dtype=torch.float32, device="cpu")
 
 
+def _views(moments: list[Tensor]) -> list[_core.View]:
+    return [_arrays.view(moment, writable=True) for moment in moments]
+
+
 def initial(parameter: Tensor, group: Mapping[str, Any], options: _core.AdamWOptions) -> State:
     weights, state = _weights(parameter), {"step": _count(0)}
     if _has_master(parameter):
@@ -46,6 +50,7 @@ def decode(state: State, parameter: Tensor, options: _core.AdamWOptions) -> Stat
     """In fp32, with the parameter's shape and placement."""
     local, weights = _tensors.local(parameter), _weights(parameter)
     decoded = {"step": state["step"].clone()}
+    moments = [state[name].cpu() for name in KINDS[1:] if name in state and is_fused(parameter)]
     for kind, name in enumerate(KINDS):
         if name not in state:
             continue
@@ -53,8 +58,9 @@ def decode(state: State, parameter: Tensor, options: _core.AdamWOptions) -> Stat
         if is_fused(parameter):
             if name != MASTER:
                 values = torch.empty(weights.numel(), dtype=torch.float32, device="cpu")
-                stored = _arrays.view(state[name].cpu(), writable=False)
-                _core.decode_moment(stored, kind, options, _arrays.view(values, writable=True))
+                _core.decode_moment(
+                    _views(moments), kind, options, _arrays.view(values, writable=True)
+                )
             values = _tensors.shaped_as(values.view(weights.shape).to(local.device), local)
         decoded[name] = _tensors.placed_like(values, parameter)
     return decoded
@@ -68,7 +74,12 @@ def encode(saved: Mapping[str, Any], parameter: Tensor, options: _core.AdamWOpti
     local, state = _tensors.local(parameter), {"step": _count(saved["step"])}
     if _has_master(parameter):
         saved = {MASTER: parameter, **saved}
-    for kind, name in enumerate(KINDS):
+    count = _weights(parameter).numel()
+    moments = [
+        torch.zeros(_core.moment_bytes(count, kind, options), dtype=torch.uint8, device="cpu")
+        for kind in range(1, (4 if KINDS[3] in saved else 3) if is_fused(parameter) else 0)
+    ]
+    for kind, name in reversed(list(enumerate(KINDS))):  # The second moment before the first.
         if name not in saved or (name == MASTER and not _has_master(parameter)):
             continue
         given = _tensors.local_like(saved[name].detach(), parameter)
@@ -81,9 +92,7 @@ def encode(saved: Mapping[str, Any], parameter: Tensor, options: _core.AdamWOpti
         if name == MASTER:
             state[name] = values
             continue
-        size = _core.moment_bytes(values.numel(), kind, options)
-        stored = values.new_zeros(size, dtype=torch.uint8)
-        source = _arrays.view(values, writable=False)
-        _core.encode_moment(source, kind, options, _arrays.view(stored, writable=True))
-        state[name] = stored.to(local.device)
-    return state
+        _core.encode_moment(_arrays.view(values, writable=False), kind, options, _views(moments))
+    return state | {
+        name: stored.to(local.device) for name, stored in zip(KINDS[1:], moments, strict=False)
+    }

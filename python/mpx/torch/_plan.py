@@ -1,6 +1,9 @@
 """What the library's optimizer was built from, and how it follows a trainer's changes."""
 
-from collections.abc import Collection
+import contextlib
+import functools
+import weakref
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +15,7 @@ from .._errors import Error
 from . import _fsdp, _tensors
 from ._backward import BackwardWatch
 from ._edits import WeightEdits
-from ._shards import Shards, Slot, State
+from ._shards import Shards, Slot, State, plain_name
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,14 @@ class Survey:
         return not (self.moved or self.loaded or any(flag for _, flag in self.written))
 
 
-def _plain(name: str) -> str:
-    """Without what torch.compile adds."""
-    return name.replace("_orig_mod.", "")
+def _may_release(plan: "weakref.ref[Plan]") -> bool:
+    """Not if the step will build new shards, which need the gradients again."""
+    if (alive := plan()) is None or not alive.release_grads:
+        return False
+    with contextlib.suppress(ValueError, TypeError, Error):  # The step reports it.
+        survey = alive.survey()
+        return not (survey.moved or survey.loaded)
+    return False
 
 
 class Plan:
@@ -42,15 +50,16 @@ class Plan:
         self,
         optimizer: Any,
         comm: Communicator,
-        formats: tuple[str, str, str, int, int],
+        formats: tuple[str, str, str, int, int, str, str],
         error_feedback: bool,
         bucket_bytes: int | None,
         capturable: bool,
+        release_grads: bool,
     ) -> None:
         """Collective. `optimizer` is a weak proxy."""
         self._optimizer, self._comm, self._formats = optimizer, comm, formats
         self._error_feedback, self._bucket_bytes = error_feedback, bucket_bytes
-        self.capturable = capturable
+        self.capturable, self.release_grads = capturable, release_grads
         self.captured = False  # A graph then has the addresses of the shards.
         self._listed: tuple[list[object], list[Slot], list[tuple[object, ...]]] = [], [], []
         self._stored_names: dict[str, str] = {}  # As in the last checkpoint that was loaded.
@@ -85,7 +94,7 @@ class Plan:
             for place, parameter in enumerate(group["params"]):
                 if id(parameter) not in slots:
                     name = names[place] if names else str(len(slots))
-                    name = self._stored_names.get(_plain(name), name)
+                    name = self._stored_names.get(plain_name(name), name)
                     _fsdp.check_plain(name, parameter)
                     _tensors.align(parameter)
                     order = _tensors.memory_order(parameter)
@@ -97,7 +106,7 @@ class Plan:
     def survey(self, wanted: Collection[str] = ()) -> Survey:
         """A frozen parameter keeps the state that it has or is given, or that is `wanted`."""
         if wanted:
-            self._stored_names = {_plain(name): name for name in map(Slot.name_in, wanted)}
+            self._stored_names = {plain_name(name): name for name in map(Slot.name_in, wanted)}
         every, old = self.slots(), self.shards
         old.read_weights()
         kept = [
@@ -141,15 +150,42 @@ class Plan:
 
         self.check_not_captured(what)
         self.shards.core.discard()
-        states = self.gather() if self.incoming is None else self.incoming
-        shards = Shards(self._comm, survey.slots, survey.options, self._error_feedback)
-        with _tensors.on_all_ranks(self._comm, what):
-            for key, index in shards.index.items():
-                shards.store(index, states.get(key, {}))
+        old, shards = (
+            self.shards,
+            Shards(self._comm, survey.slots, survey.options, self._error_feedback),
+        )
+        for key, index in shards.index.items():  # One parameter's state is whole at a time.
+            if self.incoming is not None:
+                state = self.incoming.get(key, {})
+            else:
+                state = old.gather(old.index[key]) if key in old.index else {}
+            with _tensors.on_all_ranks(self._comm, what):
+                shards.store(index, state)
         self._comm.barrier()  # All ranks adopt the new shards, or none does.
         self.incoming = None
         self._adopt(shards)
         return True
+
+    @contextlib.contextmanager
+    def ordered_as(self, keys: Collection[str]) -> Iterator[None]:
+        """Meanwhile, parameters lie in memory as they do in a checkpoint with these keys."""
+        orders = {plain_name(Slot.name_in(key)): Slot.order_in(key) for key in keys}
+        own: list[tuple[torch.Tensor, torch.Tensor]] = []
+        try:
+            with _tensors.on_all_ranks(self._comm, "ShardedAdamW.load_checkpoint"):
+                for slot in self.slots():
+                    order, data = orders.get(plain_name(slot.name), slot.order), slot.parameter.data
+                    axes = order or tuple(range(data.dim()))
+                    if order != slot.order and sorted(axes) == list(range(data.dim())):
+                        other = torch.empty_permuted(
+                            data.shape, axes, dtype=data.dtype, device=data.device
+                        )
+                        own.append((slot.parameter, data))
+                        slot.parameter.data = other.copy_(data)
+            yield
+        finally:
+            for parameter, data in own:
+                parameter.data = data.copy_(parameter.data)
 
     def check_not_captured(self, what: str) -> None:
         if self.captured:
@@ -199,7 +235,8 @@ class Plan:
     def _adopt(self, shards: Shards) -> None:
         self.shards = shards
         self.mark_written()
-        self.watch = BackwardWatch(shards, self._bucket_bytes, self.capturable)
+        may_release = functools.partial(_may_release, weakref.ref(self))
+        self.watch = BackwardWatch(shards, self._bucket_bytes, self.capturable, may_release)
 
     def _compare_weights(self, what: str, slots: list[Slot]) -> None:
         unlike = _tensors.first_unlike(self._comm, [slot.parameter for slot in slots])

@@ -1,5 +1,6 @@
 """The library's optimizer, over one fixed list of PyTorch parameters."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,11 @@ class AdamWMemory:
         return self.moments + self.master + self.gradients + self.bookkeeping
 
 
+def plain_name(name: str) -> str:
+    """Without what torch.compile adds."""
+    return name.replace("_orig_mod.", "")
+
+
 @dataclass(frozen=True, eq=False)
 class Slot:
     """A parameter, as it was when it was listed."""
@@ -50,6 +56,10 @@ class Slot:
     @staticmethod
     def name_in(key: str) -> str:
         return key.partition(" with axes (")[0]
+
+    @staticmethod
+    def order_in(key: str) -> _tensors.Order:
+        return tuple(map(int, re.findall("[0-9]+", key.partition(" with axes (")[2]))) or None
 
     def layout(self) -> tuple[object, ...]:
         """If any of this changes, the library's optimizer must be built again."""
@@ -214,7 +224,7 @@ class Shards:
             values[MASTER] = torch.where(
                 master.to(weights.dtype) == weights, master, weights.float()
             )
-        for kind, name in enumerate(KINDS):
+        for kind, name in reversed(list(enumerate(KINDS))):  # The second moment before the first.
             if name in values:
                 shaped = values[name].reshape(slot.parameter.shape)
                 ordered = _trained(_tensors.in_order(shaped, slot.order)).contiguous()

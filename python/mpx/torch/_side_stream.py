@@ -16,6 +16,7 @@ class SideStream:
         # Its kernels wait for other ranks, who should not also wait for this rank's backward pass.
         self.stream = self._module.Stream(priority=-1, **_on(device))
         self._producers: set[Any] = set()
+        self._users: set[Any] = set()  # All producers since join().
         self._held: list[object] = []
 
     def follow(self) -> None:
@@ -26,6 +27,7 @@ class SideStream:
     def sending(self) -> Iterator[None]:
         """Makes it the current stream, behind the one that was and those that it follows."""
         self.follow()
+        self._users |= self._producers
         while self._producers:
             self.stream.wait_stream(self._producers.pop())
         with self._module.stream(self.stream):
@@ -35,12 +37,19 @@ class SideStream:
         """Keeps it from PyTorch's allocator, which knows nothing of this stream, until join()."""
         self._held.append(memory)
 
+    def let_go(self) -> None:
+        """Frees what is held, behind the work on it. What is followed stays."""
+        for stream in self._users if self._held else ():
+            stream.wait_stream(self.stream)
+        self._held.clear()
+
     def join(self) -> None:
         """Puts the current stream behind what was sent."""
-        if self._held:
+        if self._users:
             self._module.current_stream(self._device).wait_stream(self.stream)
         self._held.clear()
         self._producers.clear()
+        self._users.clear()
 
 
 def _on(device: torch.device) -> dict[str, torch.device]:

@@ -48,6 +48,7 @@ REWRITES = [
         f"{sys.executable} -m torch.distributed.run {LOOPBACK}",
     ),
     (r"bench/python/backend\.py.*", rf"{ROOT}/\g<0> --sizes 1024 --parameters 4096 --rounds 1"),
+    (r"bench/python/lean\.py.*", rf"{ROOT}/\g<0> --width 4 --parameters 4096 --rounds 1"),
     (r"bench/python/peers\.py.*", rf"{ROOT}/\g<0> --sizes 1 --parameters 4096 --rounds 1"),
 ]
 

@@ -17,7 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 import mpx
 from mpx.torch import AdamW
 
-STATES = ["fp32", "bf16", "fp16", "fp8", "hif8", "mxfp8"]
+STATES = ["fp32", "bf16", "fp16", "fp8", "hif8", "mxfp8", "adaptive8"]
 
 
 def saved(value):

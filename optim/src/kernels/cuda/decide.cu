@@ -12,9 +12,9 @@ namespace {
 __global__ __launch_bounds__(kThreads) void open_step(const __grid_constant__ Opening opening) {
   if (threadIdx.x != 0) return;
   const double inverse = 1.0 / __ldcg(&opening.scaler->published);
-  store_struct(opening.factors, {static_cast<float>(inverse / opening.ranks),
+  store_struct(opening.factors, {static_cast<float>(inverse / opening.divisor),
                                  {static_cast<float>(1 / inverse), static_cast<float>(inverse)}});
-  store_status(opening.status, {});
+  if (opening.status != nullptr) store_status(opening.status, {});
 }
 
 // The scaler's state in shared memory, where one thread can work on it as the host does. All of the
@@ -48,8 +48,8 @@ MPX_LANE float lr_factor_of(const Reports& reports, std::size_t rank) {
 
 MPX_LANE PartialNorm norm_of(const Decision& decision, std::size_t rank) {
   if (decision.norm_type == 2) return {1, __ldcg(&decision.reports.statuses[rank].sum_of_squares)};
-  const ShardSums sums = load_struct(decision.reports.sums + rank);
-  return partial_norm(decision.norm_type, sums.first, sums.second);
+  const ShardSums& sums = decision.reports.sums[rank];
+  return partial_norm(decision.norm_type, __ldcg(&sums.first), __ldcg(&sums.second));
 }
 
 // A step with a failure or a wrong argument leaves the scaler alone too.
@@ -64,8 +64,13 @@ MPX_LANE void give_verdict(const Decision& decision, ScalerState& scaler) {
     if (!is_lr_factor(factor)) verdict.epoch |= kBadLrFactor;
     if (factor != lr_factor_of(reports, 0)) verdict.epoch |= kUnequalLrFactors;
   }
-  const double norm = combine_norms(
-      reports.count, [&](std::size_t rank) { return norm_of(decision, rank); }, decision.norm_type);
+  const double exact = ExactSum::total(
+      reports.sums != nullptr ? reports.count : 0, [&](std::size_t rank, unsigned digit) {
+        return __ldcg(reports.sums[rank].exact.digits.data() + digit);
+      });
+  const double norm = whole_norm(
+      reports.count, [&](std::size_t rank) { return norm_of(decision, rank); }, exact,
+      decision.norm_type);
   const Judgement judgement = judge(verdict.found_inf != 0, norm, other_squares, decision.max_norm);
   const bool is_void = verdict.failed != 0 || verdict.epoch != 0;
   if (!is_void && decision.scaler != nullptr) {

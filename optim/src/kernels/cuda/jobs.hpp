@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/coefficients.hpp"
+#include "kernels/exact_sum.hpp"
 #include "mpx/adamw_options.hpp"
 #include "mpx/blocks.hpp"
 #include "reduce/cuda/launch.hpp"
@@ -21,6 +22,7 @@ struct Update {
   Coefficients coefficients = {};
   DType weight_type = DType::fp32;
   DType gradient_type = DType::fp32;
+  bool has_remainder = false;
   // Where the coefficients are in a table: which, and the part's first element modulo 2^32.
   std::uint32_t parameter = 0;
   std::uint32_t first = 0;
@@ -32,11 +34,16 @@ struct Updates {
   BlockFormat second;                   // And its maximum.
   const StatusData* verdict = nullptr;  // These two are null, unless the device has decided.
   const Coefficients* coefficients = nullptr;
+  ExactSum* sum = nullptr;  // These two are for the kernel of powers.
+  bool squares = false;
   JobTable<Update, 26> table;
 };
 
 Kernel update_kernel(StateFormat format, bool amsgrad);
 
 Kernel refresh_kernel();
+
+// Each of its blocks ends with atomic additions, so it takes few.
+Kernel powers_kernel();
 
 }  // namespace mpx::detail::gpu

@@ -11,13 +11,14 @@ namespace gpu {
 namespace {
 
 Update job_of(const Holding& part, const Coefficients& coefficients) {
-  Update job{.master = reinterpret_cast<std::byte*>(part.master),
+  Update job{.master = part.master,
              .gradient = static_cast<const std::byte*>(part.gradient),
              .weights = static_cast<std::byte*>(part.weights.data),
              .count = part.count,
              .coefficients = coefficients,
              .weight_type = part.weights.dtype,
-             .gradient_type = part.gradient_type};
+             .gradient_type = part.gradient_type,
+             .has_remainder = part.has_remainder};
   for (std::size_t i = 0; i < part.moment_count; ++i) {
     job.codes[i] = part.moments[i].codes;
     job.scales[i] = part.moments[i].scales;
@@ -30,7 +31,8 @@ class CudaUpdater final : public DeviceUpdater {
  public:
   explicit CudaUpdater(int device) : device_(device) {
     const OnDevice on(device_);
-    for (const Kernel& kernel : {refresh_kernel(), open_kernel(), decide_kernel()}) kernel.load();
+    for (const Kernel& kernel : {refresh_kernel(), powers_kernel(), open_kernel(), decide_kernel()})
+      kernel.load();
     for (const StateFormat format : all_state_formats()) {
       for (const bool amsgrad : {false, true}) update_kernel(format, amsgrad).load();
     }
@@ -74,8 +76,13 @@ class CudaUpdater final : public DeviceUpdater {
   }
 
   void refresh_master(const Holding& part, Stream stream) override {
-    if (part.weights.dtype != DType::fp32)
-      add(refresh_kernel(), job_of(part, {}), kThreads, stream);
+    if (part.has_whole_master()) add(refresh_kernel(), job_of(part, {}), kThreads, stream);
+  }
+
+  void add_powers(const Holding& part, bool squares, ExactSum* sum, Stream stream) override {
+    add(powers_kernel(), job_of(part, {}), kThreads, stream);
+    updates_.sum = sum;
+    updates_.squares = squares;
   }
 
   void flush() override {
@@ -83,7 +90,9 @@ class CudaUpdater final : public DeviceUpdater {
     const Updates waiting = updates_;
     updates_.table.count = 0;
     const OnDevice on(device_);
-    kernel_.launch(&waiting, waiting.table.tiles(), stream_, threads_);
+    constexpr unsigned kFewBlocks = 2048;
+    kernel_.launch(&waiting, waiting.table.tiles(), stream_, threads_,
+                   kernel_.function == powers_kernel().function ? kFewBlocks : kMostBlocks);
   }
 
  private:
