@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +19,7 @@ SOURCES, BUILD = ROOT / "build/mutants/sources", ROOT / "build/mutants/build"
 # The quick ones first.
 SIMULATED = ["Of/OneLaunch.*", "Peer*-PeerCost.*", "On/PeerKernels.*", "*/peer*:*/two_level"]
 PTX_TEST = "Device.ThePeerKernelsPtxHasItsOrdersAndScopes"
-SECONDS_TO_HANG, TIMED_OUT = 120, 124
+TIMED_OUT = 124
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,14 @@ def run(*command: str | Path) -> None:
         sys.exit(done.stdout)
 
 
-def failing_test() -> str | None:
+def failing_test(usual_seconds: dict[str, float]) -> str | None:
+    """The first run fills `usual_seconds`. Tests that take far longer in a later one hang."""
     run("cmake", "--build", BUILD, "--target", "device_sim_test")
     for tests in SIMULATED:
         program = [f"{BUILD}/bin/device_sim_test", "--gtest_fail_fast", f"--gtest_filter={tests}"]
-        done = subprocess.run(
-            ["timeout", str(SECONDS_TO_HANG), *program], capture_output=True, text=True
-        )
+        limit, start = 20 + 5 * usual_seconds.get(tests, 600), time.monotonic()
+        done = subprocess.run(["timeout", str(limit), *program], capture_output=True, text=True)
+        usual_seconds.setdefault(tests, time.monotonic() - start)
         if done.returncode != 0:
             started = re.findall(r"\[ RUN +\] (\S+)\n(?!.*Skipped)", done.stdout)
             failed = re.findall(r"\[  FAILED  \] ([^\s,]+)", done.stdout)
@@ -76,14 +78,15 @@ def main() -> int:
     shutil.copytree(ROOT, SOURCES, ignore=left_out, copy_function=shutil.copy)
     options = ["BUILD_TESTS=ON", "BUILD_BENCH=OFF", "WITH_CUDA=ON", "WITH_MPI=OFF"]
     run("cmake", "-GNinja", "-S", SOURCES, "-B", BUILD, *(f"-DMPX_{each}" for each in options))
-    if (test := failing_test()) is not None:
+    usual_seconds: dict[str, float] = {}
+    if (test := failing_test(usual_seconds)) is not None:
         sys.exit(f"with no mutant: {test}")
     survivors = 0
     for mutant in mutants:
         path, text = SOURCES / mutant.file, (ROOT / mutant.file).read_text()
         path.write_text(text.replace(mutant.old, mutant.new))
         try:
-            test = failing_test()
+            test = failing_test(usual_seconds)
         finally:
             path.write_text(text)
         survivors += test is None

@@ -268,8 +268,8 @@ TEST_F(CApi, TrainsLeanInMicroBatchesAndExports) {
   options.grad_shard = MPX_DTYPE_BF16;
   mpx_adamw_t adamw = nullptr;
   ASSERT_OK(mpx_adamw_create(comm, &parameter, 1, nullptr, 0, &options, &adamw));
-  for (const float size : {1.0F, 3.0F}) {
-    std::ranges::fill(gradient, size);
+  for (const float each : {1.0F, 3.0F}) {
+    std::ranges::fill(gradient, each);
     ASSERT_OK(mpx_adamw_accumulate(adamw, nullptr));
   }
   mpx_step_info_t info = MPX_STEP_INFO_INIT;

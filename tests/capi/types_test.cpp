@@ -36,10 +36,17 @@ static_assert(offsetof(mpx_stored_buffer_t, loadable) == 32);
 TEST(CTypes, TheDefaultsAreThoseOfCpp) {
   const AdamWOptions a;
   const mpx_adamw_options_t adamw = MPX_ADAMW_OPTIONS_INIT;
-  EXPECT_THAT(adamw, testing::FieldsAre(sizeof adamw, a.lr, a.beta1, a.beta2, a.eps, a.weight_decay,
-                                        a.amsgrad, a.maximize, MPX_UNSET, a.norm_type,
-                                        static_cast<int>(a.accum), static_cast<int>(a.wire),
-                                        static_cast<int>(a.state), a.block_size, a.seed));
+  EXPECT_EQ(adamw.master, static_cast<int>(a.master));
+  EXPECT_EQ(adamw.grad_shard, static_cast<int>(a.grad_shard));
+  // FieldsAre takes at most 16.
+  EXPECT_THAT(
+      std::tie(adamw.struct_size, adamw.lr, adamw.beta1, adamw.beta2, adamw.eps, adamw.weight_decay,
+               adamw.amsgrad, adamw.maximize, adamw.max_grad_norm, adamw.norm_type, adamw.accum,
+               adamw.wire, adamw.state, adamw.block_size, adamw.seed),
+      testing::FieldsAre(sizeof adamw, a.lr, a.beta1, a.beta2, a.eps, a.weight_decay, a.amsgrad,
+                         a.maximize, MPX_UNSET, a.norm_type, static_cast<int>(a.accum),
+                         static_cast<int>(a.wire), static_cast<int>(a.state), a.block_size,
+                         a.seed));
   const LossScalerOptions s;
   const mpx_scaler_options_t scaler = MPX_SCALER_OPTIONS_INIT;
   EXPECT_THAT(scaler,

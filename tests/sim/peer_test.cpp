@@ -1,4 +1,6 @@
 // When a communicator takes the peer kernels, and what they cost.
+#include <barrier>
+
 #include "device/streams.hpp"
 #include "oracle/device_memory.hpp"
 #include "sim/costs.hpp"
@@ -156,6 +158,25 @@ TEST_F(PeerCost, ARegionIsFreedOnceItsPeersHaveLetGo) {
   };
   cudaSetDevice(0);
   for (int world = 0; world < 8; ++world) EXPECT_LE(held_after_a_world(), 160 << 20);
+}
+
+TEST(PeerFailure, AKernelThatWasQueuedBehindItSendsNothing) {
+  std::barrier meet(2);
+  World{2, kPeer, {}, 60, /*check_arguments=*/false}.run([&](const Communicator& comm) {
+    const SideStream stream;
+    Elements unequal = repeated(8 + comm.rank(), 1);
+    Elements later = repeated(20'000, 1);
+    const long before = sim::counts().bytes_to_peers;
+    std::shared_ptr<void> gate = sim::hold(stream.get());
+    comm.allreduce(unequal.buffer(), {.stream = stream});
+    const Result result = comm.allreduce(later.buffer(), {.stream = stream});
+    meet.arrive_and_wait();
+    gate.reset();
+    error_of(ErrorCode::mismatch, [&] { result.wait(); });
+    meet.arrive_and_wait();
+    EXPECT_THAT(later.values(), testing::Each(1));
+    EXPECT_LT(sim::counts().bytes_to_peers - before, 2000);
+  });
 }
 
 }  // namespace

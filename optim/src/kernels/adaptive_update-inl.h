@@ -24,12 +24,13 @@ MPX_LANE Codes on_ladders(const std::int32_t* scales, int block_shift, std::size
   return {apply(low, x.a...), apply(low, x.b...), apply(high, x.c...), apply(high, x.d...)};
 }
 
+template <DType G>
 HWY_NOINLINE void advance_adaptive(const Holding& tile, const Coefficients c, Workspace& work) {
   const std::size_t count = tile.count;
   const Quantized first = tile.moments[kFirst];
   const Quantized second = tile.moments[kSecond];
   const int block_shift = std::countr_zero(first.format.block_size);
-  const float* const gradient = static_cast<const float*>(tile.gradient);
+  const auto* const gradient = static_cast<const std::byte*>(tile.gradient);
   TileFactors factors(first.format.block_size);
   read_scales<kInt8>(first, count, c.beta1, factors);
   __builtin_prefetch(second.scales + sizeof(ByBlock));
@@ -44,9 +45,9 @@ HWY_NOINLINE void advance_adaptive(const Holding& tile, const Coefficients c, Wo
   with_folding<kInt8>(
       factors.foldable(), [&](auto folded) HWY_ATTR __attribute__((always_inline)) {
         for (std::size_t i = 0; i < count; i += kQuad) {
-          prefetch<sizeof(float)>(gradient, i);
+          prefetch<width(G)>(gradient, i);
           prefetch<1>(second.codes, i);
-          const Quad g = load_quad(gradient + i);
+          const Quad g = Loader<G>::load(gradient + i * width(G));
           const Codes rungs = on_ladders(as<std::int32_t>(second.scales), block_shift, i, rung_of,
                                          quad_of_codes<1>(second.codes, i));
           const Quad ratios = decayed<kInt8, folded>(first.codes, factors, c.beta1, i);
@@ -113,7 +114,8 @@ template <>
 inline void update_tile<kInt8, kInt8, false>(const Holding& tile, const Coefficients& c) {
   Workspace work;
   Unrounded& ratios = work.moments[kMaximum];
-  advance_adaptive(tile, c, work);
+  tile.gradient_type == DType::bf16 ? advance_adaptive<DType::bf16>(tile, c, work)
+                                    : advance_adaptive<DType::fp32>(tile, c, work);
   choose_ladders(tile, c, work);
   encode_second(tile, c.second_noise, work, ratios);
   encode_moment<kInt8, true>(ratios, tile.count, tile.moments[kFirst], c.first_noise,

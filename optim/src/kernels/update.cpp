@@ -31,11 +31,14 @@ HWY_NOINLINE void run_widened(UpdateTile loop, Holding tile, const Coefficients&
     store_quad(Loader<G>::load(narrow + i * width(G)), &wide[i]);
   }
   tile.gradient = wide.data();
+  tile.gradient_type = DType::fp32;
   loop(tile, coefficients);
 }
 
 void run_tile(UpdateTile loop, const Holding& tile, const Coefficients& coefficients) {
-  if (tile.gradient_type == DType::fp32) return loop(tile, coefficients);
+  const bool reads_bf16 = is_adaptive(tile.moments[kFirst].format.dtype);
+  if (tile.gradient_type == DType::fp32 || (tile.gradient_type == DType::bf16 && reads_bf16))
+    return loop(tile, coefficients);
   tile.gradient_type == DType::bf16 ? run_widened<DType::bf16>(loop, tile, coefficients)
                                     : run_widened<DType::fp16>(loop, tile, coefficients);
 }

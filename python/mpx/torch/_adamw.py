@@ -51,6 +51,7 @@ class ShardedAdamW(SavingOptimizer, Joinable):
 
     `max_grad_norm` clips the mean gradients. `accum`, `wire` and `error_feedback` are as in an
     allreduce. With `overlap`, buckets of `bucket_cap_mb` are reduced during the backward pass.
+    They have 25 MiB by default, or 4 with `release_grads`.
 
     With `capturable`, the GPU decides each step, step() does not wait, and a CUDA graph can capture
     it. A graph follows `lr` if that is a tensor on the GPU, and keeps all other options.
@@ -88,7 +89,7 @@ class ShardedAdamW(SavingOptimizer, Joinable):
         wire: str = "exact",
         error_feedback: bool = False,
         overlap: bool = False,
-        bucket_cap_mb: float = 25,
+        bucket_cap_mb: float | None = None,
         allow_grad_edits: bool = False,
         capturable: bool = False,
         foreach: bool | None = None,
@@ -129,6 +130,8 @@ class ShardedAdamW(SavingOptimizer, Joinable):
             master,
             _arrays.dtype_name(grad_shard),
         )
+        if bucket_cap_mb is None:
+            bucket_cap_mb = 4 if release_grads else 25
         bucket_bytes = max(int(bucket_cap_mb * 2**20), 1) if self._overlap else None
         self._plan = Plan(
             weakref.proxy(self),

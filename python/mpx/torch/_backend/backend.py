@@ -61,30 +61,28 @@ class MpxBackend(Backend):
     # Reductions of floats are mpx's.
 
     def allreduce(self, tensors: Tensors, opts: Any) -> Any:
-        if len(tensors) == 1 and exact.reduces(tensors, op := opts.reduceOp):
-            return self._run(exact.Reduction(op, self._settings).allreduce, opts, tensors, tensors)
+        if len(tensors) == 1 and (ours := self._reduction(tensors, opts)):
+            return self._run(ours.allreduce, opts, tensors, tensors)
         return self._pass_reduction(tensors, tensors, opts, lambda b, i, _: b.allreduce(i, opts))
 
     def allreduce_sparse(self, tensors: Tensors, opts: Any) -> Any:
         return self._pass(tensors, [], opts, lambda inner: inner.allreduce(tensors, opts))
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Any:
-        if exact.reduces(tensors, op := opts.reduceOp):
-            return self._run(exact.Reduction(op, self._settings).allreduce, opts, tensors, tensors)
+        if ours := self._reduction(tensors, opts):
+            return self._run(ours.allreduce, opts, tensors, tensors)
         return self._pass_reduction(
             tensors, tensors, opts, lambda b, i, _: b.allreduce_coalesced(i, opts)
         )
 
     def reduce(self, tensors: Tensors, opts: Any) -> Any:
-        if len(tensors) == 1 and exact.reduces(tensors, op := opts.reduceOp):
-            reduce = exact.Reduction(op, self._settings).reduce
-            return self._run(reduce, opts, tensors, tensors[0], opts.rootRank)
+        if len(tensors) == 1 and (ours := self._reduction(tensors, opts)):
+            return self._run(ours.reduce, opts, tensors, tensors[0], opts.rootRank)
         return self._pass_reduction(tensors, tensors, opts, lambda b, i, _: b.reduce(i, opts))
 
     def reduce_scatter(self, outputs: Tensors, lists: list[Tensors], opts: Any) -> Any:
-        if len(outputs) == len(lists) == 1 and exact.reduces(outputs, op := opts.reduceOp):
-            scatter = exact.Reduction(op, self._settings).scatter_list
-            return self._run(scatter, opts, outputs, lists[0], outputs[0])
+        if len(outputs) == len(lists) == 1 and (ours := self._reduction(outputs, opts)):
+            return self._run(ours.scatter_list, opts, outputs, lists[0], outputs[0])
         return self._pass_reduction(
             lists[0], outputs, opts, lambda b, i, o: b.reduce_scatter(o, [i, *lists[1:]], opts)
         )
@@ -93,9 +91,8 @@ class MpxBackend(Backend):
         return self.reduce_scatter_single_coalesced([output], [tensor], opts)
 
     def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Any:
-        if exact.reduces(inputs, op := opts.reduceOp):
-            scatter = exact.Reduction(op, self._settings).scatter
-            return self._run(scatter, opts, outputs, inputs, outputs)
+        if ours := self._reduction(inputs, opts):
+            return self._run(ours.scatter, opts, outputs, inputs, outputs)
         return self._pass_reduction(
             inputs, outputs, opts, lambda b, i, o: b.reduce_scatter_single_coalesced(o, i, opts)
         )
@@ -229,6 +226,9 @@ class MpxBackend(Backend):
     def shutdown(self) -> None:
         self._host.close()
         self._connections.close()
+
+    def _reduction(self, tensors: Tensors, opts: Any) -> exact.Reduction | None:
+        return exact.reduction(tensors, opts.reduceOp, self._settings)
 
     def _lane(self, device: torch.device) -> HostLane | DeviceLane:
         if device == _CPU:

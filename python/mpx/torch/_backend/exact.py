@@ -19,19 +19,15 @@ FLOATS = {
     torch.float8_e5m2: "e5m2",
     torch.float8_e4m3fnuz: "e4m3fnuz",
 }
+_PREMUL_SUM = ReduceOp.PREMUL_SUM.value
 _OPS = {
-    ReduceOp.SUM: "sum",
-    ReduceOp.PREMUL_SUM: "sum",
-    ReduceOp.AVG: "mean",
-    ReduceOp.MAX: "max",
-    ReduceOp.MIN: "min",
+    ReduceOp.SUM.value: "sum",
+    _PREMUL_SUM: "sum",
+    ReduceOp.AVG.value: "mean",
+    ReduceOp.MAX.value: "max",
+    ReduceOp.MIN.value: "min",
 }
 _to_dlpack = torch.utils.dlpack.to_dlpack
-
-
-def reduces(tensors: Sequence[Tensor], op: Any) -> bool:
-    """Whether the reduction is one of mpx's."""
-    return op.op in _OPS and all(t.dtype in FLOATS and not t.is_sparse for t in tensors)
 
 
 def _dense(tensor: Tensor) -> Tensor:
@@ -96,14 +92,12 @@ def _check_list(comm: Communicator, what: str, tensors: Sequence[Tensor], like: 
 class Reduction:
     """One call's op, with its group's options."""
 
-    def __init__(self, op: Any, options: BackendOptions) -> None:
-        kind = op.op
-        name = _OPS[kind]
-        self._options = {
+    def __init__(self, name: str, multiplier: float, options: BackendOptions) -> None:
+        self._options: dict[str, Any] = {
             "op": name,
             "accum": options.accum,
             "wire": options.wire if name in ("sum", "mean") else "exact",
-            "multiplier": float(op.factor) if kind == ReduceOp.PREMUL_SUM else 1.0,
+            "multiplier": multiplier,
         }
 
     def allreduce(self, comm: Communicator, tensors: Sequence[Tensor]) -> None:
@@ -122,6 +116,17 @@ class Reduction:
         _check_list(comm, "reduce_scatter", inputs, output)
         flat = torch.cat([tensor.detach().reshape(-1) for tensor in inputs])
         _call(comm, "reduce_scatter", [flat], [output], counts=_counts(inputs), **self._options)
+
+
+def reduction(tensors: Sequence[Tensor], op: Any, options: BackendOptions) -> Reduction | None:
+    """None unless it is one of mpx's."""
+    for tensor in tensors:
+        if tensor.dtype not in FLOATS or tensor.is_sparse:
+            return None
+    kind = op.op.value
+    if kind not in _OPS:
+        return None
+    return Reduction(_OPS[kind], float(op.factor) if kind == _PREMUL_SUM else 1.0, options)
 
 
 def broadcast(comm: Communicator, tensors: list[Tensor], root: int) -> None:
