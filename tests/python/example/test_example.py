@@ -10,7 +10,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import mpx
 
-EXAMPLE = Path(__file__).parents[3] / "examples/finetune/lean.py"
+EXAMPLE = Path(__file__).parents[3] / "examples/finetune/micro_batches.py"
+TORCHRUN = "-m torch.distributed.run --standalone --local-addr 127.0.0.1"
 
 
 def test_4_ranks_and_then_2_and_1_end_with_the_bits_of_an_unbroken_run(tmp_path):
@@ -24,7 +25,7 @@ def test_4_ranks_and_then_2_and_1_end_with_the_bits_of_an_unbroken_run(tmp_path)
 
     def weights_after(name, *legs):
         for ranks, stop in legs:
-            torchrun = f"-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node {ranks}"
+            torchrun = f"{TORCHRUN} --nproc-per-node {ranks}"
             flags = f"text --model . --length 8 --with exact --checkpoint {name} --stop-at {stop}"
             launcher = torchrun.split() if ranks > 1 else []
             subprocess.run(

@@ -1,7 +1,7 @@
 """Fine-tunes a language model in bf16 with the leanest ShardedAdamW, in micro-batches.
 
-    torchrun --nproc-per-node 4 examples/finetune/lean.py TEXT --with exact --stop-at 20
-    torchrun --nproc-per-node 2 examples/finetune/lean.py TEXT --with exact
+    torchrun --nproc-per-node 4 examples/finetune/micro_batches.py TEXT --with exact --stop-at 20
+    torchrun --nproc-per-node 2 examples/finetune/micro_batches.py TEXT --with exact
     mpx-checkpoint export lean model.safetensors
 
 `exact` keeps the reduced gradients in fp32, and so ends with the same bits on 1, 2 or 4 ranks.
