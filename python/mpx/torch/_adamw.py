@@ -226,8 +226,9 @@ class ShardedAdamW(SavingOptimizer, Joinable):
                 raise ValueError("Join takes no accumulate(), nor release_grads with a scaler")
             present, edited, survey = self._has_gradients(), self._is_edited(), plan.survey()
         unsent = self._overlap and not sent
-        if _tensors.on_any_rank(self.comm, [edited or unsent or not survey.is_as_planned()])[0]:
-            sent &= not self._mend(what, survey, True, edited, unsent)
+        flags = [present, edited or unsent or not survey.is_as_planned()]
+        if _tensors.on_any_rank(self.comm, flags) != [True, False]:
+            sent &= not self._mend(what, survey, present, edited, unsent)
         shards = plan.shards
         with _tensors.on_all_ranks(self.comm, what):
             shards.core.set_options(survey.options)
@@ -266,7 +267,8 @@ class ShardedAdamW(SavingOptimizer, Joinable):
             self._clear_gradients()
             cause = (
                 "gradients were added to or changed after they were sent; call accumulate() after "
-                "each backward pass, or run all but the last under no_sync()"
+                "each backward pass, or run all but the last under no_sync(). DDP, and a "
+                "layer that two reentrant checkpoints share, need release_grads and overlap off"
                 if unsent
                 else "the parameters or their state changed after the backward pass"
             )
@@ -400,12 +402,24 @@ class ShardedAdamW(SavingOptimizer, Joinable):
         return outcome
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """It clears `decoupled_grad` too, and zeroes `main_grad`, a framework's buffer."""
+        """It clears `decoupled_grad` too, and zeroes `main_grad`, a framework's buffer.
+
+        What accumulate() has taken stays. discard() drops that too.
+        """
         if self._clipped is not None:  # The trainer has seen the norm, and leaves this step out.
             self._close_step(self._plan.watch.scaler)
         if self._plan.watch.released:
-            self._plan.watch.abandon()
+            raise Error(
+                "ShardedAdamW.zero_grad: the gradients have been sent and released; to leave the "
+                "step out, call discard() on all ranks"
+            )
         self._clear_gradients(set_to_none)
+
+    def discard(self) -> None:
+        """Collective. Leaves this step out, with its gradients and all of its micro-batches."""
+        self._plan.watch.abandon(on_all_ranks=True)
+        self._close_step(self._plan.watch.scaler)
+        self._clear_gradients()
 
     def _clear_gradients(self, set_to_none: bool = True) -> None:
         super().zero_grad(set_to_none)

@@ -147,13 +147,18 @@ class BackwardWatch:
             for index, version in self._sent.items()
         )
 
-    def abandon(self) -> None:
-        """Drops this step's gradients. It is collective if the backward pass has sent any."""
+    def abandon(self, on_all_ranks: bool = False) -> None:
+        """Drops what this step has sent. It is collective if the backward pass has sent any."""
+        if self._ready or on_all_ranks:
+            self.send_rest()
+        self._shards.core.discard()
+        self.accumulated.clear()
+        self.reset()
+
+    def pause(self) -> None:
+        """In place of that, where the gradients could not be sent again."""
         if self._ready:
             self.send_rest()
-            self._shards.core.discard()
-            self.accumulated.clear()
-        self.reset()
 
     def _scale(self) -> tuple[int, float]:
         """Where the device keeps the scale, reading it would wait. The library then checks it."""

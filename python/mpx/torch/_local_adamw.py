@@ -58,6 +58,7 @@ class AdamW(torch.optim.AdamW):
                 "mpx.torch.ShardedAdamW with capturable=True"
             )
         self._format = state
+        self._kept_as: dict[Tensor, str] = {}
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -70,6 +71,7 @@ class AdamW(torch.optim.AdamW):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
+        self._check_formats()
         with torch.no_grad():
             numbered = enumerate(p for group in self.param_groups for p in group["params"])
             # Everything is checked before anything is written.
@@ -80,6 +82,7 @@ class AdamW(torch.optim.AdamW):
 
     def state_dict(self) -> dict[str, Any]:
         """It is not collective. A DTensor's state is DTensors with its placement."""
+        self._check_formats()
         with self.register_state_dict_post_hook(AdamW._decode, prepend=True):  # type: ignore[arg-type]
             return super().state_dict()
 
@@ -87,9 +90,10 @@ class AdamW(torch.optim.AdamW):
         """Takes its own or stock AdamW's, whatever `state` they had."""
         with self.register_load_state_dict_pre_hook(AdamW._encode):  # type: ignore[arg-type]
             super().load_state_dict(state_dict)
+        self._kept_as = {p: self._format_of(g) for g in self.param_groups for p in g["params"]}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_format": self._format}
+        return {**super().__getstate__(), "_format": self._format, "_kept_as": self._kept_as}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for parameter, kept in state["state"].items():
@@ -98,9 +102,23 @@ class AdamW(torch.optim.AdamW):
         super().__setstate__(state)
 
     def _options_of(self, group: dict[str, Any]) -> _core.AdamWOptions:
-        return _core.group_options(
-            *_tensors.hyperparameters(group), group.get("state") or self._format
-        )
+        return _core.group_options(*_tensors.hyperparameters(group), self._format_of(group))
+
+    def _format_of(self, group: dict[str, Any]) -> str:
+        return str(group.get("state") or self._format)
+
+    def _check_formats(self) -> None:
+        """Two formats may have the same size, so the bytes would not tell."""
+        for group in self.param_groups:
+            now = self._format_of(group)
+            for parameter in group["params"]:
+                kept = self._kept_as.get(parameter, now) if self.state.get(parameter) else now
+                if kept != now:
+                    raise Error(
+                        f"AdamW: a group's state is '{now}', but its moments are kept as '{kept}'; "
+                        "to change it, load state_dict() into a new optimizer"
+                    )
+                self._kept_as[parameter] = now
 
     def _plan(self, group: dict[str, Any], numbered: Iterator[tuple[int, Tensor]]) -> "_Update":
         update = _Update(group, self._options_of(group))
@@ -174,6 +192,8 @@ class _Update:
         if not weights.is_contiguous():
             self._copies.append((weights, weights := weights.contiguous()))
         gradient = _tensors.as_real(_tensors.in_order(gradient, order)).contiguous()
+        if weights.element_size() == 2 and MASTER not in state:
+            raise TypeError("its dtype has changed; load state_dict() into a new optimizer")
         arrays = [weights, gradient, state.get(MASTER), *moments]
         described = [_NO_ARRAY if each is None else _array(each, local.device) for each in arrays]
         self._fused[local.device].append((described, int(state["step"]) + 1, seed))

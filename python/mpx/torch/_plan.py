@@ -126,11 +126,13 @@ class Plan:
         return Survey(slots, options, lr, moved, self.incoming is not None, written)
 
     def synchronize(self, what: str, wanted: Collection[str] = (), compare: bool = True) -> None:
-        """Collective. Drops this step's gradients, and follows what the trainer has changed."""
-        self.watch.abandon()
+        """Collective. Follows what the trainer has changed, also in the middle of a step."""
+        watch = self.watch
+        watch.pause() if self.release_grads or watch.accumulated else watch.abandon()
         with _tensors.on_all_ranks(self._comm, what):
             survey = self.survey(wanted)
-        self.follow(what, survey, compare)
+        if self.follow(what, survey, compare) and (watch.released or watch.accumulated):
+            self._comm.refuse(f"{what}: this step is left out, since the parameters changed in it")
 
     def follow(self, what: str, survey: Survey, compare: bool = True) -> bool:
         """Collective. It may `compare` changed weights. Returns whether the shards are new."""

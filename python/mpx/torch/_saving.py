@@ -147,7 +147,6 @@ class SavingOptimizer(Optimizer):
         ranks = self.comm if scaler is None else scaler._comm
         with ExitStack() as layouts:
             record = _checkpoint.load_latest(os.fspath(directory), self.comm, ranks, load)
-            plan.watch.accumulated.clear()
             plan.mark_written()
             self._load_groups(record["param_groups"])
             self._forget_consolidated()

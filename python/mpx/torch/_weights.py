@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Collection
 from typing import Any
 
@@ -14,6 +15,7 @@ from ._shards import Shards, plain_name
 
 _INDEX = "mpx model"
 _PREFIX = "model/"
+_PAIRING = "pairing "
 # As safetensors names them.
 _DTYPES = {
     "BOOL": torch.bool,
@@ -62,6 +64,9 @@ class ModelTensors:
     def __init__(self, model: torch.nn.Module, shards: Shards) -> None:
         if not isinstance(model, torch.nn.Module):
             raise TypeError(f"`model` must be a torch.nn.Module, not a {type(model).__name__}")
+        while isinstance(model, torch.nn.parallel.DistributedDataParallel):
+            model = model.module
+        pairs = []
         self._entries: dict[str, dict[str, Any]] = {}
         self._tensors: dict[str, Tensor] = {}  # By the buffer's name.
         buffer_names: dict[int, str] = {}
@@ -72,13 +77,17 @@ class ModelTensors:
                 raise TypeError(f"the model's '{name}' is of {kind}, which safetensors lacks")
             layout = {"dtype": _TYPE_NAMES[tensor.dtype], "shape": list(tensor.shape)}
             if id(tensor) in shards.index:
-                key = shards.slots[shards.index[id(tensor)]].key
+                slot = shards.slots[shards.index[id(tensor)]]
+                pairs.append((name, plain_name(slot.name)))
+                key = slot.key
                 self._entries[name] = {"parameter": key, **(layout if tensor.is_complex() else {})}
                 continue
             described = f"{_PREFIX}{name} {layout['dtype']} {layout['shape']}"
             buffer = buffer_names.setdefault(id(tensor), described)
             self._entries[name], self._tensors[buffer] = {"buffer": buffer, **layout}, tensor
         self._bytes = {name: _bytes_of(tensor) for name, tensor in self._tensors.items()}
+        # The library matches parameters by the optimizer's names, which may be mere positions.
+        self._pairing = f"{_PAIRING}{zlib.crc32(json.dumps(sorted(pairs)).encode()):08x}"
 
     def to_save(self, comm: Communicator) -> dict[str, Tensor]:
         """Collective. Buffers, such as running means, are rank 0's."""
@@ -89,6 +98,7 @@ class ModelTensors:
         }
         comm.broadcast(list(own.values()))
         index = bytearray(json.dumps({"version": 1, "tensors": self._entries}).encode())
+        own[self._pairing] = torch.empty(0, dtype=torch.uint8, device="cpu")
         return self._bytes | own | {_INDEX: torch.frombuffer(index, dtype=torch.uint8)}
 
     def to_load(self, stored: Collection[str]) -> dict[str, Tensor]:
@@ -101,6 +111,11 @@ class ModelTensors:
             raise ValueError(
                 f"only the model has {sorted(ours - theirs)[:3]}, and only the checkpoint has "
                 f"{sorted(theirs - ours)[:3]}"
+            )
+        if _INDEX in stored and self._pairing not in stored:
+            raise ValueError(
+                "the model's trained tensors are not those that were saved, or the optimizer has "
+                "them in another order; give it named_parameters() to match them by name"
             )
         return self._bytes
 

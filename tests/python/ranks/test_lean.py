@@ -92,7 +92,9 @@ def test_a_second_backward_pass_needs_accumulate_or_no_sync(comm):
     with pytest.raises(mpx.Error, match="call accumulate"):
         optimizer.step()
     model(5).backward()
-    optimizer.zero_grad()  # That batch is left out.
+    with pytest.raises(mpx.Error, match="call discard"):
+        optimizer.zero_grad()
+    optimizer.discard()
     assert_equal(model, Tiny())
 
     reference, plain = sharded(comm)
@@ -102,6 +104,33 @@ def test_a_second_backward_pass_needs_accumulate_or_no_sync(comm):
         each(1).backward()
         stepper.step()
     assert_equal(model, reference)
+
+
+@pytest.mark.parametrize("sending", SENDING)
+def test_only_discard_drops_a_micro_batch(comm, folder, sending):
+    weights = torch.nn.Parameter(torch.ones(256))
+    optimizer = ShardedAdamW([weights], comm, **sending)
+
+    def backward(norm):
+        (weights * norm / 16).sum().backward()
+
+    backward(float("nan"))
+    optimizer.accumulate()
+    if comm.rank == 0:
+        backward(100)
+    optimizer.discard()
+    for norm in 5, 3, 1:
+        backward(norm)
+        optimizer.save_checkpoint(folder)
+        optimizer.accumulate()
+        optimizer.zero_grad()
+    optimizer.step()
+    assert optimizer.last_step.grad_norm == pytest.approx(3)
+
+    backward(4)
+    optimizer.accumulate()
+    with pytest.raises(mpx.Error, match="no parameter has a gradient on any rank"):
+        optimizer.accumulate()
 
 
 def test_a_step_warns_once_of_weights_at_the_floor(comm, recwarn):

@@ -190,3 +190,18 @@ def test_a_compiled_step(comm):
         train(model, optimizer, range(2))
         train(reference, make(reference.parameters()), range(2))
         assert_equal(model, reference)
+
+
+def test_another_format_or_dtype_in_the_middle_of_a_run_is_refused():
+    model = torch.nn.Linear(4, 4)
+    optimizer = AdamW(model.parameters())
+    model(torch.ones(4)).sum().backward()
+    optimizer.step()
+    optimizer.param_groups[0]["state"] = "fp8"
+    for call in optimizer.step, optimizer.state_dict:
+        with pytest.raises(mpx.Error, match="kept as 'adaptive8'"):
+            call()
+    del optimizer.param_groups[0]["state"]
+    model.bfloat16()
+    with pytest.raises(mpx.Error, match="its dtype has changed"):
+        optimizer.step()

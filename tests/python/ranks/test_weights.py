@@ -105,6 +105,15 @@ def test_another_model_is_refused_and_left_alone(comm, folder, saved):
     assert set(load_weights(folder)) == {n for n, p in model.named_parameters() if p.requires_grad}
 
 
+def test_parameters_in_another_order_are_refused(comm, folder):
+    model = nn.Sequential(nn.Linear(4, 4, bias=False), nn.Linear(4, 4, bias=False))
+    wrapped = nn.parallel.DistributedDataParallel(model)
+    ShardedAdamW(model.parameters(), comm).save_checkpoint(folder, model=wrapped)
+    assert_same(load_weights(folder), model.state_dict())
+    with pytest.raises(mpx.Error, match="another order"):
+        ShardedAdamW(list(model.parameters())[::-1], comm).load_checkpoint(folder, model=model)
+
+
 def test_the_command_names_what_is_wrong_and_loses_nothing(comm, folder, saved, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     assert command("verify", copy).returncode == 0
