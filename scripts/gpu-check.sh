@@ -54,7 +54,7 @@ pack() {
   done
 
   tar -C "$root" -c --exclude=__pycache__ CMakeLists.txt pyproject.toml \
-    bench capi cmake comm examples include optim python reduce scaler scripts tests | tar -C "$folder/src" -x
+    bench capi cmake comm examples include optim python reduce scaler scripts tests tools | tar -C "$folder/src" -x
   prefix=$(cached XXHASH_INCLUDE_DIR)/..
   (cd "$prefix" && cp -a --parents include/{hwy,nlohmann,gtest,gmock,xxhash.h} share/cmake/nlohmann_json \
     lib/*/{libhwy*,libgtest*,libgmock*,cmake/hwy,cmake/GTest} "$folder/deps")

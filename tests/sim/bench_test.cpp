@@ -91,7 +91,7 @@ TEST(Bench, TimesEveryKernelBesideACopy) {
   const Outcome run = shell("\"" MPX_BIN_DIR "\"/simulated-kernel-bench 20K 1");
   ASSERT_EQ(run.status, 0) << run.err;
   EXPECT_EQ(lines_starting(run.out, "  sum of").size(), 16);
-  EXPECT_EQ(lines_starting(run.out, "  AdamW").size(), 6);
+  EXPECT_EQ(lines_starting(run.out, "  AdamW").size(), 7);
   EXPECT_THAT(lines_starting(run.out, "  AdamW"), testing::Each(testing::EndsWith("missed")));
   EXPECT_EQ(lines_starting(run.out, "  NCCL group").size(), 2);
   EXPECT_EQ(lines_starting(run.out, "  allreduce of 4 KiB").size(), 5);

@@ -343,6 +343,7 @@ class ShardedAdamW(SavingOptimizer, Joinable):
                 Join.notify_join_context(self)
             _join.share_options(self, self._joined)
         if self._plan.watch.accumulated:
+            self._plan.watch.complete()
             if _tensors.on_any_rank(self.comm, [self._has_new_gradients()])[0]:
                 self._accumulate(_STEP)
         elif self._plan.release_grads and scaler is not None:

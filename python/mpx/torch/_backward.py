@@ -155,8 +155,8 @@ class BackwardWatch:
         self.accumulated.clear()
         self.reset()
 
-    def pause(self) -> None:
-        """In place of that, where the gradients could not be sent again."""
+    def complete(self) -> None:
+        """Before another collective, since the ranks' backward passes may have sent unequally."""
         if self._ready:
             self.send_rest()
 

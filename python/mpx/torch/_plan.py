@@ -128,7 +128,8 @@ class Plan:
     def synchronize(self, what: str, wanted: Collection[str] = (), compare: bool = True) -> None:
         """Collective. Follows what the trainer has changed, also in the middle of a step."""
         watch = self.watch
-        watch.pause() if self.release_grads or watch.accumulated else watch.abandon()
+        irreplaceable = self.release_grads or watch.accumulated
+        watch.complete() if irreplaceable else watch.abandon()
         with _tensors.on_all_ranks(self._comm, what):
             survey = self.survey(wanted)
         if self.follow(what, survey, compare) and (watch.released or watch.accumulated):
