@@ -6,6 +6,7 @@
 #include "checkpoint_command.hpp"
 #include "mpx/checkpoint.hpp"
 #include "mpx/checkpoint_reader.hpp"
+#include "mpx/error.hpp"
 
 namespace mpx::python {
 namespace {

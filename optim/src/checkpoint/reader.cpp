@@ -54,6 +54,7 @@ void read_reordered(ShardReader& reader, const WeightSource& source, const Take&
   const std::vector shape = source.parameter->shape.value_or(std::vector{source.parameter->count});
   const std::size_t size = width(source.dtype);
   const std::size_t total = source.parameter->count * size;
+  const std::vector fastest_first(source.axes.rbegin(), source.axes.rend());
   std::vector<std::size_t> strides(shape.size());
   std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), size, std::multiplies());
   for (std::size_t start = 0; start < total; start += kWindowBytes) {
@@ -63,10 +64,10 @@ void read_reordered(ShardReader& reader, const WeightSource& source, const Take&
     read_rounded(reader, source, [&](std::span<const std::byte> piece) {
       for (std::size_t at = 0; at < piece.size(); at += size) {
         if (place - start < window.size()) std::memcpy(&window[place - start], &piece[at], size);
-        for (auto axis = source.axes.rbegin(); axis != source.axes.rend(); ++axis) {
-          place += strides[*axis];
-          if (++position[*axis] < shape[*axis]) break;
-          place -= std::exchange(position[*axis], 0) * strides[*axis];
+        for (const std::size_t axis : fastest_first) {
+          place += strides[axis];
+          if (++position[axis] < shape[axis]) break;
+          place -= std::exchange(position[axis], 0) * strides[axis];
         }
       }
     });

@@ -57,7 +57,8 @@ HWY_NOINLINE void advance_adaptive(const Holding& tile, const Coefficients c, Wo
       });
 }
 
-HWY_NOINLINE void choose_ladders(const Holding& tile, const Coefficients c, Workspace& work) {
+inline HWY_NOINLINE void choose_ladders(const Holding& tile, const Coefficients c,
+                                        Workspace& work) {
   const std::size_t block_size = tile.moments[kSecond].format.block_size;
   const std::size_t blocks = tile.count / block_size;
   const float* values = work.moments[kSecond].values.data();
@@ -87,8 +88,8 @@ HWY_NOINLINE void choose_ladders(const Holding& tile, const Coefficients c, Work
 }
 
 // It leaves what is to be stored of the first moment in `ratios`.
-HWY_NOINLINE void encode_second(const Holding& tile, Noise noise, const Workspace& work,
-                                Unrounded& ratios) {
+inline HWY_NOINLINE void encode_second(const Holding& tile, Noise noise, const Workspace& work,
+                                       Unrounded& ratios) {
   const std::size_t count = tile.count;
   const Quantized second = tile.moments[kSecond];
   const std::byte* const master = tile.master;

@@ -41,12 +41,10 @@ MPX_SHARED bool is_lr_factor(float factor) { return factor >= 0 && std::isfinite
 
 // A verdict is a StatusData. Its flag is raised unless the step is applied, its sum of squares is
 // the norm, and its epoch has these bits.
-enum VerdictBit : std::uint32_t {
-  kAtFloor = 1,
-  kDiverged = 2,
-  kBadLrFactor = 4,
-  kUnequalLrFactors = 8
-};
+inline constexpr std::uint32_t kAtFloor = 1;
+inline constexpr std::uint32_t kDiverged = 2;
+inline constexpr std::uint32_t kBadLrFactor = 4;
+inline constexpr std::uint32_t kUnequalLrFactors = 8;
 
 // What a rank measures of its shard, where the reduction's own sum of squares is not enough.
 struct ShardSums {

@@ -207,8 +207,8 @@ HWY_NOINLINE void move_weights(const Holding& tile, const Coefficients c, const 
   }
 }
 
-HWY_NOINLINE void move_split_weights(const Holding& tile, const Coefficients c,
-                                     const Workspace& work) {
+inline HWY_NOINLINE void move_split_weights(const Holding& tile, const Coefficients c,
+                                            const Workspace& work) {
   const std::size_t count = tile.count;
   std::byte* const remainders = tile.master;
   auto* const weights = static_cast<std::byte*>(tile.weights.data);
