@@ -20,7 +20,7 @@ def sum_of(value, group=None, dtype=torch.float32):
     return tensor[0].item()
 
 
-def test_subgroups_pairs_and_splits(rank, size):
+def test_subgroups_and_pairs(rank, size):
     ends = dist.new_group([0, size - 1])
     if rank in (0, size - 1):
         assert sum_of(rank + 1, ends) == size + 1
@@ -28,6 +28,10 @@ def test_subgroups_pairs_and_splits(rank, size):
         group = dist.new_group(backend=backend)
         assert group._get_backend(torch.device("cpu")).name() == backend[4:].partition(",")[0]
         assert sum_of(1, group) == size
+
+
+@pytest.mark.skipif(torch.__version__ < "2.15", reason="this PyTorch splits only groups of GPUs")
+def test_a_split(rank, size):
     part = dist.split_group(split_ranks=[[0], list(range(1, size))])
     assert sum_of(1, part) == (1 if rank == 0 else size - 1)
 
@@ -111,7 +115,8 @@ def test_an_abort_ends_the_calls_that_wait(rank, gloo, connected):
             with pytest.raises(mpx.Error) as caught:
                 work.wait()
             assert caught.value.code == "aborted"
-            assert work.get_future_result().wait() == 2
+            if torch.__version__ >= "2.15":  # Older ones do not pass this call on.
+                assert work.get_future_result().wait() == 2
     dist.barrier(gloo)
 
 

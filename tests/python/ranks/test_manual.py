@@ -51,6 +51,8 @@ def test_a_snippet_runs(comm, folder, monkeypatch, code):
         pytest.skip("it needs a GPU, on which test_cuda.py takes the same steps")
     if "mpx.trainers" in code:
         pytest.skip("it needs a trainer's own set-up, which tests/python/trainers has")
+    if 'backend="mpx"' in code and torch.__version__ < "2.14":
+        pytest.skip("this PyTorch is too old for the backend")
     monkeypatch.chdir(folder)
     model = Model(4, 4)
     batch = torch.full((4,), comm.rank + 1.0)

@@ -174,7 +174,7 @@ def test_a_dump_has_each_ranks_own_gradients_and_replays(comm, folder):
     dumped = load_file(path)
     assert torch.equal(dumped["hidden.weight"], model.module.hidden.weight.grad)
     assert not torch.equal(*from_all_ranks(dumped["hidden.weight"])[:2])
-    bench = os.path.join(os.environ["MPX_TEST_BIN"], "mpx-bench")
+    bench = os.path.join(os.environ.get("MPX_TEST_BIN", ""), "mpx-bench")
     if comm.rank == 0 and os.path.exists(bench):
         # Without the launcher's variables it is a job of its own.
         own = {

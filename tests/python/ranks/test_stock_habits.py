@@ -51,6 +51,8 @@ class Wide(nn.Module):
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex64, torch.complex128])
 def test_fp64_and_complex_parameters(comm, folder, dtype):
+    if dtype.is_complex and torch.__version__ < "2.9":
+        pytest.skip("this PyTorch's DDP, the reference, takes no complex numbers")
     reference, model = DistributedDataParallel(Wide(dtype)), Wide(dtype)
     theirs = torch.optim.AdamW(reference.parameters(), 0.1)
     ours = ShardedAdamW(model.parameters(), comm, 0.1, state="fp32")
