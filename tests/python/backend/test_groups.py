@@ -140,6 +140,7 @@ def test_shutting_down_finishes_the_open_calls(rank, size):
 
 
 @pytest.mark.parametrize("async_op", [False, True])
+@pytest.mark.skipif(torch.__version__ < "2.15", reason="this PyTorch records only its own backends")
 def test_the_flight_recorder_has_each_call(async_op):
     work = dist.all_reduce(torch.ones(7, 3), async_op=async_op)
     if async_op:
