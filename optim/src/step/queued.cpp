@@ -21,7 +21,7 @@ StepResult QueuedStep::get() const {
   if (result_) return *result_;
   const detail::StatusData verdict = detail::StatusAccess::on_device(verdict_)->read();
   const auto has = [&](std::uint32_t bit) { return (verdict.epoch & bit) != 0; };
-  const std::string what = std::string(kQueueStep) + ": ";
+  const std::string what = std::string(kQueueStep).append(": ");
   if (has(detail::kBadLrFactor))
     detail::reject(what + "lr_factor must be " + std::string(kLrFactors));
   if (has(detail::kUnequalLrFactors))
