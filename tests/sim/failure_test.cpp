@@ -76,7 +76,8 @@ TEST_P(DeviceFailure, ALateDeviceIsNamedAndGetsNoOldBytesForASum) {
       EXPECT_THAT(output.values(), Each(2)) << "the queued kernels wrote nothing";
       EXPECT_THAT(error_of(ErrorCode::timeout, [&] { comm.barrier(); }),
                   AllOf(HasSubstr("on the device, in allreduce #2"),
-                        HasSubstr("waiting for rank 1 on node0")));
+                        HasSubstr("waiting for rank 1 on node" +
+                                  std::to_string(world(2).mode.host_of(1)))));
     }
     meet.arrive_and_wait();
     gate.reset();
