@@ -30,6 +30,12 @@ mpx_add_cuda_sources(mpx_bench_base ABSENT src/cuda/absent.cpp src/cuda/gpu.cpp 
 target_compile_definitions(mpx_bench_base PRIVATE MPX_NCCL_AT_BUILD="${NCCL_LIBRARY}")
 target_link_libraries(mpx_bench_base PRIVATE ${CMAKE_DL_LIBS})
 
+# The codec is not public, so this links its layer.
+add_executable(mpx-packing-bench src/packing_bench.cpp)
+mpx_configure(mpx-packing-bench)
+target_include_directories(mpx-packing-bench PRIVATE src)
+target_link_libraries(mpx-packing-bench PRIVATE mpx_reduce mpx_reduce_kernels)
+
 if(MPX_HAS_CUDA)
   mpx_add_bench_objects(mpx_kernel_bench src/calls/calls.cpp src/kernel_bench.cpp)
   mpx_add_kernels(mpx_kernel_bench src/cuda/nothing.cu)

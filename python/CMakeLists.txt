@@ -16,7 +16,7 @@ function(mpx_add_python_module name)
 endfunction()
 
 mpx_add_python_module(_core
-  src/calls.cpp src/communicator.cpp src/gloo.cpp src/local_adamw.cpp src/module.cpp
+  src/calls.cpp src/communicator.cpp src/local_adamw.cpp src/module.cpp
   src/training.cpp)
 target_link_libraries(_core PRIVATE mpx_checkpoint_command)
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

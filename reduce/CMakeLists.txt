@@ -1,6 +1,6 @@
 mpx_add_layer(reduce)
 set_source_files_properties(src/version.cpp PROPERTIES COMPILE_DEFINITIONS MPX_VERSION="${PROJECT_VERSION}")
-mpx_simd_sources(src/host/measure.cpp src/host/quantizer.cpp src/host/pass.cpp)
+mpx_simd_sources(src/host/lossless.cpp src/host/measure.cpp src/host/quantizer.cpp src/host/pass.cpp)
 target_link_libraries(mpx_reduce PUBLIC mpx_highway)
 
 mpx_add_cuda_sources(mpx_reduce ABSENT src/cuda/absent.cpp

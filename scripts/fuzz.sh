@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs libFuzzer, with AddressSanitizer and UndefinedBehaviorSanitizer, on the readers of checkpoints
-# and scaler state.
+# Runs libFuzzer, with AddressSanitizer and UndefinedBehaviorSanitizer, on the readers of checkpoints,
+# scaler state and packed messages.
 #
 #   scripts/fuzz.sh [SECONDS]    300 by default
 set -euo pipefail

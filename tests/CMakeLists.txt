@@ -3,6 +3,7 @@ mpx_need(GTest_FOUND "GoogleTest 1.12 or later for its tests" libgmock-dev gmock
 include(GoogleTest)
 
 set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl_tcp_if_include=lo
+  MPX_SOCKET_IFNAME=lo
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
   # Other tests run beside these, so no rank may hold on to a core. Probing for networks takes time.
   OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_pml=ob1)
@@ -61,13 +62,14 @@ function(mpx_add_shared_tests name)
 endfunction()
 
 mpx_add_suite(reduce reduce/arguments_test.cpp reduce/blocks_test.cpp reduce/codec_test.cpp
-  reduce/measure_test.cpp reduce/sum_test.cpp)
+  reduce/lossless_test.cpp reduce/measure_test.cpp reduce/sum_test.cpp)
 
 mpx_add_shared_tests(comm comm/feedback_test.cpp comm/layouts_test.cpp comm/mistakes_test.cpp
   comm/numbers_test.cpp comm/property_test.cpp comm/shapes_test.cpp comm/shared_memory_test.cpp
   comm/wire_test.cpp)
 mpx_add_suite(comm $<TARGET_OBJECTS:comm_tests> comm/async_test.cpp comm/example_algorithm_test.cpp
-  comm/setup_test.cpp comm/traffic_test.cpp)
+  comm/first_round_test.cpp comm/packing_test.cpp comm/setup_test.cpp comm/tcp_test.cpp
+  comm/traffic_test.cpp)
 target_include_directories(comm_test PRIVATE ${PROJECT_SOURCE_DIR}/comm/src)
 target_compile_definitions(comm_test PRIVATE MPX_HAS_CUDA=$<BOOL:${MPX_HAS_CUDA}>)
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 #include <sstream>
 #include <utility>
 
@@ -33,8 +34,8 @@ bool is_sliced(Collective collective) {
 }
 
 std::string describe(const Problem& problem) {
-  constexpr std::array kPatterns = {"uniform", "wide-range", "order-sensitive", "any bits",
-                                    "one inf", "one NaN",    "one overflow"};
+  constexpr std::array kPatterns = {"uniform",  "wide-range", "order-sensitive", "Gaussian",
+                                    "any bits", "one inf",    "one NaN",         "one overflow"};
   std::ostringstream text;
   text << to_string(problem.collective) << " on " << problem.ranks << " ranks, ";
   if (reduces(problem.collective)) {
@@ -112,7 +113,7 @@ Code Data::input(int rank, std::size_t position) const {
   const Code any_code = static_cast<Code>(random >> (64 - 8 * size_of(spec_.in)));
   if (spec_.pattern == Pattern::any_bits) return any_code;
   if (!is_float(spec_.in)) {
-    if (spec_.pattern != Pattern::uniform) return any_code;
+    if (spec_.pattern != Pattern::uniform && spec_.pattern != Pattern::gaussian) return any_code;
     return static_cast<Code>(spec_.in == DType::int32 ? random % 3 - 1 : random % 2);
   }
 
@@ -141,6 +142,11 @@ float Data::random_value(int rank, std::uint64_t element, std::uint64_t random) 
     if (std::cmp_equal(element / ranks_ % ranks_, rank)) return -large;
     const auto quarters = static_cast<float>(random / 2 % 8);
     return sign * std::ldexp(quarters, highest_exponent_ - precision(arithmetic_.accum) - 1);
+  }
+  if (spec_.pattern == Pattern::gaussian) {
+    const float normal = std::sqrt(-2 * std::log(1 - unit(random))) *
+                         std::cos(std::numbers::pi_v<float> * unit(random << 24));
+    return std::clamp(normal / 4, -1.0F, 1.0F) * amplitude_;
   }
   return sign * unit(random) * amplitude_;
 }

@@ -27,6 +27,7 @@ enum class Pattern : std::uint8_t {
   uniform,   // In [-1, 1], or narrower where an 8-bit sum could overflow. Integers are tiny.
   wide,      // Every binade from the smallest subnormal up to where a sum could overflow.
   ordered,   // Two large values that cancel, among values about the size of their last place.
+  gaussian,  // As gradients are. It is cut off at uniform's range, which is 4 standard deviations.
   any_bits,  // Every code, inf and NaN too.
   // Uniform, but for one element:
   one_inf,       // on one rank, or NaN in a format with no inf;

@@ -13,6 +13,8 @@ class ThreadNetwork::Endpoint final : public Transport {
   [[nodiscard]] int rank() const override { return rank_; }
   [[nodiscard]] int size() const override { return network_.size_; }
   [[nodiscard]] std::string host() const override { return host_; }
+  [[nodiscard]] std::size_t longest_unsized() const override { return network_.unsized_; }
+  [[nodiscard]] bool takes_any_memory() const override { return network_.unsized_ != 0; }
 
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream /*stream*/) override {
@@ -70,10 +72,12 @@ class ThreadNetwork::Endpoint final : public Transport {
     return message;
   }
 
-  static bool deliver(Message& message) {
+  bool deliver(Message& message) const {
     if (message.delivered) return true;
     if (message.source == nullptr || message.target == nullptr) return false;
-    if (message.sent_bytes != message.expected_bytes) {
+    if (message.expected_bytes == network_.unsized_
+            ? message.sent_bytes > message.expected_bytes
+            : message.sent_bytes != message.expected_bytes) {
       throw std::logic_error("sent " + std::to_string(message.sent_bytes) + " bytes, but " +
                              std::to_string(message.expected_bytes) + " were expected");
     }

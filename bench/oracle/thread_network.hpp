@@ -14,10 +14,12 @@ namespace mpx::oracle {
 
 // Transports for ranks that are threads, as strict as the interface allows. Nothing is buffered,
 // sizes must match exactly, a receive's memory is poisoned when it is posted, and bytes move only
-// when one end waits.
+// when one end waits. Only a receive of exactly `unsized` bytes takes a shorter message.
 class ThreadNetwork {
  public:
-  explicit ThreadNetwork(int size) : size_(size), wakers_(size) {}
+  // With `unsized`, the transports have both of the abilities that are optional.
+  explicit ThreadNetwork(int size, std::size_t unsized = 0)
+      : size_(size), unsized_(unsized), wakers_(size) {}
 
   // The network must outlive it.
   std::shared_ptr<Transport> transport(int rank, const std::string& host = "one-host");
@@ -37,6 +39,7 @@ class ThreadNetwork {
   using Unmatched = std::deque<std::shared_ptr<Message>>;
 
   int size_;
+  std::size_t unsized_;
   std::mutex mutex_;
   std::vector<std::condition_variable> wakers_;
   std::map<std::pair<int, int>, Unmatched> unmatched_;

@@ -25,18 +25,22 @@ def random_bf16(count: int, seed: int) -> torch.Tensor:
     return torch.randn(count, generator=torch.Generator().manual_seed(seed)).bfloat16()
 
 
-def compare_allreduce(comm: mpx.Communicator, sizes: list[int], rounds: int) -> None:
+def mebibytes(text: str) -> float:
+    return int(text[:-1]) / 1024 if text.upper().endswith("K") else int(text)
+
+
+def compare_allreduce(comm: mpx.Communicator, sizes: list[float], rounds: int) -> None:
     say("bf16 allreduce, MiB", "mpx, ms", "Gloo, ms", "Speed")
     for mib in sizes:
-        start = random_bf16(mib << 19, comm.rank)
+        start = random_bf16(int(mib * 2**19), comm.rank)
         tensor = start.clone()
         refill = functools.partial(tensor.copy_, start)
         ours = Contender(
             "mpx", functools.partial(lambda t: comm.allreduce(t).found_inf(), tensor), refill
         )
         gloo = Contender("Gloo", functools.partial(dist.all_reduce, tensor), refill)
-        interleave([ours, gloo], rounds, calls=max(32 // mib, 2))
-        say(mib, f"{ours.median() * 1e3:.3f}", f"{gloo.median() * 1e3:.3f}", gloo.over(ours))
+        interleave([ours, gloo], rounds, calls=min(max(int(32 / mib), 2), 32))
+        say(f"{mib:g}", f"{ours.median() * 1e3:.3f}", f"{gloo.median() * 1e3:.3f}", gloo.over(ours))
 
 
 def compare_steps(comm: mpx.Communicator, count: int, tensors: int, rounds: int) -> None:
@@ -65,10 +69,10 @@ def main() -> None:
     )
     parser.add_argument(
         "--sizes",
-        type=int,
+        type=mebibytes,
         nargs="*",
         default=[1, 2, 4, 8, 16, 32, 64],
-        help="of the allreduce, in MiB",
+        help="of the allreduce, in MiB or such as 64K",
     )
     parser.add_argument("--parameters", type=int, default=16 << 20, help="0 leaves the steps out")
     parser.add_argument("--tensors", type=int, default=16)

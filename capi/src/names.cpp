@@ -52,6 +52,9 @@ static_assert(same<Algorithm>({{Algorithm::automatic, MPX_ALGORITHM_AUTOMATIC},
                                {Algorithm::direct, MPX_ALGORITHM_DIRECT},
                                {Algorithm::two_level, MPX_ALGORITHM_TWO_LEVEL},
                                {Algorithm::peer, MPX_ALGORITHM_PEER}}));
+static_assert(same<Compress>({{Compress::automatic, MPX_COMPRESS_AUTOMATIC - 1},
+                              {Compress::on, MPX_COMPRESS_ON - 1},
+                              {Compress::off, MPX_COMPRESS_OFF - 1}}));
 static_assert(same<ScalerMode>({{ScalerMode::dynamic, MPX_SCALER_DYNAMIC},
                                 {ScalerMode::static_scale, MPX_SCALER_STATIC},
                                 {ScalerMode::off, MPX_SCALER_OFF}}));

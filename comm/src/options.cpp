@@ -9,6 +9,8 @@ namespace {
 
 constexpr std::array<detail::Names, 6> kAlgorithms = {
     {{"auto", "automatic"}, {"shm"}, {"doubling"}, {"direct"}, {"two_level"}, {"peer"}}};
+constexpr std::array<detail::Names, 3> kCompress = {
+    {{"auto", "automatic"}, {"on", "1 true yes"}, {"off", "0 false no"}}};
 constexpr std::array kAllWires = {Wire::exact, Wire::bf16, Wire::fp16,
                                   Wire::mxfp8, Wire::fp8,  Wire::int8};
 constexpr std::array<detail::Names, kAllWires.size()> kWires = {{{"exact"},
@@ -28,6 +30,14 @@ std::string_view to_string(Algorithm algorithm) {
 
 std::string_view to_string(Wire wire) {
   return detail::canonical_name(kWires, "wire", static_cast<std::size_t>(wire));
+}
+
+std::string_view to_string(Compress compress) {
+  return detail::canonical_name(kCompress, "compress mode", static_cast<std::size_t>(compress));
+}
+
+Compress parse_compress(std::string_view name) {
+  return static_cast<Compress>(detail::parse_name(kCompress, "compress mode", name));
 }
 
 Algorithm parse_algorithm(std::string_view name) {

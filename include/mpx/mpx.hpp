@@ -23,5 +23,6 @@
 #include "mpx/options.hpp"
 #include "mpx/policy.hpp"
 #include "mpx/result.hpp"
+#include "mpx/tcp.hpp"
 #include "mpx/transport.hpp"
 #include "mpx/version.hpp"

@@ -22,6 +22,8 @@ def init(
     algorithm: str | None = None,
     check_arguments: bool | None = None,
     ranks_per_host: int | None = None,
+    compress: str | bool | None = None,
+    interface: str | None = None,
 ) -> Communicator:
     """Collective. Makes a new communicator of all of the job's ranks, or of those of `group`.
 
@@ -30,9 +32,10 @@ def init(
     process that no launcher started is a world of one.
 
     `device` is the GPU whose tensors it takes too. By default that is PyTorch's current one if CUDA
-    is in use, or else the local rank's if the group has NCCL. `timeout` is in seconds. It and the
-    other options default to their `MPX_` environment variables, and the timeout then to that of a
-    PyTorch group.
+    is in use, or else the local rank's if the group has NCCL. `timeout` is in seconds. `interface`
+    is the network's, such as "eth0", where MPI does not connect the ranks. These and the other
+    options default to their `MPX_` environment variables, and the timeout then to that of a PyTorch
+    group.
     """
     dist: Any = sys.modules.get("torch.distributed")
     is_world = group is None
@@ -46,13 +49,14 @@ def init(
         seconds = _timeout_of(group)
     fault = None
     try:
+        mode = None if compress is None else str(compress)
         options = _core.comm_options(
-            seconds, algorithm, _device_name(device), check_arguments, ranks_per_host
+            seconds, algorithm, _device_name(device), check_arguments, ranks_per_host, mode
         )
     except (Error, TypeError) as error:
         fault, options = error, _core.refusing_options(str(error))
     try:
-        comm = _connect(group, is_torch_group, seconds, options)
+        comm = _connect(group, is_torch_group, seconds, options, str(interface or ""))
     except Error:
         if fault is None:
             raise
@@ -65,11 +69,15 @@ def init(
 def init_single(*, device: Any = "cpu") -> Communicator:
     """A world of one, whatever started this process."""
     options = _core.comm_options(None, None, _device_name(device), None, None)
-    return Communicator(_core.connect(None, options))
+    return Communicator(_core.alone(options))
 
 
 def _connect(
-    group: Any, is_torch_group: bool, seconds: float | None, options: _core.CommOptions
+    group: Any,
+    is_torch_group: bool,
+    seconds: float | None,
+    options: _core.CommOptions,
+    interface: str,
 ) -> Communicator:
     if hasattr(group, "py2f"):
         return _over_mpi(group, options)
@@ -80,23 +88,23 @@ def _connect(
         )
     way = "group" if is_torch_group else _launcher.find()
     if way == "none":
-        return Communicator(_core.connect(None, options))
+        return Communicator(_core.alone(options))
     if way == "mpi":
         return _over_mpi(None, options)
 
-    from . import _gloo
+    from . import _store
 
     limit = _resolved(seconds)
     if way == "store":
         _launcher.check_not_a_child("store")
-        store, rank, size = _gloo.store_of_launcher(limit)
+        store, rank, size = _store.store_of_launcher(limit)
     else:
         _launcher.check_own_group(group)
         store = sys.modules["torch.distributed"].distributed_c10d._get_process_group_store(group)
         rank, size = group.rank(), group.size()
     if size > 1:
         _launcher.take_place("store")
-    core = _core.connect(_gloo.new_group(store, rank, size, limit), options)
+    core = _store.connect(store, rank, size, limit, options, interface)
     return Communicator(core, torch_group=group)
 
 
@@ -127,7 +135,7 @@ def _current_device(has_nccl: bool) -> str:
 def _resolved(seconds: float | None) -> float:
     """The library alone knows the default and reads MPX_TIMEOUT. Set-up reports what is invalid."""
     try:
-        return _core.connect(None, _core.comm_options(seconds, "auto", "cpu", True, 0)).timeout
+        return _core.alone(_core.comm_options(seconds, "auto", "cpu", True, 0)).timeout
     except (Error, TypeError):
         return _SECONDS_TO_REPORT
 

@@ -43,9 +43,6 @@ inline Stream stream_at(std::uintptr_t handle) {
   return reinterpret_cast<CUstream_st*>(handle);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// Over a ProcessGroupGloo of its own. With None it is a world of one.
-std::shared_ptr<Transport> gloo_transport(const nb::object& group);
-
 void bind_calls(nb::module_& module);
 void bind_communicator(nb::module_& module);
 // A type that Python only hands back.

@@ -1,18 +1,36 @@
 #include <utility>
 
 #include "binding.hpp"
+#include "mpx/tcp.hpp"
 
 namespace mpx::python {
 namespace {
 
+// A world of one, which sends nothing.
+class Alone final : public Transport {
+ public:
+  [[nodiscard]] int rank() const override { return 0; }
+  [[nodiscard]] int size() const override { return 1; }
+  Batch post(std::span<const Send> /*sends*/, std::span<const Receive> /*receives*/,
+             Stream /*stream*/) override {
+    return 0;
+  }
+  std::vector<int> wait(Batch /*batch*/, Stream /*stream*/, Deadline /*deadline*/) override {
+    return {};
+  }
+  bool abort() noexcept override { return true; }
+};
+
 CommOptions comm_options(std::optional<double> timeout, std::optional<std::string_view> algorithm,
                          std::string_view device, std::optional<bool> check_arguments,
-                         std::optional<int> ranks_per_host) {
+                         std::optional<int> ranks_per_host,
+                         std::optional<std::string_view> compress) {
   CommOptions options{.device = parse_device(device),
                       .check_arguments = check_arguments,
                       .ranks_per_host = ranks_per_host};
   if (timeout) options.timeout = std::chrono::duration<double>(*timeout);
   if (algorithm) options.algorithm = parse_algorithm(*algorithm);
+  if (compress) options.compress = parse_compress(*compress);
   return options;
 }
 
@@ -108,7 +126,8 @@ void bind_communicator(nb::module_& module) {
 
   bind_opaque<CommOptions>(module, "CommOptions");
   module.def("comm_options", &comm_options, arg("timeout").none(), arg("algorithm").none(),
-             arg("device"), arg("check_arguments").none(), arg("ranks_per_host").none());
+             arg("device"), arg("check_arguments").none(), arg("ranks_per_host").none(),
+             arg("compress") = nb::none());
 
   module.def("refusing_options",
              [](std::string why) { return CommOptions{.refusal = std::move(why)}; });
@@ -142,13 +161,18 @@ void bind_communicator(nb::module_& module) {
       .def("refuse", &Communicator::refuse, WithoutGil())
       .def("refuse_for_memory", &Communicator::refuse_for_memory, WithoutGil());
   module.def(
-      "connect",
-      [](const nb::object& group, const CommOptions& options) {
-        const std::shared_ptr<Transport> transport = gloo_transport(group);
-        const Call<false> call;
-        return Communicator(transport, options);
-      },
-      arg("group").none(), arg("options"));
+      "alone",
+      [](const CommOptions& options) { return Communicator(std::make_shared<Alone>(), options); },
+      WithoutGil());
+
+  nb::class_<TcpEndpoint>(module, "TcpEndpoint")
+      .def(nb::init<std::string_view>(), WithoutGil())
+      .def_prop_ro("address", &TcpEndpoint::address)
+      .def(
+          "connect",
+          [](TcpEndpoint& endpoint, const std::vector<std::string>& addresses,
+             const CommOptions& options) { return endpoint.connect(addresses, options); },
+          WithoutGil());
 }
 
 }  // namespace mpx::python

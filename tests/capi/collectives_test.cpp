@@ -232,6 +232,36 @@ TEST_F(CApi, OneRanksUnreadableOptionsFailSetUpOnAll) {
       last() ? "algorithm is 99" : std::to_string(size - 1) + ": its arguments are invalid");
 }
 
+TEST_F(CApi, TcpConnectsRanksThatHaveEachOthersAddresses) {
+  mpx_tcp_endpoint_t endpoint = nullptr;
+  EXPECT_FAILS(mpx_tcp_listen("absent0", &endpoint), MPX_ERROR_INVALID_ARGUMENT, "'absent0'");
+  ASSERT_OK(mpx_tcp_listen("lo", &endpoint));
+  const char* address = nullptr;
+  ASSERT_OK(mpx_tcp_address(endpoint, &address));
+  std::vector<std::array<char, MPX_TCP_ADDRESS_BYTES>> all(size);
+  std::string_view(address).copy(all[rank].data(), MPX_TCP_ADDRESS_BYTES - 1);
+  MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, all.data(), MPX_TCP_ADDRESS_BYTES, MPI_CHAR,
+                MPI_COMM_WORLD);
+  std::vector<const char*> addresses(size);
+  std::ranges::transform(all, addresses.begin(), [](const auto& text) { return text.data(); });
+
+  mpx_comm_options_t options = MPX_COMM_OPTIONS_INIT;
+  options.ranks_per_host = 1;
+  options.compress = MPX_COMPRESS_ON;
+  mpx_comm_t over_tcp = nullptr;
+  ASSERT_OK(mpx_tcp_connect(endpoint, addresses.data(), size, &options, &over_tcp));
+  mpx_tcp_destroy(endpoint);
+  const auto handle = owned(over_tcp, mpx_comm_destroy);
+  Floats values(1 << 18, own());
+  const mpx_buffer_t buffer = view(values);
+  ASSERT_OK(mpx_allreduce(over_tcp, &buffer, &buffer, nullptr, nullptr));
+  EXPECT_THAT(values, testing::Each(total()));
+  mpx_counters_t counters = MPX_COUNTERS_INIT;
+  ASSERT_OK(mpx_comm_get_counters(over_tcp, &counters));
+  EXPECT_EQ(counters.bytes_between_hosts > 0, size > 1);
+  EXPECT_LT(counters.bytes_between_hosts, 1 << 16) << "equal values pack well";
+}
+
 TEST_F(CApi, CallbacksServeAsATransportAndTheirFaultsAreErrors) {
   if (size == 1) GTEST_SKIP() << "one rank sends nothing";
   for (const mpx_error_t fault : {MPX_ERROR_TRANSPORT, MPX_ERROR_TIMEOUT}) {

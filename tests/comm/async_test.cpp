@@ -5,6 +5,7 @@
 
 #include "support/elements.hpp"
 #include "support/expectations.hpp"
+#include "support/forwarding.hpp"
 #include "support/world.hpp"
 
 namespace mpx::test {
@@ -167,24 +168,17 @@ TEST_P(Async, ARankThatRefusesFailsTheOthersCall) {
 }
 
 // Fails the test if another thread calls it.
-class OneThreadTransport : public Transport {
+class OneThreadTransport : public Forwarding {
  public:
-  explicit OneThreadTransport(std::shared_ptr<Transport> inner) : inner_(std::move(inner)) {}
-  [[nodiscard]] int rank() const override { return inner_->rank(); }
-  [[nodiscard]] int size() const override { return inner_->size(); }
+  using Forwarding::Forwarding;
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream stream) override {
     EXPECT_EQ(std::this_thread::get_id(), thread_);
-    return inner_->post(sends, receives, stream);
+    return Forwarding::post(sends, receives, stream);
   }
-  std::vector<int> wait(Batch batch, Stream stream, Deadline deadline) override {
-    return inner_->wait(batch, stream, deadline);
-  }
-  bool abort() noexcept override { return inner_->abort(); }
   [[nodiscard]] bool works_in_background() const override { return false; }
 
  private:
-  std::shared_ptr<Transport> inner_;
   std::thread::id thread_ = std::this_thread::get_id();
 };
 

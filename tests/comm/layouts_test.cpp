@@ -2,7 +2,7 @@
 #include "oracle/suite.hpp"
 #include "support/elements.hpp"
 #include "support/expectations.hpp"
-#include "support/world.hpp"
+#include "support/wires.hpp"
 
 namespace mpx::test {
 namespace {
@@ -27,6 +27,9 @@ INSTANTIATE_TEST_SUITE_P(Of, Layouts,
                                          Placement{"2_hosts_of_6", 12, hosts_of<6>},
                                          Placement{"hosts_of_4_and_3", 7, hosts_of<4>},
                                          Placement{"5_hosts_of_2", 10, hosts_of<2>},
+                                         Placement{"groups_of_4_and_2_hosts_of_2", 12, hosts_of<2>},
+                                         Placement{"groups_of_4_and_5_hosts_of_1", 9, own_host},
+                                         Placement{"groups_of_4_and_3_hosts_of_3", 21, hosts_of<3>},
                                          Placement{"3_hosts_in_turn", 8, round_robin<3>},
                                          Placement{"1_rank_then_8", 9,
                                                    [](int rank) { return std::min(rank, 1); }}),
@@ -46,6 +49,30 @@ TEST_P(Layouts, RandomProblemsGetTheContractsBits) {
                       std::back_inserter(problems));
   }
   expect_all_right(GetParam().world(), problems);
+}
+
+TEST(Groups, ChangeNoBitOfALossyWireOrOfItsResiduals) {
+  for (const Placement& placement : {Placement{"", 12, hosts_of<2>}, {"", 11, own_host}}) {
+    const auto run = [&](std::size_t ungrouped_hosts) {
+      World world = placement.world();
+      world.tuning.ungrouped_hosts = ungrouped_hosts;
+      std::vector<std::vector<Bytes>> ends(world.size);
+      world.run([&](const Communicator& comm) {
+        for (const DType accum : {DType::fp32, DType::bf16}) {
+          ErrorFeedback feedback;
+          for (int step = 0; step < 2; ++step) {
+            Elements data = floats(normal(5000, 2 * comm.rank() + step));
+            comm.allreduce(data.buffer(),
+                           {.accum = accum, .wire = Wire::fp8, .feedback = &feedback});
+            ends[comm.rank()].push_back(data.bytes());
+          }
+          ends[comm.rank()].push_back(bytes_of(feedback.state()));
+        }
+      });
+      return ends;
+    };
+    EXPECT_TRUE(run(4) == run(100));
+  }
 }
 
 TEST(ManyTerms, AreSummedInGroupsWithTheSameBits) {

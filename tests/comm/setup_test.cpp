@@ -11,6 +11,7 @@
 
 #include "support/expectations.hpp"
 #include "support/folder.hpp"
+#include "support/variable.hpp"
 #include "support/world.hpp"
 #include "transport/nccl.hpp"
 
@@ -18,17 +19,6 @@ namespace mpx::test {
 namespace {
 
 using testing::HasSubstr;
-
-class Variable {
- public:
-  Variable(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
-  Variable(const Variable&) = delete;
-  Variable& operator=(const Variable&) = delete;
-  ~Variable() { unsetenv(name_); }
-
- private:
-  const char* name_;
-};
 
 void with_defaults(const std::function<void(const Communicator&)>& body,
                    const CommOptions& options = {}) {
@@ -225,7 +215,7 @@ TEST(Settings, SharedMemoryCannotBeForcedAcrossHosts) {
 TEST(Settings, TheLogExplainsTheAutomaticChoices) {
   const Variable log("MPX_LOG", "on");
   testing::internal::CaptureStderr();
-  World{4, kSeveralHosts}.run([](const Communicator& comm) {
+  World{.size = 4, .mode = kSeveralHosts, .unsized = 0}.run([](const Communicator& comm) {
     for (const std::size_t count : {8, 9, 1000, 500'000}) {
       expect_right(comm, {.ranks = 4, .buffers = {{.count = count, .period = 101}}});
     }
@@ -247,15 +237,16 @@ TEST(Settings, TheLogNamesOneShotAndTheHierarchicalAlgorithm) {
     return testing::internal::GetCapturedStderr();
   };
   EXPECT_THAT(log_of(one_host, 8), HasSubstr("goes by one-shot\n"));
+  EXPECT_THAT(log_of(own_host, 8), HasSubstr("goes by one-shot\n"));
   EXPECT_THAT(log_of(hosts_of<2>, 1 << 19), HasSubstr("goes by the hierarchical algorithm\n"));
 }
 
 TEST(Settings, ATuningValueIsTakenInOrdinarySpellings) {
-  // Each of 2 ranks owns 64 KiB, and sends a handshake and 2 messages for each slot of that.
+  // Each of 2 ranks owns 64 KiB, and sends 2 messages for each slot of that.
   for (const auto& [size, rounds] : std::vector<std::pair<const char*, int>>{
            {"16384", 4}, {"8K", 8}, {" 32 KiB\r", 2}, {"0.5m", 1}, {"20kb", 4}}) {
     const Variable slot("MPX_TRANSPORT_SLOT_BYTES", size);
-    const int messages = 1 + 2 * rounds;
+    const int messages = 2 * rounds;
     World{2, kDirect}.run([&](const Communicator& comm) {
       std::vector<float> values(32 << 10, 1);
       comm.allreduce(Buffer{values.data(), values.size(), DType::fp32});
@@ -270,10 +261,10 @@ TEST(Settings, TheLeastOfEachTuningValueGivesTheSameBits) {
   for (const char* name : {"MPX_SHM_EAGER_BYTES", "MPX_DOUBLING_BYTES", "MPX_SHM_BUDGET_BYTES",
                            "MPX_TRANSPORT_BUDGET_BYTES", "MPX_HIERARCHICAL_BUDGET_BYTES"})
     least.emplace_back(name, "512");
-  for (const char* name :
-       {"MPX_TRANSPORT_EAGER_BYTES", "MPX_MESSAGE_COST_BYTES", "MPX_STREAMING_BYTES"})
+  for (const char* name : {"MPX_TRANSPORT_EAGER_BYTES", "MPX_MESSAGE_COST_BYTES",
+                           "MPX_STREAMING_BYTES", "MPX_HANDSHAKE_PEERS", "MPX_COMPRESS_BYTES"})
     least.emplace_back(name, "0");
-  least.emplace_back("MPX_WINDOW", "1");
+  for (const char* name : {"MPX_WINDOW", "MPX_UNGROUPED_HOSTS"}) least.emplace_back(name, "1");
   for (const Mode& mode : all_modes()) World{5, mode}.run(expect_usable);
 }
 

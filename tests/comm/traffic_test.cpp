@@ -5,6 +5,7 @@
 
 #include "engine/resources.hpp"
 #include "support/expectations.hpp"
+#include "support/forwarding.hpp"
 #include "support/wires.hpp"
 
 namespace mpx::test {
@@ -12,14 +13,13 @@ namespace {
 
 using oracle::Collective;
 
-// Counts apart from the library.
-class Meter final : public Transport {
+// Counts apart from the library. It has neither optional ability, so a message is one send.
+class Meter final : public Forwarding {
  public:
-  explicit Meter(std::shared_ptr<Transport> inner) : inner_(std::move(inner)) {}
+  using Forwarding::Forwarding;
 
-  [[nodiscard]] int rank() const override { return inner_->rank(); }
-  [[nodiscard]] int size() const override { return inner_->size(); }
-  [[nodiscard]] std::string host() const override { return inner_->host(); }
+  [[nodiscard]] std::size_t longest_unsized() const override { return 0; }
+  [[nodiscard]] bool takes_any_memory() const override { return false; }
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream stream) override {
     for (const Send& send : sends) {
@@ -27,21 +27,19 @@ class Meter final : public Transport {
       sent[send.peer].bytes += send.bytes;
     }
     most_open = std::max(most_open, open_ += sends.size() + receives.size());
-    const Batch batch = inner_->post(sends, receives, stream);
+    const Batch batch = Forwarding::post(sends, receives, stream);
     requests_[batch] = sends.size() + receives.size();
     return batch;
   }
   std::vector<int> wait(Batch batch, Stream stream, Deadline deadline) override {
     open_ -= requests_.extract(batch).mapped();
-    return inner_->wait(batch, stream, deadline);
+    return Forwarding::wait(batch, stream, deadline);
   }
-  bool abort() noexcept override { return inner_->abort(); }
 
   std::map<int, Traffic> sent;
   std::size_t most_open = 0;
 
  private:
-  std::shared_ptr<Transport> inner_;
   std::map<Batch, std::size_t> requests_;
   std::size_t open_ = 0;
 };
@@ -53,6 +51,7 @@ struct Sent {
   double bytes_within = 0;
   std::size_t most_open = 0;  // On one of them.
   std::size_t scratch = 0;
+  std::size_t most_peers = 0;  // On other hosts, of any rank.
 };
 
 Sent measure(const World& world, oracle::Problem problem) {
@@ -69,16 +68,16 @@ Sent measure(const World& world, oracle::Problem problem) {
     trial.run(comm);
     const Counters counters = comm.counters();
     Traffic crossing;
-    for (const auto& [peer, traffic] : meter->sent) {
-      if (comm.host(peer) != comm.host(rank))
-        crossing = {crossing.messages + traffic.messages, crossing.bytes + traffic.bytes};
-    }
+    std::erase_if(meter->sent, [&](auto& to) { return comm.host(to.first) == comm.host(rank); });
+    for (const auto& [peer, traffic] : meter->sent)
+      crossing = {crossing.messages + traffic.messages, crossing.bytes + traffic.bytes};
     EXPECT_EQ(counters.calls, 1);
     EXPECT_EQ(counters.between_hosts.messages, crossing.messages);
     EXPECT_EQ(counters.between_hosts.bytes, crossing.bytes);
     EXPECT_EQ(trial.verify(oracle::Trial::Scope::share).mismatches, 0);
-    if (comm.host(rank) != comm.host(0)) return;
     const std::lock_guard lock(mutex);
+    all.most_peers = std::max(all.most_peers, meter->sent.size());
+    if (comm.host(rank) != comm.host(0)) return;
     all.messages += static_cast<double>(crossing.messages);
     all.bytes += static_cast<double>(crossing.bytes);
     all.bytes_within += static_cast<double>(counters.within_host.bytes);
@@ -210,20 +209,76 @@ TEST(Scale, Of256RanksIn32HostsOf8HasTheContractsBitsAndTheFormulasBytes) {
 }
 
 TEST(Scale, OpenRequestsStayBounded) {
-  const Sent sent = measure({150, kSeveralHosts}, {.buffers = {{.count = 900'000}}});
+  const Sent sent =
+      measure({150, {"", Algorithm::direct, own_host}}, {.buffers = {{.count = 900'000}}});
   EXPECT_GT(sent.messages, 4 * 149);
   EXPECT_LE(sent.most_open, 256);
 }
 
-// Too many for threads, so this works out the slots as a rank does.
+// The manual's formulas for an allreduce of bf16 among groups of hosts, for one rank.
+struct Formulas {
+  Formulas(int ranks_per_host, int group, int groups, double count, double message)
+      : peers(group - 1 + groups - 1) {
+    const double hosts = group * groups;
+    const double ranks = ranks_per_host * hosts;
+    const double rounds = std::ceil(count / ranks * 4 / message);
+    messages = std::log2(hosts) + 2 * peers * rounds;
+    // Each chunk has a header of 64 bytes, and so has the handshake its fixed size.
+    const double chunks = 2 * rounds * ((group - 1) * groups + groups - 1);
+    bytes = (4 + 2) * count * (hosts - 1) / ranks + 64 * chunks + 1152 * std::log2(hosts);
+  }
+
+  double peers;
+  double messages;
+  double bytes;
+};
+
+detail::Topology topology_of(int hosts, int ranks_per_host, int rank = 0) {
+  std::vector<int> indices(static_cast<std::size_t>(hosts) * ranks_per_host);
+  for (int other = 0; other < std::ssize(indices); ++other) indices[other] = other / ranks_per_host;
+  return {indices, rank, detail::Tuning().ungrouped_hosts};
+}
+
+TEST(Scale, Of256RanksIn8GroupsOf8HostsHasTheFormulasPeersMessagesAndBytes) {
+  World world = hosts<4>(64);
+  world.tuning.transport_slot_bytes = 4096;
+  oracle::Problem problem = large(Collective::allreduce);
+  problem.buffers[0].count = 1 << 19;
+  const Sent sent = measure(world, problem);
+  const Formulas expected(4, 8, 8, 1 << 19, 4096);
+  EXPECT_EQ(sent.most_peers, expected.peers);
+  EXPECT_EQ(sent.messages, 4 * expected.messages);
+  EXPECT_EQ(sent.bytes, 4 * expected.bytes);
+}
+
+// Too many for threads, so these work out the teams and the slots as a rank does.
+TEST(Scale, On1024HostsOf8ARankHas62PeersAndLongMessages) {
+  const detail::Topology topology = topology_of(1024, 8, 4711);
+  EXPECT_EQ(topology.top().hosts(), 32);
+  EXPECT_EQ(topology.top().remote_peers().size(), 32);
+  EXPECT_EQ(topology.top().local_ranks().size(), 32 * 8);
+  EXPECT_EQ(link_message_bytes(topology, Memory::host, true, {}), 64 + 4096);
+  EXPECT_EQ(link_message_bytes(topology, Memory::device, true, {}), 64 + 4096);
+  const Formulas each(8, 32, 32, 32 << 20, 4096);
+  EXPECT_EQ(each.peers, 62);
+  EXPECT_GE(each.bytes / each.messages, 32 << 10);
+  EXPECT_LE(8 * each.bytes / (64 << 20), 1.05 * 3 * 1023 / 1024);
+}
+
+TEST(Scale, HostsThatAreLeftOverDoNotTalkToMostOthers) {
+  for (const int count : {33, 100, 993, 1008, 1039}) {
+    const detail::Topology topology = topology_of(count, 2, 2 * count - 1);
+    const std::size_t in_group = topology.top().local_ranks().size() / 2;
+    EXPECT_LE(in_group + topology.top().remote_peers().size(), 4 * std::sqrt(count)) << count;
+  }
+}
+
 TEST(Scale, MessagesShrinkSoThatScratchStaysBounded) {
-  for (const auto& [count, kib] : {std::pair{2, 256}, {32, 32}, {64, 16}, {1024, 1}}) {
-    std::vector<int> indices(8 * count);
-    for (int rank = 0; rank < 8 * count; ++rank) indices[rank] = rank / 8;
-    const std::size_t message =
-        link_message_bytes(detail::Topology(indices, 0), Memory::host, true, {});
+  for (const auto& [count, kib, mib] :
+       {std::tuple{2, 256, 36}, {32, 32, 36}, {64, 16, 36}, {256, 4, 36}, {1024, 4, 144}}) {
+    const std::size_t message = link_message_bytes(topology_of(count, 8), Memory::host, true, {});
     EXPECT_EQ(message, 64 + (kib << 10));
-    EXPECT_LE(message * (9 + 3 * 8) * count, 36 << 20);
+    EXPECT_LE(message * (9 + 3 * 8) * count, mib << 20);
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "support/elements.hpp"
 #include "support/expectations.hpp"
+#include "support/forwarding.hpp"
 #include "support/world.hpp"
 
 namespace mpx::test {
@@ -75,29 +76,21 @@ TEST_P(Deadline, ASlowRankWithinTheDeadlineIsNoError) {
 }
 
 // Fails at a chosen batch, and may claim that it cannot stop its transfers.
-class FailingTransport final : public Transport {
+class FailingTransport final : public Forwarding {
  public:
-  explicit FailingTransport(std::shared_ptr<Transport> inner) : inner_(std::move(inner)) {}
+  using Forwarding::Forwarding;
 
-  [[nodiscard]] int rank() const override { return inner_->rank(); }
-  [[nodiscard]] int size() const override { return inner_->size(); }
+  [[nodiscard]] bool takes_any_memory() const override { return false; }
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream stream) override {
     if (!receives.empty()) last_receive = receives.front();
     if (--posts_left == 0) throw std::runtime_error("the cable is cut");
-    return inner_->post(sends, receives, stream);
+    return Forwarding::post(sends, receives, stream);
   }
-  std::vector<int> wait(Batch batch, Stream stream, Deadline deadline) override {
-    return inner_->wait(batch, stream, deadline);
-  }
-  [[nodiscard]] std::string host() const override { return inner_->host(); }
-  bool abort() noexcept override { return !inner_->abort(); }
+  bool abort() noexcept override { return !Forwarding::abort(); }
 
   int posts_left = -1;
   Receive last_receive{};
-
- private:
-  std::shared_ptr<Transport> inner_;
 };
 
 TEST(FailingTransport, InTheMiddleOfACallFailsItAndKeepsItsMemoryAlive) {

@@ -15,6 +15,7 @@
 #include "oracle/thread_network.hpp"
 #include "support/allocations.hpp"
 #include "support/folder.hpp"
+#include "support/forwarding.hpp"
 #include "support/world.hpp"
 
 namespace mpx::test {
@@ -66,15 +67,10 @@ class Unhooked {
   const std::function<bool()>* hook_ = std::exchange(allocation_hook(), nullptr);
 };
 
-class FaultyTransport final : public Transport {
+class FaultyTransport final : public Forwarding {
  public:
   FaultyTransport(std::shared_ptr<Transport> inner, Run& run, bool is_victim)
-      : inner_(std::move(inner)), run_(run), is_victim_(is_victim) {}
-
-  [[nodiscard]] int rank() const override { return inner_->rank(); }
-  [[nodiscard]] int size() const override { return inner_->size(); }
-  [[nodiscard]] std::string host() const override { return inner_->host(); }
-  bool abort() noexcept override { return inner_->abort(); }
+      : Forwarding(std::move(inner)), run_(run), is_victim_(is_victim) {}
 
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream stream) override {
@@ -84,7 +80,7 @@ class FaultyTransport final : public Transport {
     maybe_fail();
     std::vector<Send> sent(sends.begin(), sends.end());
     for (Send& send : sent) maybe_flip(send);
-    return inner_->post(sent, receives, stream);
+    return Forwarding::post(sent, receives, stream);
   }
 
   // Once the fault has come, the deadline is a few milliseconds, so that a sweep takes seconds.
@@ -94,7 +90,8 @@ class FaultyTransport final : public Transport {
     while (true) {
       const bool last = run_.struck && !is_about_memory(run_.fault);
       const auto turn = run_.fault == Fault::flips_a_bit && run_.errors == 0 ? 200ms : 3ms;
-      std::vector<int> late = inner_->wait(batch, stream, std::min(deadline, Clock::now() + turn));
+      std::vector<int> late =
+          Forwarding::wait(batch, stream, std::min(deadline, Clock::now() + turn));
       if (late.empty() || last || Clock::now() >= deadline) return late;
     }
   }
@@ -118,7 +115,6 @@ class FaultyTransport final : public Transport {
     }
   }
 
-  std::shared_ptr<Transport> inner_;
   Run& run_;
   bool is_victim_;
   std::string flipped_;
@@ -170,7 +166,8 @@ class SweptRank final : public Rank {
 
  private:
   Communicator connect(const detail::Parts& parts) {
-    const CommOptions options{.timeout = 20s, .algorithm = run_.layout.algorithm};
+    const CommOptions options{
+        .timeout = 20s, .algorithm = run_.layout.algorithm, .compress = Compress::off};
     return kept_.emplace_back(detail::assemble(parts, options));
   }
 
@@ -205,7 +202,7 @@ void run_rank(const Scenario& scenario, SweptRank& rank) {
 
 void run_threads(const Scenario& scenario, Run& run) {
   const auto size = static_cast<int>(run.layout.hosts.size());
-  oracle::ThreadNetwork all(size);
+  oracle::ThreadNetwork all(size, run.layout.unsized);
   std::deque<oracle::ThreadNetwork> pairs;
   for (int first = 0; first < size; first += 2) pairs.emplace_back(std::min(2, size - first));
   std::latch ended(size);

@@ -23,6 +23,7 @@ enum class Fault : std::uint8_t {
 struct Layout {
   std::vector<int> hosts;  // By rank.
   Algorithm algorithm = Algorithm::automatic;
+  std::size_t unsized = 0;  // As in a ThreadNetwork. It decides which handshake runs.
 };
 
 struct Tally {

@@ -7,12 +7,15 @@
 #include <cstdio>
 #include <string_view>
 
+#include "support/world.hpp"
+
 namespace mpx::test {
 namespace {
 
 const Layout kOneHost{{0, 0}};
 const Layout kOneHostOverTheTransport{{0, 0}, Algorithm::direct};
 const Layout kTwoHosts{{0, 0, 1}};
+const Layout kTwoHostsWithDataInTheHandshake{{0, 0, 1}, Algorithm::automatic, kUnsized};
 
 struct Victim {
   const Layout& layout;
@@ -35,7 +38,10 @@ class Sweep : public testing::TestWithParam<Scenario> {
   // In shared memory, only set-up and a mistake use the transport.
   static void sweep_transport(Fault fault) {
     sweep_all(GetParam(), fault,
-              {{kOneHost, 0}, {kOneHostOverTheTransport, 1}, {kTwoHosts, 0}, {kTwoHosts, 2}});
+              {{kOneHost, 0},
+               {kOneHostOverTheTransport, 1},
+               {kTwoHostsWithDataInTheHandshake, 0},
+               {kTwoHosts, 2}});
   }
 };
 INSTANTIATE_TEST_SUITE_P(Of, Sweep, testing::ValuesIn(all_scenarios()),
@@ -48,7 +54,8 @@ TEST_P(Sweep, ATransportThatStalls) { sweep_transport(Fault::stalls); }
 TEST_P(Sweep, ARankThatDies) { sweep_transport(Fault::dies); }
 
 TEST_P(Sweep, AnAllocationThatFails) {
-  sweep_all(GetParam(), Fault::lacks_memory_once, {{kOneHost, 1}, {kTwoHosts, 0}});
+  sweep_all(GetParam(), Fault::lacks_memory_once,
+            {{kOneHost, 1}, {kTwoHostsWithDataInTheHandshake, 0}});
 }
 
 TEST_P(Sweep, MemoryThatRunsOut) {

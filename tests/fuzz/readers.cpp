@@ -7,6 +7,7 @@
 
 #include "checkpoint/manifest.hpp"
 #include "oracle/thread_network.hpp"
+#include "reduce/lossless.hpp"
 #include "support/folder.hpp"
 #include "support/net.hpp"
 
@@ -15,7 +16,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-enum Kind : char { manifest, header, shard, scaler_state, kinds };
+enum Kind : char { manifest, header, shard, scaler_state, packed, kinds };
 
 std::string checksum_of(const std::string& bytes) {
   return detail::hex(detail::checksum(std::as_bytes(std::span(bytes))));
@@ -29,6 +30,33 @@ Json json_of(const std::string& text) {
   } catch (const Error&) {
     return {};
   }
+}
+
+// It starts with the raw size. Neither buffer has a byte to spare, so that a sanitizer sees any
+// overrun.
+bool feed_unpacker(const std::string& input) {
+  std::uint16_t size = 0;
+  if (input.size() < sizeof size) return false;
+  std::memcpy(&size, input.data(), sizeof size);
+  const std::span given = std::as_bytes(std::span(input)).subspan(sizeof size);
+  std::vector<std::byte> raw(size);
+  if (!detail::unpack_losslessly(std::vector(given.begin(), given.end()), raw)) return false;
+  std::vector<std::byte> code(detail::packed_bound(size));
+  std::vector<std::byte> again(size);
+  if (!detail::unpack_losslessly({code.data(), detail::pack_losslessly(raw, code.data())}, again) ||
+      again != raw)
+    throw std::logic_error("bytes did not survive packing");
+  return true;
+}
+
+std::string packed_seed() {
+  Values values = gaussian(600, 1);
+  std::ranges::fill(std::span(values).first(200), 3);
+  const std::span raw = std::as_bytes(std::span(values));
+  const auto size = static_cast<std::uint16_t>(raw.size());
+  std::string code(detail::packed_bound(size), '\0');
+  code.resize(detail::pack_losslessly(raw, reinterpret_cast<std::byte*>(code.data())));
+  return std::string(reinterpret_cast<const char*>(&size), sizeof size) + code;
 }
 
 class Target {
@@ -46,12 +74,14 @@ class Target {
     add(Kind::manifest, manifest_);
     add(Kind::header, shard_.substr(8, header_bytes_ - 8));
     add(Kind::shard, shard_);
+    add(Kind::packed, packed_seed());
     add(Kind::scaler_state, scaler_.save_state());
     add(Kind::scaler_state,
         R"({"scale":8.0,"growth_factor":2.0,"backoff_factor":0.5,"growth_interval":2,"_growth_tracker":0})");
   }
 
   bool feed(Kind kind, const std::string& bytes) {
+    if (kind == Kind::packed) return feed_unpacker(bytes);
     const auto before = state();
     try {
       if (kind == Kind::scaler_state) {

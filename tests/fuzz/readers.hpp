@@ -1,6 +1,6 @@
 // The readers of stored data, behind libFuzzer's interface. An input's first byte says what the
-// rest is: a manifest, a shard's header, a whole shard, or a scaler's state. Checksums are made
-// right again, so that the input reaches the code behind them.
+// rest is: a manifest, a shard's header, a whole shard, a scaler's state, or a packed message.
+// Checksums are made right again, so that the input reaches the code behind them.
 #pragma once
 
 #include <cstddef>

@@ -71,10 +71,12 @@ TEST_F(Hosts, AKilledRankIsNamed) {
 TEST_F(Hosts, TheInterfacesCountWhatTheFormulasSay) {
   // 2 placements of 5 calls on 4 MiB.
   constexpr double kBytes = 10.0 * (4 << 20);
-  for (const auto& [wire, share] : {std::pair{"exact", 1.5}, {"int8", 0.516}}) {
+  for (const auto& [wire, compress, share] :
+       {std::tuple{"exact", "off", 1.5}, {"exact", "on", 0.87}, {"int8", "on", 0.516}}) {
     const Outcome run =
         launch_on_hosts("--ranks-per-host 4 --rate none",
-                        std::string("mpx-bench --sizes 4M -n 5 -w 0 --wire ") + wire);
+                        std::string("mpx-bench --sizes 4M -n 5 -w 0 --gaussian --wire ") + wire,
+                        std::string("MPX_COMPRESS=") + compress);
     EXPECT_EQ(run.status, 0) << run.out << run.err;
     EXPECT_THAT(run.out, HasSubstr("ranks: 8  hosts: 2"));
     const std::string label = "host1 sent ";

@@ -68,6 +68,16 @@ snippets() {
   cat <<'PROGRAM'
 #include <mpx/mpi.hpp>
 #include <mpx/mpx.hpp>
+std::vector<std::string> gather_from_all_ranks(std::string own) {
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  own.resize(128, ' ');
+  std::string all(128 * size, ' ');
+  MPI_Allgather(own.data(), 128, MPI_CHAR, all.data(), 128, MPI_CHAR, MPI_COMM_WORLD);
+  std::vector<std::string> texts;
+  for (int rank = 0; rank < size; ++rank) texts.push_back(all.substr(128 * rank, 128));
+  return texts;
+}
 int main() {
   MPI_Init(nullptr, nullptr);
   short data[4] = {}, values[4] = {};

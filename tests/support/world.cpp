@@ -13,7 +13,7 @@ namespace {
 
 // What one communicator's ranks are connected by.
 struct Networks {
-  explicit Networks(int size) : host(size), device(size) {}
+  Networks(int size, const World& world) : host(size, world.unsized), device(size) {}
 
   detail::Parts parts(int rank, const std::string& host_name, const World& world) {
     const bool shared = on_device() && !world.uses_nccl();
@@ -31,7 +31,11 @@ thread_local int device_here = Device::kAutomatic;
 
 }  // namespace
 
-std::vector<Mode> all_modes() { return {kShm, kDoubling, kDirect, kSeveralHosts, kTwoLevel}; }
+std::vector<Mode> all_modes() {
+  std::vector modes = {kShm, kDoubling, kDirect, kSeveralHosts, kTwoLevel};
+  if (!on_device()) modes.push_back(kPacked);
+  return modes;
+}
 
 detail::Tuning tiny_chunks() {
   return {.shm_slot_bytes = 512,
@@ -46,6 +50,9 @@ detail::Tuning tiny_chunks() {
           .device_window = 2,
           .shm_eager_bytes = 512,
           .transport_eager_bytes = 512,
+          .handshake_peers = 4,
+          .ungrouped_hosts = 4,
+          .packing_bytes = 2048,
           .streaming_bytes = 4096};
 }
 
@@ -58,7 +65,8 @@ CommOptions World::options() const {
   return {.timeout = std::chrono::duration<double>(timeout),
           .algorithm = mode.algorithm,
           .device = on_device() ? Device::cuda(device_here) : Device::cpu(),
-          .check_arguments = check_arguments};
+          .check_arguments = check_arguments,
+          .compress = mode.compress};
 }
 
 void World::run(const std::function<void(const Communicator&)>& body) const {
@@ -70,7 +78,7 @@ void World::run_in_groups(
     int group_size,
     const std::function<void(const Communicator&, const Communicator&)>& body) const {
   std::deque<Networks> groups;
-  for (int first = 0; first < size; first += group_size) groups.emplace_back(group_size);
+  for (int first = 0; first < size; first += group_size) groups.emplace_back(group_size, *this);
   run([&](const Communicator& all) {
     Networks& own = groups[all.rank() / group_size];
     body(all, detail::assemble(own.parts(all.rank() % group_size, "one-host", *this), options()));
@@ -78,7 +86,7 @@ void World::run_in_groups(
 }
 
 void World::run_unconnected(const std::function<void(int, const detail::Parts&)>& body) const {
-  Networks networks(size);
+  Networks networks(size, *this);
   std::vector<std::jthread> ranks;
   ranks.reserve(size);
   for (int rank = 0; rank < size; ++rank) {

@@ -21,6 +21,7 @@ struct Mode {
   const char* name;
   Algorithm algorithm;
   int (*host_of)(int rank);
+  Compress compress = Compress::off;
 };
 
 constexpr int one_host(int /*rank*/) { return 0; }
@@ -42,6 +43,7 @@ inline constexpr Mode kDirect{"direct", Algorithm::direct, one_host};
 inline constexpr Mode kSeveralHosts{"several_hosts", Algorithm::automatic, own_host};
 inline constexpr Mode kPeer{"peer", Algorithm::peer, one_host};
 inline constexpr Mode kTwoLevel{"two_level", Algorithm::two_level, uneven_hosts};
+inline constexpr Mode kPacked{"packed", Algorithm::automatic, uneven_hosts, Compress::on};
 
 // On a device, shm is the automatic choice: peer kernels, where each rank has a GPU of its own.
 std::vector<Mode> all_modes();
@@ -50,8 +52,12 @@ inline std::ostream& operator<<(std::ostream& stream, const Mode& mode) {
   return stream << mode.name;
 }
 
-// Chunks so small that a few thousand elements take many rounds.
+// Chunks so small that a few thousand elements take many rounds, and limits so low that five hosts
+// are many.
 detail::Tuning tiny_chunks();
+
+// Shorter than any slot, so that the first messages of most calls have a tail.
+inline constexpr std::size_t kUnsized = 600;
 
 struct World {
   int size = 2;
@@ -60,6 +66,7 @@ struct World {
   double timeout = 120;
   std::optional<bool> check_arguments = {};
   const detail::Listing* trial = nullptr;
+  std::size_t unsized = kUnsized;  // As in a ThreadNetwork.
 
   // Runs `body` on each rank. An exception that leaves it fails the test.
   void run(const std::function<void(const Communicator&)>& body) const;

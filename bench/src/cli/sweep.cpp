@@ -40,6 +40,8 @@ class SweepFlags {
             });
     app.add_switch("--compare", "Also time MPI or NCCL, and a copy, interleaved with mpx",
                    [&](bool on) { settings_.compare = on; });
+    app.add_switch("--gaussian", "Use Gaussian data, which packs as gradients do, not uniform",
+                   [&](bool on) { settings_.gaussian = on; });
     add_algorithm_flag(app, settings_.comm);
     add_device_flag(app, settings_.comm);
     add_run_flags(app, settings_.comm, settings_.json_path);

@@ -42,6 +42,7 @@ struct SweepSettings {
   Schedule schedule;
   int checks = 1;
   bool compare = false;
+  bool gaussian = false;
   CommOptions comm;
   std::string json_path;
   std::set<std::string> left_out;  // Why combinations that were named do not exist.

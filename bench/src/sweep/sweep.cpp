@@ -94,6 +94,8 @@ class Sweep {
                     .buffers = {{.count = count * slices,
                                  .in = series.dtype,
                                  .out = series.out,
+                                 .pattern = settings_.gaussian ? oracle::Pattern::gaussian
+                                                               : oracle::Pattern::uniform,
                                  .period = oracle::kPrimePeriod}},
                     .op = series.op,
                     .accum = series.accum,

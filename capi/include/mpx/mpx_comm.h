@@ -37,6 +37,15 @@ enum {
   MPX_ALGORITHM_PEER = 5
 };
 
+/// Whether large calls on the exact wire are packed between hosts, which loses no bit.
+typedef int64_t mpx_compress_t;
+enum {
+  MPX_COMPRESS_DEFAULT = 0,  ///< As `MPX_COMPRESS` says, or else automatic.
+  MPX_COMPRESS_AUTOMATIC = 1,
+  MPX_COMPRESS_ON = 2,
+  MPX_COMPRESS_OFF = 3
+};
+
 typedef int32_t mpx_device_type_t;
 enum { MPX_DEVICE_CPU = 0, MPX_DEVICE_CUDA = 1 };
 
@@ -62,11 +71,12 @@ typedef struct mpx_comm_options {
   int32_t check_arguments;    ///< `MPX_CHECK_ARGUMENTS`. With 0, device calls compare nothing.
   mpx_device_type_t device_type;  ///< With CUDA it takes device buffers too.
   int32_t device_index;  ///< With MPX_UNSET, the current GPU, or else that of the local rank.
+  mpx_compress_t compress;
 } mpx_comm_options_t;
 #define MPX_COMM_OPTIONS_INIT                                                               \
   {                                                                                         \
     sizeof(mpx_comm_options_t), MPX_UNSET, MPX_UNSET, MPX_UNSET, MPX_UNSET, MPX_DEVICE_CPU, \
-        MPX_UNSET                                                                           \
+        MPX_UNSET, MPX_COMPRESS_DEFAULT                                                     \
   }
 
 /// What a transport sends or receives. This struct alone has no size, and will never grow.
@@ -115,6 +125,24 @@ typedef struct mpx_transport {
 /// Collective. A rank whose transport is invalid cannot tell the others, which time out.
 MPX_API mpx_error_t mpx_comm_create(const mpx_transport_t* transport,
                                     const mpx_comm_options_t* options, mpx_comm_t* comm);
+
+/// Where one rank of one communicator listens, for a program that has no MPI. Each rank makes one,
+/// the program gives every rank the addresses of all, and each calls mpx_tcp_connect().
+typedef struct mpx_tcp_endpoint* mpx_tcp_endpoint_t;
+enum { MPX_TCP_ADDRESS_BYTES = 128 };  ///< Room for any address, with its zero.
+
+/// Not collective. With NULL, the interface is that of `MPX_SOCKET_IFNAME` or `GLOO_SOCKET_IFNAME`,
+/// or else that of the machine's host name.
+MPX_API mpx_error_t mpx_tcp_listen(const char* interface_name, mpx_tcp_endpoint_t* endpoint);
+/// It lasts as long as the endpoint. It holds the key that lets a rank in, so keep it in the job.
+MPX_API mpx_error_t mpx_tcp_address(mpx_tcp_endpoint_t endpoint, const char** address);
+/// Collective, and once for each endpoint. `addresses` has those of all ranks, in rank order.
+MPX_API mpx_error_t mpx_tcp_connect(mpx_tcp_endpoint_t endpoint, const char* const* addresses,
+                                    size_t length, const mpx_comm_options_t* options,
+                                    mpx_comm_t* comm);
+/// A communicator outlives its endpoint.
+MPX_API void mpx_tcp_destroy(mpx_tcp_endpoint_t endpoint);
+
 /// The last user of a communicator waits for its asynchronous calls and for the device.
 MPX_API void mpx_comm_destroy(mpx_comm_t comm);
 

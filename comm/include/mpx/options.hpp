@@ -41,13 +41,23 @@ enum class Wire : std::uint8_t {
   int8 = 5,   ///< Likewise, with codes from -127 to 127.
 };
 
+/// Whether large calls on the exact wire are packed between hosts. It loses no bit, and is for host
+/// memory.
+enum class Compress : std::uint8_t {
+  automatic = 0,  ///< Where that has proved faster, in a trial on the program's own calls.
+  on = 1,
+  off = 2,
+};
+
 MPX_EXPORT std::span<const Wire> all_wires();
 MPX_EXPORT std::string_view to_string(Algorithm algorithm);
 MPX_EXPORT std::string_view to_string(Wire wire);
+MPX_EXPORT std::string_view to_string(Compress compress);
 
 /// These throw an Error that lists the names. `auto` is the automatic choice.
 MPX_EXPORT Algorithm parse_algorithm(std::string_view name);
 MPX_EXPORT Wire parse_wire(std::string_view name);
+MPX_EXPORT Compress parse_compress(std::string_view name);
 
 /// An optional field that is not set comes from its environment variable, or else has its default.
 struct CommOptions {
@@ -68,6 +78,8 @@ struct CommOptions {
   std::optional<int> ranks_per_host = {};
   /// If it is not empty, set-up fails on all ranks for this reason, as with Communicator::refuse().
   std::string refusal = {};
+  /// `MPX_COMPRESS`; automatic by default. It must be the same on all ranks.
+  std::optional<Compress> compress = {};
 };
 
 // In the options of a collective, `stream`, `status`, `feedback` and `async` are each rank's own.

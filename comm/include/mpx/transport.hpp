@@ -17,7 +17,8 @@ namespace mpx {
 ///
 /// Both ends know the size of each message, which is never 0 and is under 2 GiB. Messages between
 /// two ranks match in the order they were posted, and no rank sends to itself. Only memory that
-/// mpx owns is passed. One thread calls at a time. Report a fault by throwing a std::exception.
+/// mpx owns is passed. The last two functions relax those rules. One thread calls at a time. Report
+/// a fault by throwing a std::exception.
 ///
 /// A transport of your own carries host memory alone, and can ignore the streams, which are for
 /// NCCL.
@@ -69,6 +70,17 @@ class MPX_EXPORT Transport {
   /// Whether a batch whose wait() passed its deadline can be waited for again. If so, mpx waits in
   /// short turns, and between them notices an interrupt or a dead rank on this host.
   [[nodiscard]] virtual bool resumes_waits() const { return false; }
+
+  // These make calls faster. All ranks must answer them alike.
+
+  /// A receive of up to this many bytes also matches a shorter message, as in MPI. Unless it is 0,
+  /// every open batch must advance while any is waited for. From 512 on, mpx sends a call's first
+  /// data with the header that checks its arguments.
+  [[nodiscard]] virtual std::size_t longest_unsized() const { return 0; }
+
+  /// Whether it never touches memory after abort(). If so, it is also given the caller's buffers,
+  /// which saves copying them.
+  [[nodiscard]] virtual bool takes_any_memory() const { return false; }
 };
 
 }  // namespace mpx

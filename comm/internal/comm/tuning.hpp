@@ -9,7 +9,7 @@ namespace mpx::detail {
 // same. settings.cpp gives each an environment variable.
 struct Tuning {
   // Ranks compare this first of all. Raise it with any change to what they send each other.
-  std::uint64_t protocol = 8;
+  std::uint64_t protocol = 9;
   // The most bytes of elements in a message.
   std::size_t shm_slot_bytes = 64 << 10;
   std::size_t transport_slot_bytes = 256 << 10;
@@ -33,6 +33,12 @@ struct Tuning {
   // What the handshake carries: in shared memory from all ranks together, otherwise in a message.
   std::size_t shm_eager_bytes = 16 << 10;
   std::size_t transport_eager_bytes = 1024;
+  // Up to this many remote peers, a rank sends each its header directly, with its first data.
+  std::size_t handshake_peers = 16;
+  // More hosts than this form groups.
+  std::size_t ungrouped_hosts = 32;
+  // A smaller call is not packed, since its labels would cost more than packing saves.
+  std::size_t packing_bytes = 512 << 10;
   // An output of this size would not stay in cache, so what is gathered into it bypasses the cache.
   std::size_t streaming_bytes = 32 << 20;
   // To the selector, a message costs as much as this many more bytes in it.

@@ -1,8 +1,8 @@
 // How a rank that has run out of memory tells the others, over any transport, with no memory.
 //
 // A transport matches messages in order and by size, so a rank can only say what its peers expect.
-// Every call starts with a handshake, and every exchange of set-up with a check-in. Both are
-// recursive doubling on messages of a fixed size, which start with a Withdrawal. In between,
+// Every call starts with a handshake, and every exchange of set-up with a check-in. Their messages
+// do not depend on the call, and start with a Withdrawal. In between,
 // nothing is allocated. So a rank that fails sends its messages of the next such exchange all at
 // once, and the others pass the news on as they would a header.
 #pragma once
@@ -39,8 +39,8 @@ inline std::chrono::nanoseconds grace_of(std::chrono::nanoseconds timeout) {
   return std::min<std::chrono::nanoseconds>(timeout / 4, std::chrono::seconds(5));
 }
 
-// Takes the place of the next exchange, whose messages are each half as long as `memory`. The
-// transport must be aborted afterwards.
+// Takes the place of an exchange by recursive doubling, whose messages are each half as long as
+// `memory`. The transport must be aborted afterwards.
 void withdraw(Transport& transport, std::span<std::byte> memory,
               std::chrono::nanoseconds timeout) noexcept;
 

@@ -32,6 +32,10 @@ class Direct final : public CollectiveAlgorithm {
 
   void reserve(const Call& call) override { rounds_.reserve(call); }
 
+  Header start(const Call& call, Handshake& handshake, const Header& header) override {
+    return resources_.open(call, handshake, header);
+  }
+
   Outcome run(const Call& call) override {
     const bool relays =
         call.collective == Collective::broadcast && call.size > 2 && !resources_.all_share_memory;
@@ -39,7 +43,7 @@ class Direct final : public CollectiveAlgorithm {
     const Encoding sent = call.on_wire(Encoding::input);
     const Encoding result = call.on_wire(scatters ? Encoding::output : Encoding::narrower);
     Payload payload(call, resources_.workspace);
-    const Allgather results{resources_.peers, payload, result};
+    const Allgather results{resources_.peers, payload, result, /*may_bypass=*/true};
     resources_.peers.begin(can_overwrite(call), call.stream);
 
     const auto scatter = [&](Round round) { inputs_.send_input(round, payload, sent); };
@@ -52,7 +56,7 @@ class Direct final : public CollectiveAlgorithm {
     }
     inputs_.begin(/*in_place=*/!call.lossy());
     for (int rank = 0; rank < call.size; ++rank) {
-      if (call.contributes(rank)) inputs_.expect(rank, sent);
+      if (call.contributes(rank)) inputs_.expect({.encoding = sent, .sender = rank});
     }
     const bool gathers = call.collective != Collective::reduce_scatter;
     rounds_.run(call, call.reduction_cut(), {sent, sent, gathers ? result : sent}, scatter, sum,

@@ -1,4 +1,4 @@
-// The hierarchical algorithm, for a call of any size on several hosts with several ranks.
+// The hierarchical algorithm, for a call of any size on hosts with several ranks, or on many hosts.
 //
 // Each element has an owner, and on every host one rank is that owner's proxy. An allreduce is a
 // reduce-scatter within each host and one between hosts, and then the two allgathers in reverse:
@@ -9,146 +9,175 @@
 //   4. gather            a proxy passes the results on to its host
 //   5. gather_locally    each rank copies them to its output
 //
+// Many hosts form groups, and in each group one of the hosts' proxies is the group's. Stages 2 and
+// 4 then run twice: within each group, and between the groups.
+//
 // A reduce_scatter stops after the sum. An allgather starts with it, from the owner's input alone.
 // A broadcast goes as an allreduce of one input. The stages work on different rounds.
 //
 // A proxy may sum only a subtree of the contract's tree, which is an aligned run of 2^k ranks. Its
 // sum crosses in the accumulator's type, unless its inputs are shorter. So no placement of ranks
-// sends more between hosts than direct exchange would. A lossy wire sums the whole host.
+// sends more between hosts than direct exchange would. A lossy wire sums the whole host, and a
+// group sums its hosts' codes as the owner would have, so groups change none of its bits either.
 #include "algorithms/phases.hpp"
 
 namespace mpx::detail {
 namespace {
+
+// One reduce-scatter over the network: between hosts, or between groups.
+struct Tier {
+  Tier(const Topology& hosts_or_groups, Team& ranks, std::vector<Subtree> on_a_lossy_wire)
+      : units(hosts_or_groups),
+        team(ranks),
+        sums(team, units.size()),
+        exact{units.subtrees(2), units.subtrees(3), units.subtrees(kAlwaysWorthSumming)},
+        lossy(std::move(on_a_lossy_wire)) {
+    own.reserve(units.local_ranks().size());
+  }
+
+  std::span<const Subtree> subtrees_of(const Call& call) {
+    if (!call.reduces()) return {&(root = {units.host_of(call.root)}), 1};
+    if (call.lossy()) return lossy;
+    const std::size_t inputs = call.bytes(Encoding::input);
+    const std::size_t partials = call.bytes(Encoding::partial);
+    return exact[partials <= 2 * inputs ? 0 : partials <= 3 * inputs ? 1 : 2];
+  }
+
+  const Topology& units;
+  Team& team;
+  ReduceScatter sums;
+  std::array<std::vector<Subtree>, 3> exact;  // Subtrees of at least 2, 3 and 4 ranks.
+  std::vector<Subtree> lossy;
+  Subtree root;                   // A broadcast's.
+  std::vector<Contribution> own;  // What this rank's unit sends in the call.
+};
 
 class Hierarchical final : public CollectiveAlgorithm {
  public:
   explicit Hierarchical(Resources& resources)
       : resources_(resources),
         topology_(resources.topology),
-        rounds_(topology_.size(), /*stages=*/5, resources.message_bytes),
+        rounds_(topology_.size(), /*stages=*/topology_.grouped() ? 7 : 5, resources.message_bytes),
         local_(resources.local, topology_.size()),
-        remote_(resources.peers, topology_.size()),
-        subtrees_{topology_.subtrees(2), topology_.subtrees(3),
-                  topology_.subtrees(kAlwaysWorthSumming)} {
-    for (int host = 0; host < topology_.hosts(); ++host)
-      hosts_.push_back({.host = host, .ranks = static_cast<int>(topology_.ranks_on(host).size())});
-    own_subtrees_.reserve(topology_.local_ranks().size());
+        hosts_(topology_, topology_.grouped() ? resources.group : resources.peers,
+               topology_.whole_hosts()) {
+    if (topology_.grouped())
+      groups_.emplace(topology_.top(), resources.peers, topology_.runs_of_hosts());
   }
 
-  // Each phase has a message to each other host, and a hop within this one.
+  // Each phase has a message to each other host or group, and a hop within this host.
   std::optional<Cost> cost(const Call& call) override {
-    return cost_of_phases(call, resources_, topology_.hosts());
+    return cost_of_phases(call, resources_, topology_.top().hosts() + resources_.group.size() - 1);
   }
 
   void reserve(const Call& call) override { rounds_.reserve(call); }
 
+  Header start(const Call& call, Handshake& handshake, const Header& header) override {
+    return resources_.open(call, handshake, header);
+  }
+
   Outcome run(const Call& call) override {
     Payload payload(call, resources_.workspace);
     const bool scatters = call.reduces() || call.collective == Collective::broadcast;
-    const Encoding result = call.on_wire(scatters ? Encoding::output : Encoding::narrower);
-    const Encoding summed = call.reduces() ? call.on_wire(Encoding::partial) : Encoding::input;
     const bool gathers = call.collective != Collective::reduce_scatter;
-    const Allgather remote_results{resources_.peers, payload, result};
+    const Encoding result = call.on_wire(scatters ? Encoding::output : Encoding::narrower);
+    const Allgather results{resources_.peers, payload, result};
+    const Allgather group_results{resources_.group, payload, result};
     const Allgather local_results{resources_.local, payload, result};
-    resources_.peers.begin(/*overwrite=*/false, call.stream);
-    resources_.local.begin(/*overwrite=*/false, call.stream);
+    for (const Team* team : {&resources_.peers, &resources_.group, &resources_.local})
+      team->begin(/*overwrite=*/false, call.stream);
 
     const auto scatter_locally = [&](Round round) {
       local_.send_input(round, payload, Encoding::input);
     };
-    const auto scatter = [&](Round round) {
-      remote_.send(round, [&](int owner, std::byte* to) {
-        return write_subtrees(payload, owner, round.chunks[owner], local_.receive(round, owner),
-                              to);
-      });
-      local_.release(round);
+    const auto scatter = [&](Round round) { pass_up(round, payload, local_, hosts_); };
+    const auto scatter_groups = [&](Round round) {
+      pass_up(round, payload, hosts_.sums, *groups_);
     };
-    const auto sum = [&](Round round) { remote_.sum(round, remote_results); };
-    const auto share = [&](Round round) { remote_results.share(round); };
+    const auto sum = [&](Round round) { (groups_ ? *groups_ : hosts_).sums.sum(round, results); };
+    const auto share = [&](Round round) { results.share(round); };
+    const auto gather_groups = [&](Round round) { results.pass_down(round, group_results); };
     const auto gather = [&](Round round) {
-      pass_on(round, remote_results, local_results);
-      remote_results.receive(round);
+      (groups_ ? group_results : results).pass_down(round, local_results);
     };
     const auto gather_locally = [&](Round round) { local_results.receive(round); };
     if (!scatters) {
-      rounds_.run(call, Cut::slices, only(result), share, gather, gather_locally);
+      groups_ ? rounds_.run(call, Cut::slices, only(result), share, gather_groups, gather,
+                            gather_locally)
+              : rounds_.run(call, Cut::slices, only(result), share, gather, gather_locally);
       return {};
     }
+
     expect_contributions(call);
-    rounds_.run(call, call.reduction_cut(), {Encoding::input, summed, gathers ? result : summed},
-                scatter_locally, scatter, sum, gather, gather_locally);
+    const Encoding summed = !call.reduces() ? Encoding::input
+                            : groups_       ? Encoding::partial
+                                            : call.on_wire(Encoding::partial);
+    const Encodings all = {Encoding::input, summed, gathers || call.lossy() ? result : summed};
+    groups_ ? rounds_.run(call, call.reduction_cut(), all, scatter_locally, scatter, scatter_groups,
+                          sum, gather_groups, gather, gather_locally)
+            : rounds_.run(call, call.reduction_cut(), all, scatter_locally, scatter, sum, gather,
+                          gather_locally);
     return {.flag_is_partial = !gathers};
   }
 
  private:
-  static Encoding encoding_of(const Call& call, const Subtree& subtree) {
-    return call.on_wire(subtree.ranks > 1 ? Encoding::partial : Encoding::input);
-  }
-
-  std::span<const Subtree> subtrees_of(const Call& call) {
-    if (!call.reduces()) return {&(root_ = {topology_.host_of(call.root)}), 1};
-    if (call.lossy()) return hosts_;
-    const std::size_t inputs = call.bytes(Encoding::input);
-    const std::size_t sums = call.bytes(Encoding::partial);
-    return subtrees_[sums <= 2 * inputs ? 0 : sums <= 3 * inputs ? 1 : 2];
-  }
-
   void expect_contributions(const Call& call) {
     local_.begin(/*in_place=*/true);
     for (const int rank : topology_.local_ranks()) {
-      if (call.contributes(rank)) local_.expect(topology_.local_rank_of(rank), Encoding::input);
+      if (call.contributes(rank)) local_.expect({.sender = topology_.local_rank_of(rank)});
     }
-    remote_.begin(/*in_place=*/topology_.local_ranks().size() == 1 && !call.lossy());
-    own_subtrees_.clear();
-    for (const Subtree& subtree : subtrees_of(call)) {
-      remote_.expect(topology_.index_of_peer(topology_.proxy(subtree.host, call.rank)),
-                     encoding_of(call, subtree), subtree.level);
-      if (subtree.host == topology_.host()) own_subtrees_.push_back(subtree);
+    hosts_.sums.begin(/*in_place=*/topology_.local_ranks().size() == 1 && !call.lossy());
+    expect_subtrees(call, hosts_);
+    if (!groups_) return;
+    groups_->sums.begin(/*in_place=*/false);
+    expect_subtrees(call, *groups_);
+  }
+
+  void expect_subtrees(const Call& call, Tier& tier) const {
+    const bool of_hosts = &tier == &hosts_;
+    const Topology& units = tier.units;
+    tier.own.clear();
+    for (const Subtree& subtree : tier.subtrees_of(call)) {
+      const int sender = of_hosts && groups_
+                             ? topology_.place_in_own_group(subtree.host)
+                             : units.index_of_peer(units.proxy(subtree.host, call.rank));
+      if (sender < 0) continue;
+      const Encoding exact = subtree.ranks > 1 ? Encoding::partial : Encoding::input;
+      const Contribution term{.encoding = !call.lossy() ? exact
+                                          : of_hosts    ? Encoding::coded
+                                                        : Encoding::partial,
+                              .level = subtree.level,
+                              .sender = sender,
+                              .ranks = subtree.ranks};
+      tier.sums.expect(term);
+      if (subtree.host == units.host()) tier.own.push_back(term);
     }
   }
 
-  // From this host's inputs to what it sends the owner. Returns the span of that.
-  std::size_t write_subtrees(Payload& payload, int owner, const Chunk& chunk,
-                             std::span<const Contribution> inputs, std::byte* to) const {
-    std::size_t used = 0;
-    for (const Subtree& subtree : own_subtrees_) {
-      const std::span leaves = inputs.subspan(subtree.first, subtree.ranks);
-      const Encoding encoding = encoding_of(payload.call(), subtree);
-      if (encoding != Encoding::input) {
-        payload.sum_for(owner, chunk, leaves, to + used);
-      } else if (leaves[0].message != nullptr) {
-        payload.copy(to + used, leaves[0].message, message_bytes(chunk, encoding));
-      } else {
-        payload.pack(chunk, to + used);
+  // Sums what has come from below as far as it may, and sends that on toward its owners.
+  static void pass_up(Round round, Payload& payload, ReduceScatter& below, Tier& tier) {
+    tier.sums.send(round, [&](Team::Route route, std::byte* to) {
+      const Chunk& chunk = round.chunks[route.owner];
+      std::span<const Contribution> inputs = below.receive(round, route.owner);
+      std::size_t used = 0;
+      for (const Contribution& term : tier.own) {
+        std::size_t count = 0;
+        for (int ranks = 0; ranks < term.ranks;) ranks += inputs[count++].ranks;
+        payload.forward(route.owner, chunk, inputs.first(count), term.encoding, to + used);
+        inputs = inputs.subspan(count);
+        used += message_span(chunk, term.encoding);
       }
-      used += message_span(chunk, encoding);
-    }
-    return used;
-  }
-
-  void pass_on(Round round, const Allgather& from, const Allgather& to) const {
-    std::byte* message = to.take(round);
-    for (const int owner : topology_.proxied()) {
-      const Chunk& chunk = round.chunks[owner];
-      if (message == nullptr || chunk.empty()) continue;
-      const std::byte* result =
-          from.channel->view(Phase::gather, round.index, topology_.index_of_peer(owner));
-      to.payload.copy(message, result, message_bytes(chunk, to.encoding));
-      message += message_span(chunk, to.encoding);
-    }
-    to.send(round);
+      return used;
+    });
+    below.release(round);
   }
 
   Resources& resources_;
   const Topology& topology_;
   Rounds rounds_;
   ReduceScatter local_;
-  ReduceScatter remote_;
-  // Subtrees of at least 2, 3 and 4 ranks; whole hosts; and a broadcast's root.
-  std::array<std::vector<Subtree>, 3> subtrees_;
-  std::vector<Subtree> hosts_;
-  Subtree root_;
-  std::vector<Subtree> own_subtrees_;  // The call's, on this host.
+  Tier hosts_;
+  std::optional<Tier> groups_;
 };
 
 }  // namespace

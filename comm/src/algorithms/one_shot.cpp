@@ -2,8 +2,8 @@
 // inputs itself, in rank order, or in an allgather copies them.
 //
 // One hop, in which a rank receives n - 1 times the buffer. Among ranks that all share memory, the
-// inputs lie beside the headers, so the handshake is the only exchange. Over NCCL they are one
-// group.
+// inputs lie beside the headers, so the handshake is the only exchange. Among a few hosts they
+// travel in its messages, and over NCCL they are one group.
 #include "algorithms/algorithm.hpp"
 #include "handshake/shm_handshake.hpp"
 
@@ -83,23 +83,30 @@ class EagerOneShot final : public OneShot {
   ShmHandshake& handshake_;
 };
 
-// For a device's reductions, where at this size only launches and groups count. Direct exchange
-// makes the other collectives in one hop already.
-class OneGroup final : public OneShot {
+// For reductions, since direct exchange makes the other collectives in one hop already.
+class ChannelOneShot final : public OneShot {
  public:
-  explicit OneGroup(Resources& resources) : OneShot(resources) {}
+  explicit ChannelOneShot(Resources& resources) : OneShot(resources) {}
 
   std::optional<Cost> cost(const Call& call) override {
-    const bool small = call.reduces() && call.size > 1 && call.blocks != 0 &&
-                       call.bytes(Encoding::input) * (call.size - 1) <= kMostSent;
-    return small && fits(call, resources_.message_bytes) ? std::optional<Cost>(0) : std::nullopt;
+    if (!call.reduces() || call.size == 1 || call.blocks == 0) return std::nullopt;
+    const std::size_t sent = call.bytes(Encoding::input) * (call.size - 1);
+    if (sent > kMostSent || !fits(call, resources_.message_bytes)) return std::nullopt;
+    // On a device, only launches and groups count at this size.
+    if (call.memory == Memory::device) return 0;
+    return sent + (call.size - 1) * resources_.tuning.message_cost_bytes;
+  }
+
+  Header start(const Call& call, Handshake& handshake, const Header& header) override {
+    return resources_.open(call, handshake, header);
   }
 
   Outcome run(const Call& call) override {
     Team& team = resources_.peers;
     Channel& channel = *team.channel;
     // The status proves that a short message is not stale.
-    const bool confirms = bytes_from(call, call.rank) <= kUnsplitBytes;
+    const bool confirms =
+        call.memory == Memory::device && bytes_from(call, call.rank) <= kUnsplitBytes;
     team.begin(/*overwrite=*/false, call.stream);
     std::byte* const message = channel.take(Phase::gather, 0, team.index);
     write(call, message);
@@ -126,10 +133,10 @@ class OneGroup final : public OneShot {
 std::unique_ptr<CollectiveAlgorithm> make_one_shot(Resources& resources) {
   if (auto* const handshake = dynamic_cast<ShmHandshake*>(resources.handshake))
     return std::make_unique<EagerOneShot>(resources, *handshake);
-  if (resources.memory == Memory::host || resources.gpus != nullptr ||
-      resources.topology.hierarchical())
-    return nullptr;
-  return std::make_unique<OneGroup>(resources);
+  const bool pays = resources.memory == Memory::host ? resources.handshake_carries_rounds
+                                                     : resources.gpus == nullptr;
+  if (!pays || resources.topology.hierarchical()) return nullptr;
+  return std::make_unique<ChannelOneShot>(resources);
 }
 
 }  // namespace mpx::detail

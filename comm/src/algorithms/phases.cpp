@@ -12,23 +12,42 @@ std::size_t Allgather::bytes_of(int member, Round round) const {
   return bytes;
 }
 
+std::byte* Allgather::in_output(int member, Round round) const {
+  if (!may_bypass || !channel->can_bypass(round.index)) return nullptr;
+  const Chunk& chunk = round.chunks[team.owners[member].front()];
+  if (chunk.size() != 1 || encoding == Encoding::coded) return nullptr;
+  const Segment& segment = *chunk[0].segment;
+  return type_of(segment, encoding) == segment.out ? segment.output_at(chunk[0].first) : nullptr;
+}
+
 std::byte* Allgather::take(Round round) const {
-  if (channel == nullptr || bytes_of(team.index, round) == 0) return nullptr;
+  if (channel == nullptr || bytes_of(team.index, round) == 0 ||
+      in_output(team.index, round) != nullptr)
+    return nullptr;
   return channel->take(Phase::gather, round.index, team.index);
 }
 
 void Allgather::send(Round round) const {
   if (channel == nullptr) return;
-  for (int member = 0; member < team.size(); ++member)
+  for (int member = 0; member < team.size(); ++member) {
     team.incoming[member] = bytes_of(member, round);
+    std::byte* const elements = in_output(member, round);
+    if (elements == nullptr) continue;
+    channel->bypass(member, elements);
+    if (member == team.index)
+      payload.send_status(channel->take(Phase::gather, round.index, member));
+  }
   std::ranges::fill(team.outgoing, 0);
   for (const int reader : team.readers) team.outgoing[reader] = team.incoming[team.index];
   channel->publish(Phase::gather, round.index, team.outgoing, team.incoming);
 }
 
 void Allgather::share(Round round) const {
-  payload.share(round.chunks[payload.call().rank], take(round), /*to_output=*/true);
+  const Chunk& chunk = round.chunks[payload.call().rank];
+  const bool agreed = channel == nullptr || !channel->carries_handshake();
+  payload.share(chunk, take(round), /*to_output=*/agreed);
   send(round);
+  if (!agreed) payload.share(chunk, nullptr, /*to_output=*/true);
 }
 
 // The ranks start with different members, so that in shared memory they do not all read one.
@@ -40,30 +59,57 @@ void Allgather::receive(Round round) const {
     for (const int owner : team.owners[member]) {
       const Chunk& chunk = round.chunks[owner];
       if (chunk.empty()) continue;
-      payload.unpack(chunk, channel->view(Phase::gather, round.index, member) + read, encoding);
+      const std::byte* const message = channel->view(Phase::gather, round.index, member) + read;
+      in_output(member, round) != nullptr ? payload.merge_status(message)
+                                          : payload.unpack(chunk, message, encoding);
       read += message_span(chunk, encoding);
     }
   }
   channel->release(Phase::gather, round.index);
 }
 
+void Allgather::pass_down(Round round, const Allgather& below) const {
+  if (std::byte* message = below.take(round)) {
+    std::vector<std::size_t>& read = team.incoming;
+    std::ranges::fill(read, 0);
+    for (const auto [owner, member] : team.routes) {
+      const Chunk& chunk = round.chunks[owner];
+      if (chunk.empty()) continue;
+      payload.copy(message, channel->view(Phase::gather, round.index, member) + read[member],
+                   message_bytes(chunk, encoding));
+      read[member] += message_span(chunk, encoding);
+      message += message_span(chunk, encoding);
+    }
+  }
+  below.send(round);
+  receive(round);
+}
+
 void ReduceScatter::begin(bool in_place) {
   in_place_ = in_place;
   contributes_ = false;
   contributions_.clear();
+  std::ranges::fill(read_, 0);
 }
 
-void ReduceScatter::expect(int member, Encoding encoding, int level) {
-  contributions_.push_back({.encoding = encoding, .level = level, .sender = member});
-  contributes_ = contributes_ || member == team_.index;
+void ReduceScatter::expect(const Contribution& contribution) {
+  contributions_.push_back(contribution);
+  contributes_ = contributes_ || contribution.sender == team_.index;
 }
 
 void ReduceScatter::send_input(Round round, Payload& payload, Encoding encoding) {
-  send(round, [&](int owner, std::byte* to) {
-    const Chunk& chunk = round.chunks[owner];
-    encoding == Encoding::input ? payload.pack(chunk, to)
-                                : payload.sum_for(owner, chunk, std::array{Contribution()}, to);
-    return message_span(chunk, encoding);
+  send(round, [&](Team::Route route, std::byte* to) {
+    const Chunk& chunk = round.chunks[route.owner];
+    const std::size_t span = message_span(chunk, encoding);
+    // The padding after a chunk is sent too, and must not be read from beyond the caller's buffer.
+    if (team_.channel->can_bypass(round.index) && encoding == Encoding::input &&
+        chunk.size() == 1 && team_.owners[route.member].size() == 1 &&
+        span == message_bytes(chunk, encoding)) {
+      team_.channel->bypass(route.member, payload.lend(chunk, to));
+    } else {
+      payload.forward(route.owner, chunk, std::array{Contribution()}, encoding, to);
+    }
+    return span;
   });
 }
 

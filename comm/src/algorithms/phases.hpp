@@ -9,19 +9,24 @@ namespace mpx::detail {
 
 // Brings each member's results to the others, for one call. In a reduce_scatter it does nothing.
 struct Allgather {
-  // Where the results of this rank's owners go, one after another. Null if nobody reads any.
+  // Where the results of this rank's owners go, one after another. Null if nobody reads them there.
   [[nodiscard]] std::byte* take(Round round) const;
   void send(Round round) const;
   // Those two, where the result is this rank's own input.
   void share(Round round) const;
   // Waits for the results of all other members, and writes them to the output.
   void receive(Round round) const;
+  // The same, and sends them and this rank's own on to the team below.
+  void pass_down(Round round, const Allgather& below) const;
 
   [[nodiscard]] std::size_t bytes_of(int member, Round round) const;
+  // Where a member's results lie in the output, if they travel straight from and to there.
+  [[nodiscard]] std::byte* in_output(int member, Round round) const;
 
   Team& team;
   Payload& payload;
   Encoding encoding;
+  bool may_bypass = false;  // For a team whose members each have one owner, and pass nothing down.
   Channel* channel =
       payload.call().collective != Collective::reduce_scatter ? team.channel.get() : nullptr;
 };
@@ -36,18 +41,17 @@ class ReduceScatter {
   // Starts a call. With `in_place`, this rank sends itself nothing, and its input is read instead.
   void begin(bool in_place);
   // Names the call's next contribution, in the order of the contract's tree.
-  void expect(int member, Encoding encoding, int level = 0);
+  void expect(const Contribution& contribution);
 
-  // write(owner, to) writes this rank's contributions to an owner's chunk, and returns their span.
+  // write(route, to) writes this rank's contributions to an owner's chunk, and returns their span.
   template <class Write>
   void send(Round round, const Write& write) {
-    for (int member = 0; member < team_.size(); ++member) {
-      std::size_t& used = team_.outgoing[member] = 0;
-      if (!contributes_ || (member == team_.index && in_place_)) continue;
-      for (const int owner : team_.owners[member]) {
-        if (round.chunks[owner].empty()) continue;
-        used += write(owner, team_.channel->take(Phase::reduce, round.index, member) + used);
-      }
+    std::ranges::fill(team_.outgoing, 0);
+    for (const Team::Route route : team_.routes) {
+      if (!contributes_ || (route.member == team_.index && in_place_)) continue;
+      if (round.chunks[route.owner].empty()) continue;
+      std::size_t& used = team_.outgoing[route.member];
+      used += write(route, team_.channel->take(Phase::reduce, round.index, route.member) + used);
     }
     publish(round);
   }

@@ -1,4 +1,4 @@
-// Recursive doubling, for a small call over a transport.
+// Recursive doubling, for a small call among many hosts, or over a transport that knows all sizes.
 //
 // At level l, each aligned group of 2^l ranks trades all that it knows with the group beside it:
 //
@@ -50,7 +50,7 @@ class Doubling : public CollectiveAlgorithm {
   void load(const Call& call) {
     Payload payload(call, resources_.workspace);
     call.reduces()
-        ? payload.sum_for(0, chunks_[0], std::array{Contribution()}, mine_)
+        ? payload.forward(0, chunks_[0], std::array{Contribution()}, encoding_, mine_)
         : payload.share(chunks_[call.rank], mine_ + bounds_[call.rank], /*to_output=*/false);
   }
 
@@ -59,7 +59,7 @@ class Doubling : public CollectiveAlgorithm {
     if (call.reduces()) {
       std::array sums = {Contribution{mine_, encoding_}, Contribution{theirs_, encoding_}};
       if (level.theirs.begin < level.mine.begin) std::swap(sums[0], sums[1]);
-      return payload.sum_for(0, chunks_[0], sums, mine_);
+      return payload.forward(0, chunks_[0], sums, encoding_, mine_);
     }
     const std::span news = part(call, mine_, level.theirs);
     payload.copy(news.data(), part(call, theirs_, level.theirs).data(), news.size());
@@ -163,7 +163,8 @@ class EagerDoubling final : public Doubling {
 }  // namespace
 
 std::unique_ptr<CollectiveAlgorithm> make_recursive_doubling(Resources& resources) {
-  if (resources.all_share_memory || resources.gpus != nullptr) return nullptr;
+  if (resources.all_share_memory || resources.gpus != nullptr || resources.handshake_carries_rounds)
+    return nullptr;
   const std::size_t bytes = resources.memory == Memory::host
                                 ? resources.tuning.doubling_bytes
                                 : resources.tuning.device_doubling_bytes;

@@ -30,6 +30,16 @@ class Channel {
   // The slot for `owner`, which in the gather phase is this rank. A rank can view its own too.
   virtual std::byte* take(Phase phase, std::size_t round, int owner) = 0;
 
+  // Whether the elements of a message of one piece can stay in the caller's buffer.
+  [[nodiscard]] virtual bool can_bypass(std::size_t /*round*/) const { return false; }
+  // Names those of the next publish(): for an owner, or in the gather phase an owner's results.
+  // Only the message's first line is then in the slot.
+  virtual void bypass(int /*owner*/, std::byte* /*elements*/) {}
+
+  // Whether the next publish() ends the call's handshake. It may then throw Stopped, so no output
+  // is written before it.
+  [[nodiscard]] virtual bool carries_handshake() const { return false; }
+
   // For each rank, the bytes that go to it and that come from it. This rank's entries are ignored.
   virtual void publish(Phase phase, std::size_t round, std::span<const std::size_t> outgoing,
                        std::span<const std::size_t> incoming) = 0;

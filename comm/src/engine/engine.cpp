@@ -59,10 +59,9 @@ void Engine::fail(const Name& name, bool all_hear) {
   const Error error = current_error();
   if (!all_hear && error.code() == ErrorCode::system && next_ != Next::data &&
       host_link_.is_idle()) {
-    const std::span memory =
-        next_ == Next::check_in ? check_in_memory() : handshake_->withdrawal_memory();
-    all_hear = !memory.empty();
-    if (all_hear) withdraw(host_link_.transport(), memory, group_.timeout);
+    if (next_ == Next::check_in)
+      withdraw(host_link_.transport(), check_in_memory(), group_.timeout);
+    all_hear = next_ == Next::check_in || handshake_->withdraw(group_.timeout);
   }
   // A rank that stopped waiting would not pass a withdrawal on.
   all_hear ? monitor_.leave() : monitor_.give_up(error.code());
@@ -218,6 +217,8 @@ Fault Engine::attempt(const Request& request, Result& result) {
   CollectiveAlgorithm& algorithm = *choice.algorithm;
   call_.algorithm = choice.name;
   algorithm.reserve(call);
+  packing_->plan(!on_device && !call.lossy() && call.blocks != 0 &&
+                 call.bytes(Encoding::input) >= settings_.tuning.packing_bytes);
   fingerprint_.clear();
   describe(fingerprint_, agreement, call);
   header.arguments = call_.arguments = fingerprint_.hash();
@@ -228,7 +229,11 @@ Fault Engine::attempt(const Request& request, Result& result) {
     if (!merged.is_clear()) return explain(merged, agreement, invalid);
   }
   if (settings_.log) log(call, choice);
-  result = on_device ? queue_on_device(call, algorithm) : run_on_host(call, algorithm);
+  try {
+    result = on_device ? queue_on_device(call, algorithm) : run_on_host(call, algorithm);
+  } catch (const Stopped& stopped) {
+    return explain(stopped.merged, agreement, invalid);
+  }
   return std::nullopt;
 }
 
@@ -279,8 +284,14 @@ Fault Engine::check(const Request& request, Call& call) {
 
 Result Engine::run_on_host(const Call& call, CollectiveAlgorithm& algorithm) {
   StatusData& status = *host_->resources().workspace.status;
+  packing_->start();
   if (algorithm.run(call).flag_is_partial)
     status.found_inf = handshake_->share_flag(status.found_inf != 0) ? 1 : 0;
+  if (packing_->finish(*handshake_, group_.rank) && settings_.log) {
+    settings_.write_log(packing_->is_chosen()
+                            ? "large calls are packed between hosts, which is faster"
+                            : "large calls are no longer packed between hosts");
+  }
   settle_feedback(call, host_->resources().workspace);
   if (call.status != nullptr) StatusAccess::add(*call.status, status);
   return Result(status.found_inf != 0);

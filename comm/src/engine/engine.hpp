@@ -63,6 +63,7 @@ class Engine {
   Fault explain(const Header& merged, const Agreement& agreement, const Fault& invalid);
 
   void connect_host(const Parts& parts);
+  void choose_handshake(Resources& resources);
   [[nodiscard]] bool is_for_device(const Call& call) const;
   Fault check(const Request& request, Call& call);
   Result run_on_host(const Call& call, CollectiveAlgorithm& algorithm);
@@ -88,6 +89,7 @@ class Engine {
   Control control_;
   std::optional<DeviceContext> context_;
   std::unique_ptr<Arena> arena_;
+  std::optional<Packing> packing_;
   std::unique_ptr<Handshake> handshake_;
   std::optional<Selector> host_;
   std::optional<Selector> device_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "channel/packing_channel.hpp"
 #include "channel/peer_channel.hpp"
 #include "channel/shm_channel.hpp"
 #include "channel/transport_channel.hpp"
@@ -20,13 +21,29 @@ std::unique_ptr<Channel> peer_channel(const Resources& resources) {
       resources.message_bytes * messages_in_slot(resources.topology));
 }
 
+// Of a slot in the channel of a group: each owner that a member serves, with each of its subtrees.
+std::size_t messages_in_group_slot(const Topology& topology, int group) {
+  return topology.top().most_owners(group) * topology.most_subtrees();
+}
+
+std::unique_ptr<Channel> network_channel(const Resources& resources,
+                                         std::vector<TransportChannel::Member> members, int places,
+                                         std::size_t messages) {
+  const std::size_t bytes = resources.message_bytes * messages;
+  if (resources.packing == nullptr || !resources.packing->is_possible())
+    return std::make_unique<TransportChannel>(resources.link, std::move(members), places, bytes);
+  return std::make_unique<PackingChannel>(resources.link, std::move(members), places, bytes,
+                                          *resources.packing);
+}
+
 Team team_of_peers(const Resources& resources, Arena* arena) {
   const Topology& topology = resources.topology;
-  Team team{topology.index_of_peer(topology.rank()),
-            std::vector<std::vector<int>>(topology.remote_peers().size())};
-  for (const int owner : topology.proxied()) team.owners[topology.index_of_peer(owner)] = {owner};
-  for (int host = 0; host < topology.hosts(); ++host)
-    team.readers.push_back(topology.index_of_peer(topology.proxy(host, topology.rank())));
+  const Topology& top = topology.top();
+  std::vector<std::vector<int>> owners(top.remote_peers().size());
+  for (const int owner : top.proxied()) owners[top.index_of_peer(owner)] = {owner};
+  Team team(top.index_of_peer(top.rank()), std::move(owners));
+  for (int host = 0; host < top.hosts(); ++host)
+    team.readers.push_back(top.index_of_peer(top.proxy(host, top.rank())));
   if (team.size() == 1) return team;
   if (resources.gpus != nullptr && !topology.hierarchical()) {
     team.channel = peer_channel(resources);
@@ -39,16 +56,33 @@ Team team_of_peers(const Resources& resources, Arena* arena) {
     return team;
   }
   std::vector<TransportChannel::Member> members;
-  for (const int rank : topology.remote_peers()) members.push_back({rank, topology.host_of(rank)});
+  for (const int rank : top.remote_peers()) members.push_back({rank, top.host_of(rank)});
   team.channel =
-      std::make_unique<TransportChannel>(resources.link, std::move(members), topology.hosts(),
-                                         resources.message_bytes * topology.most_subtrees());
+      network_channel(resources, std::move(members), top.hosts(), topology.most_top_subtrees());
+  return team;
+}
+
+Team team_of_group(const Resources& resources) {
+  const Topology& topology = resources.topology;
+  if (!topology.grouped()) return {0, {{}}};
+  const Topology& top = topology.top();
+  std::vector<TransportChannel::Member> members;
+  std::vector<std::vector<int>> owners;
+  for (const int rank : top.local_ranks()) {
+    if (topology.local_rank_of(rank) != topology.local_rank_of(topology.rank())) continue;
+    members.push_back({rank, static_cast<int>(members.size())});
+    owners.push_back(top.proxied_by_each()[top.local_rank_of(rank)]);
+  }
+  Team team(topology.place_in_own_group(topology.host()), std::move(owners));
+  for (const TransportChannel::Member& member : members) team.readers.push_back(member.place);
+  team.channel = network_channel(resources, std::move(members), team.size(),
+                                 messages_in_group_slot(topology, top.host()));
   return team;
 }
 
 Team team_of_host(const Resources& resources, Arena* arena) {
   const Topology& topology = resources.topology;
-  Team team{topology.local_rank_of(topology.rank()), topology.proxied_by_each()};
+  Team team(topology.local_rank_of(topology.rank()), topology.proxied_by_each());
   std::vector<TransportChannel::Member> members;
   for (const int rank : topology.local_ranks()) {
     team.readers.push_back(topology.local_rank_of(rank));
@@ -90,13 +124,24 @@ std::size_t link_message_bytes(const Topology& topology, Memory memory, bool sha
     const std::size_t ranks = topology.ranks_on(host).size();
     if (ranks > 1) near = std::max(near, slots_among(ranks) * topology.most_owners(host));
   }
-  const std::size_t messages =
-      topology.most_peers() * topology.most_subtrees() * TransportChannel::kSlots + near;
+  const Topology& top = topology.top();
+  std::size_t far = 0;
+  // Groups differ only in the last.
+  for (const int group : {0, top.hosts() - 1}) {
+    const std::size_t hosts = top.ranks_on(group).size() / topology.ranks_on(0).size();
+    if (topology.grouped()) far = std::max(far, hosts * messages_in_group_slot(topology, group));
+  }
+  far += top.most_peers() * topology.most_top_subtrees();
+  const std::size_t messages = far * TransportChannel::kSlots + near;
   if (memory == Memory::device)
     return message_capacity(tuning.device_budget_bytes, messages, tuning.device_slot_bytes);
-  return message_capacity(
-      topology.hierarchical() ? tuning.hierarchical_budget_bytes : tuning.transport_budget_bytes,
-      messages, tuning.transport_slot_bytes);
+  const std::size_t budget =
+      topology.hierarchical() ? tuning.hierarchical_budget_bytes : tuning.transport_budget_bytes;
+  const std::size_t bytes = message_capacity(budget, messages, tuning.transport_slot_bytes);
+  if (!topology.grouped()) return bytes;
+  // Between groups a message is one chunk. To stay worth sending, it may take more than the budget.
+  const std::size_t wanted = std::min(tuning.message_cost_bytes, tuning.transport_slot_bytes);
+  return std::max(bytes, message_capacity(4 * budget, messages, wanted));
 }
 
 std::size_t peer_channel_bytes(const Topology& topology, const Tuning& tuning) {
@@ -107,12 +152,12 @@ std::size_t peer_channel_bytes(const Topology& topology, const Tuning& tuning) {
 }
 
 Resources::Resources(Memory kind, const Topology& ranks, const Tuning& sizes, Link& own_link,
-                     Arena* arena, Handshake* eager, Peers* local_gpus)
+                     Arena* arena, Packing* own_packing, Peers* local_gpus)
     : memory(kind),
       topology(ranks),
       tuning(sizes),
       link(own_link),
-      handshake(eager),
+      packing(own_packing),
       gpus(local_gpus),
       all_share_memory(arena != nullptr && !topology.hierarchical()),
       message_bytes(
@@ -122,14 +167,22 @@ Resources::Resources(Memory kind, const Topology& ranks, const Tuning& sizes, Li
       workspace{link.kernels(), reinterpret_cast<StatusData*>(link.allocate(sizeof(StatusData))),
                 spare_messages(topology, link, message_bytes), tuning.streaming_bytes},
       peers(team_of_peers(*this, arena)),
+      group(team_of_group(*this)),
       local(team_of_host(*this, arena)) {
   if (gpus != nullptr) gpus->set_guard(workspace.status);
   workspace.sources.reserve(topology.size());
   workspace.groups.reserve(topology.size() / kMostScatteredSources + 1);
 }
 
+// A lossy wire's first round would write residuals, and a packed one sends its labels first.
+Header Resources::open(const Call& call, Handshake& calls_handshake, const Header& header) const {
+  const bool rides =
+      handshake_carries_rounds && call.blocks != 0 && !call.lossy() && !packing->is_on();
+  return rides ? calls_handshake.open(header) : calls_handshake.exchange(header);
+}
+
 void Resources::share_status(Stream stream) {
-  for (Team* team : {&local, &peers}) {
+  for (Team* team : {&local, &group, &peers}) {
     Channel* const channel = team->channel.get();
     if (channel == nullptr) continue;
     channel->begin(/*overwrite=*/false, stream);

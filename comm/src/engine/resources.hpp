@@ -1,5 +1,6 @@
 #pragma once
 
+#include "channel/packing.hpp"
 #include "channel/team.hpp"
 #include "comm/tuning.hpp"
 #include "handshake/handshake.hpp"
@@ -24,7 +25,11 @@ struct Resources {
   // An arena, or the peers, serve the local ranks in a hierarchical topology, and otherwise all
   // ranks. The rest goes over the link.
   Resources(Memory kind, const Topology& ranks, const Tuning& sizes, Link& own_link, Arena* arena,
-            Handshake* eager, Peers* local_gpus = nullptr);
+            Packing* own_packing, Peers* local_gpus = nullptr);
+
+  // For start() in an algorithm that uses the teams: the handshake, in the first round if it can
+  // be.
+  Header open(const Call& call, Handshake& calls_handshake, const Header& header) const;
 
   // Gives every rank the status of all, with one message to each member of each team.
   void share_status(Stream stream);
@@ -32,14 +37,17 @@ struct Resources {
   Memory memory;
   const Topology& topology;
   const Tuning& tuning;
-  Link& link;            // For messages to any rank.
-  Handshake* handshake;  // Null on a device, whose data it cannot carry.
-  Peers* gpus;           // Null on the host, and where NCCL carries all.
-  Report report;         // Of the call that is being queued on a device.
+  Link& link;                      // For messages to any rank.
+  Packing* packing;                // Null on a device.
+  Handshake* handshake = nullptr;  // Null on a device, whose data it cannot carry.
+  bool handshake_carries_rounds = false;
+  Peers* gpus;    // Null on the host, and where NCCL carries all.
+  Report report;  // Of the call that is being queued on a device.
   bool all_share_memory;
   std::size_t message_bytes;  // The most that a chunk may take in a team's channel.
   Workspace workspace;
   Team peers;  // All ranks, or in a hierarchical topology this rank and its remote peers.
+  Team group;  // The ranks of its index on the hosts of its group, or else this one alone.
   Team local;  // The ranks of this host in a hierarchical topology, and otherwise this one alone.
 };
 

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "handshake/team_handshake.hpp"
 #include "mpx/error.hpp"
 #include "peer/launch.hpp"
 #include "reduce/arguments.hpp"
@@ -23,7 +24,7 @@ struct Tunable {
   std::size_t most = 1 << 30;
 };
 
-constexpr std::array<Tunable, 19> kTunables = {{
+constexpr std::array<Tunable, 22> kTunables = {{
     {"MPX_MPI_MESSAGE_BYTES", &Tuning::mpi_message_bytes, 4096},  // First: errors travel by it.
     {"MPX_SHM_EAGER_BYTES", &Tuning::shm_eager_bytes},
     {"MPX_TRANSPORT_EAGER_BYTES", &Tuning::transport_eager_bytes, 0, 1 << 20},
@@ -42,15 +43,11 @@ constexpr std::array<Tunable, 19> kTunables = {{
     {"MPX_DEVICE_BUDGET_BYTES", &Tuning::device_budget_bytes},
     {"MPX_WINDOW", &Tuning::window, 1, 4096},
     {"MPX_DEVICE_WINDOW", &Tuning::device_window, 1, 4096},
+    {"MPX_HANDSHAKE_PEERS", &Tuning::handshake_peers, 0, TeamHandshake::kMostPeers},
+    {"MPX_UNGROUPED_HOSTS", &Tuning::ungrouped_hosts, 1},
+    {"MPX_COMPRESS_BYTES", &Tuning::packing_bytes, 0},
     {"MPX_STREAMING_BYTES", &Tuning::streaming_bytes, 0},
 }};
-
-// Files of variables leave spaces and carriage returns around a value, and sometimes its quotes.
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kPadding = " \t\r\n\"'";
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kPadding)));
-  return text.substr(0, text.find_last_not_of(kPadding) + 1);
-}
 
 // Passes the value of a variable, unless it is unset or empty, to `use`.
 template <class Use>
@@ -134,6 +131,11 @@ void apply(const CommOptions& options, Settings& settings) {
     with_variable("MPX_ALGORITHM",
                   [&](auto value) { settings.algorithm = parse_algorithm(value); });
   }
+  if (options.compress) {
+    settings.compress = parse_compress(to_string(*options.compress));
+  } else {
+    with_variable("MPX_COMPRESS", [&](auto value) { settings.compress = parse_compress(value); });
+  }
   if (options.check_arguments) {
     settings.check_arguments = *options.check_arguments;
   } else {
@@ -163,6 +165,19 @@ void apply(const CommOptions& options, Settings& settings) {
 
 }  // namespace
 
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kPadding = " \t\r\n\"'";
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kPadding)));
+  return text.substr(0, text.find_last_not_of(kPadding) + 1);
+}
+
+std::string_view socket_interface() {
+  std::string_view names;
+  for (const char* variable : {"GLOO_SOCKET_IFNAME", "MPX_SOCKET_IFNAME"})
+    with_variable(variable, [&](auto value) { names = value; });
+  return names;
+}
+
 Settings Settings::resolve(const CommOptions& options, const Tuning& defaults) noexcept {
   Settings settings;
   settings.tuning = defaults;
@@ -172,6 +187,7 @@ Settings Settings::resolve(const CommOptions& options, const Tuning& defaults) n
 
 void Settings::describe(Fingerprint& fingerprint) const {
   fingerprint.add("algorithm (MPX_ALGORITHM)", algorithm);
+  fingerprint.add("compress (MPX_COMPRESS)", compress);
   fingerprint.add("device", to_string(Device{device.type}));
   fingerprint.add("check_arguments (MPX_CHECK_ARGUMENTS)", check_arguments ? "on" : "off");
   fingerprint.add("ranks_per_host (MPX_RANKS_PER_HOST)", ranks_per_host);

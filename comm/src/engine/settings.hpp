@@ -13,6 +13,7 @@ namespace mpx::detail {
 struct Settings {
   std::chrono::nanoseconds timeout = std::chrono::minutes(10);  // MPX_TIMEOUT
   Algorithm algorithm = Algorithm::automatic;                   // MPX_ALGORITHM
+  Compress compress = Compress::automatic;                      // MPX_COMPRESS
   bool log = false;                                             // MPX_LOG
   bool check_arguments = true;                                  // MPX_CHECK_ARGUMENTS
   int ranks_per_host = 0;                                       // MPX_RANKS_PER_HOST
@@ -28,6 +29,12 @@ struct Settings {
   // Writes a line to standard error if MPX_LOG asks for it.
   void write_log(const std::string& choice) const;
 };
+
+// Files of variables leave spaces and carriage returns around a value, and sometimes its quotes.
+std::string_view trimmed(std::string_view text);
+
+// MPX_SOCKET_IFNAME, or else GLOO_SOCKET_IFNAME. Empty if neither is set.
+std::string_view socket_interface();
 
 // Throws an Error unless it is above 0.
 std::chrono::nanoseconds checked_timeout(double seconds);

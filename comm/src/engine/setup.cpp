@@ -4,6 +4,7 @@
 #include "device/choice.hpp"
 #include "engine/engine.hpp"
 #include "handshake/shm_handshake.hpp"
+#include "handshake/team_handshake.hpp"
 #include "handshake/transport_handshake.hpp"
 #include "transport/nccl.hpp"
 
@@ -36,7 +37,11 @@ Fault Engine::connect(const Parts& parts) {
                      values_by_rank(protocols));
   }
   group_.set_hosts(control_.gather_text(parts.host->host()), settings_.ranks_per_host);
-  const auto describe = [&](Fingerprint& fingerprint) { settings_.describe(fingerprint); };
+  const auto describe = [&](Fingerprint& fingerprint) {
+    settings_.describe(fingerprint);
+    fingerprint.add("the transport's longest_unsized()", parts.host->longest_unsized());
+    fingerprint.add("the transport's takes_any_memory()", parts.host->takes_any_memory());
+  };
   if (Fault fault = control_.compare({{}, settings_.fault, describe})) return fault;
   if (settings_.algorithm == Algorithm::shm && !all_equal(group_.hosts)) {
     return Error(ErrorCode::invalid_argument,
@@ -50,19 +55,19 @@ void Engine::connect_host(const Parts& parts) {
   const Tuning& tuning = settings_.tuning;
   const bool forced = needs_transport(settings_.algorithm);
   const bool one_host = all_equal(group_.hosts);
-  const Topology& topology =
-      topology_.emplace(forced || one_host ? Topology::flat(group_.size, group_.rank)
-                                           : Topology(group_.host_indices, group_.rank));
+  const Topology& topology = topology_.emplace(
+      forced || one_host ? Topology::flat(group_.size, group_.rank)
+                         : Topology(group_.host_indices, group_.rank, tuning.ungrouped_hosts));
   std::string why_not = forced ? forcing(settings_.algorithm) : "each is on a host of its own";
   const std::string unmonitored = shares_hosts(group_) ? monitor_.connect(control_) : "";
   if (!unmonitored.empty()) {
     if (!forced) why_not = unmonitored;
-  } else if (topology.hierarchical()) {
+  } else if (topology.hosts() < topology.size()) {
     const std::size_t message_bytes =
         link_message_bytes(topology, Memory::host, /*shared=*/true, tuning);
     const std::size_t messages =
         topology.local_ranks().size() > 1 ? topology.most_owners(topology.host()) : 0;
-    arena_ = std::make_unique<Arena>(host_link_, messages * message_bytes, 0);
+    arena_ = std::make_unique<Arena>(host_link_, messages * message_bytes, kApart);
   } else if (one_host && !forced) {
     arena_ = std::make_unique<Arena>(
         host_link_,
@@ -73,22 +78,54 @@ void Engine::connect_host(const Parts& parts) {
   if (arena_) why_not = arena_->connect(control_);
   if (!why_not.empty()) arena_.reset();
 
-  if (arena_ && !topology.hierarchical()) {
-    handshake_ = std::make_unique<ShmHandshake>(*arena_, tuning.first_sequence);
-  } else {
-    handshake_ = std::make_unique<TransportHandshake>(host_link_, tuning.transport_eager_bytes);
+  // Between hosts that one machine poses as, packing never pays.
+  const bool one_machine = std::ssize(group_.machine_ranks) == group_.size;
+  const bool never = (arena_ && !topology.hierarchical()) ||
+                     (one_machine && settings_.compress == Compress::automatic);
+  packing_.emplace(never ? Compress::off : settings_.compress, counters_);
+  auto resources = std::make_unique<Resources>(Memory::host, topology, tuning, host_link_,
+                                               arena_.get(), &*packing_);
+  choose_handshake(*resources);
+  host_.emplace(std::move(resources), settings_.algorithm, parts.trial);
+  if (!host_->resources().all_share_memory) {
+    // A transport may connect two ranks at their first message, and watch them only from then on.
+    control_.check_in();
+    next_ = Next::data;
+    host_->resources().share_status({});
+    next_ = Next::check_in;
   }
-  host_.emplace(std::make_unique<Resources>(Memory::host, topology, tuning, host_link_,
-                                            arena_.get(), handshake_.get()),
-                settings_.algorithm, parts.trial);
   if (group_.size == 1) return;
   std::string choice = std::to_string(group_.size) + " ranks ";
   if (topology.hierarchical())
     choice +=
-        "on " + std::to_string(topology.hosts()) + " hosts are a hierarchy, and within a host ";
+        "on " + std::to_string(topology.hosts()) + " hosts" +
+        (topology.grouped() ? " in " + std::to_string(topology.top().hosts()) + " groups" : "") +
+        " are a hierarchy, and within a host ";
   settings_.write_log(choice + (arena_ ? "use shared memory, " +
                                              std::to_string(arena_->region_bytes()) + " bytes each"
                                        : "use the transport, not shared memory: " + why_not));
+}
+
+void Engine::choose_handshake(Resources& resources) {
+  const Tuning& tuning = settings_.tuning;
+  const Topology& topology = *topology_;
+  auto* const channel = dynamic_cast<TransportChannel*>(resources.peers.channel.get());
+  // With more than twice its window, a link would wait for sends before it has posted the receives.
+  const bool few = topology.most_peers() <= std::min(tuning.handshake_peers, 2 * tuning.window) &&
+                   !topology.grouped();
+  resources.handshake_carries_rounds =
+      channel != nullptr && few && (arena_ || !topology.hierarchical()) &&
+      host_link_.transport().longest_unsized() >= TeamHandshake::kLeastHead &&
+      settings_.algorithm != Algorithm::doubling;
+  if (resources.all_share_memory) {
+    handshake_ = std::make_unique<ShmHandshake>(*arena_, tuning.first_sequence);
+  } else if (resources.handshake_carries_rounds) {
+    handshake_ =
+        std::make_unique<TeamHandshake>(host_link_, *channel, arena_.get(), tuning.first_sequence);
+  } else {
+    handshake_ = std::make_unique<TransportHandshake>(host_link_, tuning.transport_eager_bytes);
+  }
+  resources.handshake = handshake_.get();
 }
 
 Fault Engine::connect_peers() {

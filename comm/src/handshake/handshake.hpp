@@ -30,8 +30,14 @@ struct Header {
   }
 };
 
-// The exchange that opens every call. Its messages have one size whatever the arguments, so ranks
-// that disagree still match. They have room for a small call's data, which is then called eager.
+// Ends a call whose handshake, put off until its first messages, has not come out clear.
+struct Stopped : std::exception {
+  explicit Stopped(const Header& all) : merged(all) {}
+  Header merged;
+};
+
+// The exchange that opens every call. Its messages match whatever the arguments, so ranks that
+// disagree do not hang. They have room for data, which is then called eager.
 class Handshake {
  public:
   virtual ~Handshake() = default;
@@ -39,11 +45,17 @@ class Handshake {
   // Returns all ranks' headers merged.
   virtual Header exchange(const Header& header) = 0;
 
-  // At the end of a call. Returns whether any rank's flag is set.
-  virtual bool share_flag(bool found_inf) = 0;
+  // The same, for an algorithm whose first messages between hosts are a round in the channel of its
+  // peers. It may return a clear header early, and finish in that round's publish().
+  virtual Header open(const Header& header) { return exchange(header); }
 
-  // For a withdrawal from the next exchange. Empty if that is not over the transport.
-  [[nodiscard]] virtual std::span<std::byte> withdrawal_memory() const { return {}; }
+  // At the end of a call. Returns whether any rank's flag is set.
+  virtual bool share_flag(bool found_inf) {
+    return exchange({.found_inf = found_inf}).found_inf != 0;
+  }
+
+  // Withdraws from the next exchange. Returns false if that is not over the transport.
+  virtual bool withdraw(std::chrono::nanoseconds /*timeout*/) noexcept { return false; }
 };
 
 }  // namespace mpx::detail

@@ -21,12 +21,17 @@ class ShmHandshake final : public Handshake {
     return arena_.notice(keeper, sequence_ % 2) + kApart;
   }
 
-  // The bytes that wanted(peer) names are prefetched as soon as that peer's notice is there.
-  template <class Wanted>
-  Header exchange(const Header& header, const Wanted& wanted) {
+  // This rank's half of the coming exchange.
+  void post(const Header& header) {
     Notice& own = notice(arena_.index());
     own.header = header;
     own.sequence.store(sequence_, std::memory_order_release);
+  }
+
+  // The bytes that wanted(peer) names are prefetched as soon as that peer's notice is there.
+  template <class Wanted>
+  Header exchange(const Header& header, const Wanted& wanted) {
+    post(header);
     count(arena_.link().counters().within_host, arena_.size() - 1, sizeof(Header));
     Header merged = header;
     for (int peer = 0; peer < arena_.size(); ++peer) {
@@ -43,9 +48,6 @@ class ShmHandshake final : public Handshake {
   }
   Header exchange(const Header& header) override {
     return exchange(header, [](int /*peer*/) { return std::span<const std::byte>(); });
-  }
-  bool share_flag(bool found_inf) override {
-    return exchange({.found_inf = found_inf}).found_inf != 0;
   }
 
  private:

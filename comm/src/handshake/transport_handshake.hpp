@@ -5,14 +5,16 @@
 #include "handshake/handshake.hpp"
 #include "message/message.hpp"
 #include "topology/butterfly.hpp"
+#include "transport/host_link.hpp"
 
 namespace mpx::detail {
 
-// The handshake as recursive doubling. A message is a line for the header, and then eager data.
+// The handshake as recursive doubling, for any number of ranks and any transport. A message has a
+// fixed size: a line for the header, and then room for eager data.
 class TransportHandshake final : public Handshake {
  public:
   // An eager message has up to `element_bytes` of elements.
-  TransportHandshake(Link& link, std::size_t element_bytes)
+  TransportHandshake(HostLink& link, std::size_t element_bytes)
       : link_(link),
         levels_(butterfly(link.group().rank, link.group().size)),
         bytes_(kLine + kFirstPiece + round_up(element_bytes, kLine)),
@@ -32,8 +34,9 @@ class TransportHandshake final : public Handshake {
   bool share_flag(bool found_inf) override {
     return merge_all({.found_inf = found_inf}, sizeof(Header), ignore).found_inf != 0;
   }
-  [[nodiscard]] std::span<std::byte> withdrawal_memory() const override {
-    return {messages_, 2 * bytes_};
+  bool withdraw(std::chrono::nanoseconds timeout) noexcept override {
+    detail::withdraw(link_.transport(), {messages_, 2 * bytes_}, timeout);
+    return true;
   }
 
  private:
@@ -54,7 +57,7 @@ class TransportHandshake final : public Handshake {
     return merged;
   }
 
-  Link& link_;
+  HostLink& link_;
   std::vector<Level> levels_;
   std::size_t bytes_;
   std::byte* messages_;

@@ -34,6 +34,13 @@ void Payload::pack(const Chunk& chunk, std::byte* message) {
   }
 }
 
+std::byte* Payload::lend(const Chunk& chunk, std::byte* message) {
+  const Piece& piece = chunk.front();
+  kernels_.store(reinterpret_cast<float*>(message + kFirstPiece - kPrefix),
+                 piece.segment->multiplier, call_.stream);
+  return const_cast<std::byte*>(piece.segment->input_at(piece.first));
+}
+
 Source Payload::source_in(const std::byte* elements, const Piece& piece, Encoding encoding) const {
   const DType dtype = type_of(*piece.segment, encoding);
   if (encoding == Encoding::input) return packed_source(elements, dtype);
@@ -62,7 +69,7 @@ void Payload::for_each_sum(const Chunk& chunk, std::span<const Contribution> ter
   std::size_t codes_at = kFirstPiece;
   for (const Piece& piece : chunk) {
     for (std::size_t i = 0; i < terms.size(); ++i) {
-      const auto& [message, encoding, level, sender] = terms[i];
+      const auto& [message, encoding, level, sender, ranks] = terms[i];
       const std::size_t at = encoding == Encoding::input     ? in_at
                              : encoding == Encoding::partial ? partial_at
                                                              : codes_at;
@@ -94,12 +101,17 @@ void Payload::sum_exactly(const Chunk& chunk, std::span<const Contribution> term
   work_.send_status(message, call_.stream);
 }
 
-void Payload::sum_for(int owner, const Chunk& chunk, std::span<const Contribution> inputs,
-                      std::byte* message) {
+void Payload::forward(int owner, const Chunk& chunk, std::span<const Contribution> terms,
+                      Encoding encoding, std::byte* message) {
   if (chunk.empty()) return;
-  if (!call_.lossy()) return sum_exactly(chunk, inputs, message);
+  if (encoding == Encoding::input) {
+    return terms[0].message != nullptr
+               ? copy(message, terms[0].message, message_bytes(chunk, encoding))
+               : pack(chunk, message);
+  }
+  if (encoding == Encoding::partial) return sum_exactly(chunk, few_enough(chunk, terms), message);
   std::size_t at = kFirstPiece;
-  for_each_sum(chunk, inputs, [&](const Piece& piece) {
+  for_each_sum(chunk, terms, [&](const Piece& piece) {
     kernels_.compress({.sum = {.sources = sources_,
                                .accum = piece.segment->partial,
                                .count = piece.count,
@@ -114,8 +126,9 @@ void Payload::sum_for(int owner, const Chunk& chunk, std::span<const Contributio
 
 // A device takes only so many sources that do not lie evenly apart. The sums of aligned groups of
 // as many ranks are subtrees too, and do.
-std::span<const Contribution> Payload::sum_groups(const Chunk& chunk,
+std::span<const Contribution> Payload::few_enough(const Chunk& chunk,
                                                   std::span<const Contribution> terms) {
+  if (terms.size() <= kMostScatteredSources || work_.spare.empty()) return terms;
   work_.groups.clear();
   std::byte* message = work_.spare.data();
   while (!terms.empty()) {
@@ -134,10 +147,8 @@ std::span<const Contribution> Payload::sum_groups(const Chunk& chunk,
 
 void Payload::reduce(const Chunk& chunk, std::span<const Contribution> terms, std::byte* result) {
   if (chunk.empty()) return;
-  if (terms.size() > kMostScatteredSources && !work_.spare.empty())
-    terms = sum_groups(chunk, terms);
   std::size_t at = kFirstPiece;
-  for_each_sum(chunk, terms, [&](const Piece& piece) {
+  for_each_sum(chunk, few_enough(chunk, terms), [&](const Piece& piece) {
     std::byte* const copy = result != nullptr ? result + at : nullptr;
     if (call_.lossy()) {
       finish_lossy(piece, copy);

@@ -14,6 +14,7 @@ struct Contribution {
   Encoding encoding = Encoding::input;
   int level = 0;
   int sender = 0;  // As a member of its team.
+  int ranks = 1;   // How many it stands for.
 };
 
 // What one kind of memory's payloads keep from call to call.
@@ -47,10 +48,12 @@ class Payload {
 
   // Input to message, unchanged, with its multipliers. The encoding is `input`.
   void pack(const Chunk& chunk, std::byte* message);
+  // The same for a chunk of one piece, but its elements stay where they are. Returns those.
+  std::byte* lend(const Chunk& chunk, std::byte* message);
 
-  // Sums terms on their way to their owner, encoded as `partial` or on a lossy wire `coded`.
-  void sum_for(int owner, const Chunk& chunk, std::span<const Contribution> inputs,
-               std::byte* message);
+  // Terms on their way to their owner: their sum as `partial` or `coded`, or one `input` unchanged.
+  void forward(int owner, const Chunk& chunk, std::span<const Contribution> terms,
+               Encoding encoding, std::byte* message);
 
   // Reduces all terms to the output, as far as this rank keeps it, and to `result` unless that is
   // null, encoded as `output` or on a lossy wire `coded`. A broadcast has one term.
@@ -62,6 +65,9 @@ class Payload {
 
   // A message of results to the output.
   void unpack(const Chunk& chunk, const std::byte* message, Encoding encoding);
+  // For results whose elements go from output to output, so that a message has only the status.
+  void send_status(std::byte* message) const { work_.send_status(message, call_.stream); }
+  void merge_status(const std::byte* message) const { work_.merge_status(message, call_.stream); }
 
  private:
   template <class Visit>
@@ -69,7 +75,7 @@ class Payload {
   [[nodiscard]] Source source_in(const std::byte* elements, const Piece& piece,
                                  Encoding encoding) const;
   [[nodiscard]] Quantized coded_at(std::byte* elements, const Piece& piece) const;
-  std::span<const Contribution> sum_groups(const Chunk& chunk, std::span<const Contribution> terms);
+  std::span<const Contribution> few_enough(const Chunk& chunk, std::span<const Contribution> terms);
   void sum_exactly(const Chunk& chunk, std::span<const Contribution> terms, std::byte* message);
   void finish_lossy(const Piece& piece, std::byte* result);
   void finish(const Piece& piece, std::byte* result);

@@ -32,6 +32,11 @@ class Monitor {
   void check() const {
     if (const std::uint64_t word = failure_->load(std::memory_order_acquire)) throw error_of(word);
   }
+  // Likewise if a rank of this host is gone.
+  void look_now() {
+    if (entries_ != nullptr) look_for_the_missing();
+    check();
+  }
   void finish_call() {
     next_look_ = {};
     own_->store(++finished_, std::memory_order_release);

@@ -6,8 +6,33 @@
 #include <utility>
 
 namespace mpx::detail {
+namespace {
 
-Topology::Topology(std::vector<int> hosts, int rank)
+// Each rank's group, or nothing if the ranks are not placed evenly. A group has about the root of
+// the hosts. The last takes in a few that are left over, since by themselves they would have to
+// talk to most of the others.
+std::vector<int> groups_of(std::span<const int> host_of, int hosts) {
+  const int each = static_cast<int>(host_of.size()) / hosts;
+  int span = 1;
+  while (span * span < hosts) span *= 2;
+  const int count = (hosts + span / 2) / span;
+  std::vector<int> groups;
+  for (int rank = 0; rank < std::ssize(host_of); ++rank) {
+    if (count < 2 || host_of[rank] != rank / each) return {};
+    groups.push_back(std::min(host_of[rank] / span, count - 1));
+  }
+  return groups;
+}
+
+std::size_t most_on_one_host(std::span<const Subtree> subtrees, int hosts) {
+  std::vector<std::size_t> counts(hosts);
+  for (const Subtree& subtree : subtrees) ++counts[subtree.host];
+  return std::ranges::max(counts);
+}
+
+}  // namespace
+
+Topology::Topology(std::vector<int> hosts, int rank, std::size_t most_ungrouped)
     : rank_(rank),
       host_of_(std::move(hosts)),
       ranks_on_(*std::max_element(host_of_.begin(), host_of_.end()) + 1),
@@ -30,6 +55,9 @@ Topology::Topology(std::vector<int> hosts, int rank)
     index_of_peer_[other] = static_cast<int>(peers_.size());
     peers_.push_back(other);
   }
+  if (ranks_on_.size() <= most_ungrouped) return;
+  if (std::vector<int> groups = groups_of(host_of_, this->hosts()); !groups.empty())
+    groups_ = std::make_shared<const Topology>(std::move(groups), rank);
 }
 
 Topology Topology::flat(int ranks, int rank) {
@@ -56,12 +84,31 @@ std::vector<Subtree> Topology::subtrees(int least) const {
     unsigned span = first + run == size ? std::bit_ceil(run) : std::bit_floor(run);
     if (first != 0) span = std::min(span, 1U << std::countr_zero(first));
     const auto ranks = static_cast<int>(std::min(span, run));
-    const int index = local_rank_of_[first];
-    if (ranks >= least) found.push_back({host, index, ranks, std::countr_zero(span)});
-    for (int i = 0; ranks < least && i < ranks; ++i) found.push_back({host, index + i});
+    if (ranks >= least) found.push_back({host, ranks, std::countr_zero(span)});
+    for (int i = 0; ranks < least && i < ranks; ++i) found.push_back({host});
     first += ranks;
   }
   return found;
+}
+
+int Topology::place_in_own_group(int host) const {
+  const int first = ranks_on(host).front();
+  return top().host_of(first) == top().host() ? host - host_of(top().local_ranks().front()) : -1;
+}
+
+std::vector<Subtree> Topology::whole_hosts() const {
+  std::vector<Subtree> all;
+  for (int host = 0; host < hosts(); ++host)
+    all.push_back({host, static_cast<int>(ranks_on(host).size())});
+  return all;
+}
+
+std::vector<Subtree> Topology::runs_of_hosts() const {
+  std::vector<int> groups;
+  for (const std::vector<int>& ranks : ranks_on_) groups.push_back(top().host_of(ranks.front()));
+  std::vector<Subtree> runs = Topology(std::move(groups), host()).subtrees(1);
+  for (Subtree& run : runs) run.ranks *= size() / hosts();
+  return runs;
 }
 
 std::size_t Topology::most_owners(int host) const {
@@ -79,9 +126,12 @@ std::size_t Topology::most_peers() const {
 }
 
 std::size_t Topology::most_subtrees() const {
-  std::vector<std::size_t> counts(hosts());
-  for (const Subtree& subtree : subtrees(kAlwaysWorthSumming)) ++counts[subtree.host];
-  return std::ranges::max(counts);
+  return most_on_one_host(subtrees(kAlwaysWorthSumming), hosts());
+}
+
+std::size_t Topology::most_top_subtrees() const {
+  return std::max(top().most_subtrees(),
+                  grouped() ? most_on_one_host(runs_of_hosts(), top().hosts()) : 0);
 }
 
 }  // namespace mpx::detail

@@ -5,6 +5,7 @@
 #include "reduce/runtime/waiting.hpp"
 #include "shm/monitor.hpp"
 #include "transport/link.hpp"
+#include "transport/peer_lost.hpp"
 
 namespace mpx::detail {
 
@@ -19,6 +20,7 @@ class HostLink final : public Link {
 
   [[nodiscard]] Transport& transport() const { return *transport_; }
   [[nodiscard]] Monitor& monitor() const { return monitor_; }
+  [[nodiscard]] bool takes_any_memory() const override { return transport_->takes_any_memory(); }
   void abort() noexcept {
     if (!transport_->abort()) keep_memory_forever();
   }
@@ -29,7 +31,7 @@ class HostLink final : public Link {
     return transport_->post(sends, receives, stream);
   }
 
-  void finish(Transport::Batch batch, Stream stream) override {
+  void finish(Transport::Batch batch, Stream stream) override try {
     const bool in_turns = transport_->resumes_waits();
     Transport::Deadline now = Monitor::Clock::now();
     const Transport::Deadline deadline = now + group().timeout;
@@ -42,6 +44,10 @@ class HostLink final : public Link {
       if (late.empty()) return;
       if (stop || until == deadline) monitor_.throw_late(std::move(late));
     }
+  } catch (const PeerLost& lost) {
+    // That peer may only have been the first to notice a failure on this host.
+    monitor_.look_now();
+    throw Error(lost.code(), group().locate(std::span(&lost.peer, 1)) + " " + lost.what());
   }
 
   std::shared_ptr<Transport> transport_;

@@ -7,8 +7,8 @@ namespace mpx::detail {
 Link::Link(Kernels& kernels, const Group& group, Counters& counters, std::size_t window)
     : kernels_(kernels), group_(group), counters_(counters), window_(window) {
   open_.reserve(kRequestsPerPlace * window + 1);
-  sends_.reserve(group.size);
-  receives_.reserve(group.size);
+  sends_.reserve(2 * static_cast<std::size_t>(group.size));
+  receives_.reserve(2 * static_cast<std::size_t>(group.size));
 }
 
 std::byte* Link::allocate(std::size_t bytes) {
@@ -18,9 +18,14 @@ std::byte* Link::allocate(std::size_t bytes) {
 }
 
 void Link::send(int peer, const void* data, std::size_t bytes) {
+  if (bytes != 0) ++traffic_to(peer).messages;
+  send_more(peer, data, bytes);
+}
+
+void Link::send_more(int peer, const void* data, std::size_t bytes) {
   if (bytes == 0) return;
   sends_.push_back({peer, data, bytes});
-  count(group_.is_local(peer) ? counters_.within_host : counters_.between_hosts, 1, bytes);
+  traffic_to(peer).bytes += bytes;
 }
 
 void Link::receive(int peer, void* data, std::size_t bytes) {

@@ -11,7 +11,7 @@
 
 namespace mpx::detail {
 
-// A transport in batches, with a deadline on every wait, and the only memory that it is ever shown.
+// A transport in batches, with a deadline on every wait, and the memory that it may be shown.
 // Posting and waiting allocate nothing. Each kind of link keeps the deadline in its own way.
 class Link {
  public:
@@ -23,6 +23,7 @@ class Link {
   [[nodiscard]] Kernels& kernels() const { return kernels_; }
   [[nodiscard]] Counters& counters() const { return counters_; }
   [[nodiscard]] int window() const { return static_cast<int>(window_); }
+  [[nodiscard]] virtual bool takes_any_memory() const { return false; }
 
   // The memory lives as long as the transport may touch it.
   std::byte* allocate(std::size_t bytes);
@@ -31,6 +32,8 @@ class Link {
   // These add to the next batch. Messages of no bytes are left out, as they are at the other end.
   void send(int peer, const void* data, std::size_t bytes);
   void receive(int peer, void* data, std::size_t bytes);
+  // As send(), for a further part of what the counters take for one message.
+  void send_more(int peer, const void* data, std::size_t bytes);
 
   // Batches count from 1. One with no message is not posted, and has the ticket 0.
   using Ticket = std::uint64_t;
@@ -60,6 +63,10 @@ class Link {
     Transport::Batch batch;
     std::size_t requests;
   };
+
+  [[nodiscard]] Traffic& traffic_to(int peer) const {
+    return group_.is_local(peer) ? counters_.within_host : counters_.between_hosts;
+  }
 
   Kernels& kernels_;
   const Group& group_;

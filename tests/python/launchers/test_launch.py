@@ -197,7 +197,7 @@ os.write(1, b"%d\\n" % mpx.init(MPI.COMM_WORLD).size)
 
 def test_an_exit_after_an_interrupted_init_is_clean(run):
     code = """
-import signal, mpx._gloo
+import signal, mpx._store
 class Slow:
     def __del__(self, sleep=time.sleep):
         sleep(2)  # PyTorch's wait for the store ends while the interpreter is finalizing.

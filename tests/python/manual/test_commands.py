@@ -20,7 +20,7 @@ LOOPBACK = "--standalone --local-addr 127.0.0.1"
 NOT_RUN = {
     r"scripts/(test|lint|compat|fuzz|pip-check|aarch64)\.sh|/optim_test": "it is a check",
     r"gpu-check\.sh": "it needs a GPU",
-    r"^cmake |^pip ": "it builds the library again",
+    r"^cmake |^pip |scripts/peers\.sh": "it builds the library again",
     r"\bfit\b": "the package's test runs it",
     r"finetune": "it downloads a model",
 }

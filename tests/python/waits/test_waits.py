@@ -231,6 +231,38 @@ def test_a_killed_rank_of_this_host_is_named_within_a_second(ranks, options):
     assert other is not None
 
 
+def test_a_killed_rank_of_another_host_is_named_before_the_deadline(ranks):
+    def survivor():
+        comm = mpx.init(ranks_per_host=1)
+        with pytest.raises(mpx.Error) as caught:
+            comm.barrier()
+        return caught.value.code, str(caught.value)
+
+    def victim():
+        kept.append(mpx.init(ranks_per_host=1))
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    kept = []
+    code, message = ranks(survivor, victim)[0]
+    assert code == "transport"
+    assert "barrier #1: rank 1 on " in message and " is gone" in message
+
+
+def test_an_interface_that_one_rank_lacks_is_an_error_on_all(ranks):
+    for error in ranks(mpx.init, lambda: mpx.init(interface="absent0")):
+        assert "rank 1: TcpEndpoint: no network interface 'absent0'" in str(error)
+
+
+@pytest.mark.parametrize(("compress", "packs"), [(True, True), ("on", True), (None, False)])
+def test_compress_packs_between_hosts(ranks, compress, packs):
+    def share_sent():
+        comm, ones = mpx.init(ranks_per_host=1, compress=compress), torch.ones(1 << 18)
+        comm.allreduce(ones)
+        return ones.unique().tolist(), comm.counters().bytes_between_hosts < 1 << 16
+
+    assert ranks(share_sent, share_sent) == [([2], packs)] * 2
+
+
 def test_the_timeout_is_the_groups_unless_mpx_is_told_another(ranks):
     def timeouts():
         told = mpx.init().timeout

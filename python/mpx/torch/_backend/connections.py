@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ... import _core, _gloo
+from ... import _core, _store
 from ..._communicator import Communicator
 from ..._errors import Error
 
@@ -72,11 +72,11 @@ class Connections:
         seconds = limit.total_seconds()
         options = _core.comm_options(seconds, None, str(device), None, None)
         if self._size == 1:
-            return Communicator(_core.connect(None, options))
+            return Communicator(_core.alone(options))
         store = dist.PrefixStore(device.type, self._store)
         check = self._watch_peers(limit) if device.type == "cpu" else self._check_open
-        group = _gloo.new_group(store, self._rank, self._size, seconds, check)
-        return Communicator(_core.connect(group, options))
+        core = _store.connect(store, self._rank, self._size, seconds, options, check=check)
+        return Communicator(core)
 
     def _watch_peers(self, limit: timedelta) -> Callable[[], None]:
         """The store cannot tell a rank that has died from one that is late, but Gloo can."""

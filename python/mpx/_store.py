@@ -1,23 +1,24 @@
-"""Connects ranks through a PyTorch store, into a Gloo group of mpx's own."""
+"""Connects ranks over TCP. A PyTorch store only tells them each other's addresses."""
 
+import json
 import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from datetime import timedelta
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 import torch.distributed as dist
 
+from . import _core
 from ._errors import Error
 
 T = TypeVar("T")
 Check = Callable[[], None]  # It is called during a wait, and may end that with an exception.
 
-
-def _limit(seconds: float) -> timedelta:
-    return timedelta(seconds=min(seconds, 1e6))
+# Rank 0's may be the server, which a faster rank is already calling for its next communicator.
+_launchers_store: dist.Store | None = None
 
 
 def _interruptibly(what: str, call: Callable[[], T]) -> T:
@@ -42,17 +43,20 @@ def _interruptibly(what: str, call: Callable[[], T]) -> T:
 
 def store_of_launcher(seconds: float) -> tuple[dist.Store, int, int]:
     """With the rank and the size. The program can still make its default group."""
+    global _launchers_store
     found: Iterator[tuple[dist.Store, int, int]]
-    found = dist.rendezvous("env://", timeout=_limit(seconds))
-    return _interruptibly("no store at MASTER_ADDR and MASTER_PORT", lambda: next(found))
+    found = dist.rendezvous("env://", timeout=timedelta(seconds=min(seconds, 1e6)))
+    place = _interruptibly("no store at MASTER_ADDR and MASTER_PORT", lambda: next(found))
+    _launchers_store = place[0]
+    return place
 
 
 class _RollCall:
-    """Agrees on a name that is new, in a store that earlier calls and restarts have written.
+    """Gives all ranks a word from each, in a store that earlier calls and restarts have written.
 
     Nothing that a rank counts will do, since torchrun's agents count restarts each for itself. So
-    rank 0 offers a random name. Each other rank answers the latest offer with a random word of its
-    own, and goes on once rank 0 has sent that answer back.
+    rank 0 offers a random name. Each other rank answers the latest offer with its word, which must be
+    new too, and goes on once rank 0 has sent that answer back.
     """
 
     def __init__(
@@ -61,29 +65,32 @@ class _RollCall:
         self._store, self._check = dist.PrefixStore("mpx", store), check
         self._rank, self._size, self._seconds = rank, size, seconds
 
-    def run(self) -> str:
-        word = secrets.token_hex(8)
+    def run(self, word: str) -> list[str]:
         return self._lead(word) if self._rank == 0 else self._follow(word)
 
-    def _lead(self, name: str) -> str:
+    def _lead(self, word: str) -> list[str]:
+        name = secrets.token_hex(8)
         self._store.set("offer", name)
         absent = list(range(1, self._size))
         for _ in self._turns():
             while absent and self._has_answered(absent[-1], name):
                 absent.pop()
             if not absent:
-                for rank in range(1, self._size):
-                    self._store.set(f"reply/{rank}", self._read(f"answer/{rank}"))
-                return name
+                answers = {rank: self._read(f"answer/{rank}") for rank in range(1, self._size)}
+                words = [word, *(answer.partition(" ")[2] for answer in answers.values())]
+                self._store.set(f"words/{name}", json.dumps(words))
+                for rank, answer in answers.items():
+                    self._store.set(f"reply/{rank}", answer)
+                return words
         self._give_up(name)
 
-    def _follow(self, word: str) -> str:
+    def _follow(self, word: str) -> list[str]:
         name = ""
         for _ in self._turns():
             # The offer first: rank 0 may make that of its next call once it has replied.
             offer = self._read("offer")
             if self._read(f"reply/{self._rank}") == f"{name} {word}":
-                return name
+                return list(json.loads(self._read(f"words/{name}")))
             if offer != name:
                 name = offer
                 self._store.set(f"answer/{self._rank}", f"{name} {word}")
@@ -112,15 +119,28 @@ class _RollCall:
         )
 
 
-def new_group(
-    store: dist.Store, rank: int, size: int, seconds: float, check: Check = lambda: None
-) -> Any:
-    """Collective. The program's own will not do: a failure breaks it, and NCCL takes no bytes."""
+def connect(
+    store: dist.Store,
+    rank: int,
+    size: int,
+    seconds: float,
+    options: _core.CommOptions,
+    interface: str = "",
+    check: Check = lambda: None,
+) -> _core.Communicator:
+    """Collective."""
+    if size == 1:
+        return _core.alone(options)
     try:
-        name = _RollCall(store, rank, size, seconds, check).run()
+        endpoint = _core.TcpEndpoint(interface)
+        word = endpoint.address
+    except Error as error:
+        word = f"!{secrets.token_hex(8)} {error.code} rank {rank}: {error}"
+    try:
+        words = _RollCall(store, rank, size, seconds, check).run(word)
     except dist.DistError as error:
         raise Error(f"mpx.init: the store failed: {error}", "transport") from error
-    own = dist.PrefixStore(f"mpx/{name}", store)
-    return _interruptibly(
-        "Gloo could not connect", lambda: dist.ProcessGroupGloo(own, rank, size, _limit(seconds))
-    )
+    if fault := next((word for word in words if word.startswith("!")), None):
+        _, code, message = fault.split(" ", 2)
+        raise Error(f"mpx.init: {message}", code)
+    return endpoint.connect(words, options)

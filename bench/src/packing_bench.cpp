@@ -1,0 +1,78 @@
+// The speed of lossless packing on one core, for messages of the default size.
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <cstdint>
+#include <cstdio>
+#include <cstring>
+#include <random>
+#include <vector>
+
+#include "job/median.hpp"
+#include "mpx/local.hpp"
+#include "reduce/lossless.hpp"
+
+namespace mpx::bench {
+namespace {
+
+constexpr std::size_t kMessage = 256 << 10;
+// So many differ that the processor cannot learn their branches.
+constexpr std::size_t kMessages = 64;
+
+template <class Work>
+double gigabytes_a_second(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return kMessage / 1e9 /
+         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// A message is in the cache, as it is when a sum or a copy has just written it.
+template <class Make>
+bool measure(const char* name, const Make& make) {
+  std::vector<decltype(make())> values(kMessage / sizeof(make()));
+  const std::span raw = std::as_bytes(std::span(values));
+  std::vector<std::byte> code(detail::packed_bound(kMessage));
+  std::vector<std::byte> back(kMessage);
+  std::vector<double> packing;
+  std::vector<double> unpacking;
+  std::size_t total = 0;
+  bool intact = true;
+  for (std::size_t message = 0; message < kMessages; ++message) {
+    std::ranges::generate(values, make);
+    std::size_t bytes = 0;
+    packing.push_back(
+        gigabytes_a_second([&] { bytes = detail::pack_losslessly(raw, code.data()); }));
+    unpacking.push_back(gigabytes_a_second([&] {
+      intact = detail::unpack_losslessly({code.data(), bytes}, back) && intact;
+    }));
+    intact = intact && std::ranges::equal(raw, back);
+    total += bytes;
+  }
+  std::printf("%-26s %8.3f %10.1f %12.1f%s\n", name,
+              static_cast<double>(total) / (kMessage * kMessages), median(packing),
+              median(unpacking), intact ? "" : "  WRONG");
+  return intact;
+}
+
+}  // namespace
+}  // namespace mpx::bench
+
+int main() {
+  using mpx::bench::measure;
+  std::mt19937 random(1);
+  std::normal_distribution<float> normal;
+  const auto bf16 = [&] {
+    return static_cast<std::uint16_t>((std::bit_cast<std::uint32_t>(normal(random)) + 0x8000) >>
+                                      16);
+  };
+  const auto wide = [&] { return std::bit_cast<float>(std::uint32_t{bf16()} << 16); };
+  std::printf("%-26s %8s %10s %12s\n", std::string(mpx::simd_target()).c_str(), "size", "pack GB/s",
+              "unpack GB/s");
+  const bool intact =
+      measure("Gaussian bf16", bf16) &&
+      measure("fp32 sums of 4 of those", [&] { return (wide() + wide()) + (wide() + wide()); }) &&
+      measure("Gaussian fp32", [&] { return normal(random); }) &&
+      measure("Random bits", [&] { return static_cast<std::uint32_t>(random()); });
+  return intact ? 0 : 1;
+}

@@ -1,0 +1,36 @@
+#include "channel/packing.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace mpx::detail {
+namespace {
+
+// Bytes a second from one rank. Above this, the codec is not faster by enough to be worth a trial.
+constexpr double kSlowLink = 1.3e9;
+constexpr double kLeastGain = 1.05;
+
+}  // namespace
+
+void Packing::plan(bool could_be_packed) {
+  timed_ = could_be_packed && mode_ == Compress::automatic;
+  const bool by_trial = calls_ >= kTrials && (calls_ < 2 * kTrials ? tries_ : chosen_);
+  on_ = could_be_packed && (mode_ == Compress::on || (timed_ && by_trial));
+}
+
+// The first rank's clock decides. A call takes about as long on all, and noise only slows one down.
+bool Packing::finish(Handshake& handshake, int rank) {
+  if (!timed_) return false;
+  const std::chrono::duration<double> took = Clock::now() - start_.first;
+  if (calls_ == 0) fastest_ = {};
+  double& fastest = fastest_[on_ ? 1 : 0];
+  fastest = std::max(fastest, static_cast<double>(raw_bytes() - start_.second) / took.count());
+  calls_ = (calls_ + 1) % kPeriod;
+  if (calls_ == kTrials) tries_ = handshake.share_flag(rank == 0 && fastest_[0] < kSlowLink);
+  if (calls_ != 2 * kTrials) return false;
+  const bool pays =
+      tries_ && handshake.share_flag(rank == 0 && fastest_[1] > kLeastGain * fastest_[0]);
+  return std::exchange(chosen_, pays) != pays;
+}
+
+}  // namespace mpx::detail
