@@ -135,6 +135,7 @@ fi
 
 # Open MPI's own files go where they are removed, however it ends.
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 TMPDIR=$work
+export MPX_SOCKET_IFNAME=${MPX_SOCKET_IFNAME:-eth0}
 # shellcheck disable=SC2016 # The inner shell expands it.
 ip netns exec "$MPX_HOSTS_ID-host0" unshare --uts sh -c 'hostname host0; exec "$@"' sh \
   timeout --foreground --signal KILL "$limit" mpirun --host "$list" -n $((hosts * ranks)) \

@@ -68,6 +68,19 @@ TEST_F(Hosts, AKilledRankIsNamed) {
   EXPECT_THAT(fail("--limit 10", 3, SIGKILL), HasSubstr("rank 3 on host1 is gone"));
 }
 
+TEST_F(Hosts, OverTcpNoDataPassesThroughMpi) {
+  // Its MPI spoils every message that is long enough to hold the data.
+  const auto sweep = [](const std::string& transport) {
+    return launch_on_hosts("--rate none", "faulty-bench --sizes 1M -n 2 -w 0",
+                           "MPX_TEST_EVERY=1 MPX_TRANSPORT=" + transport);
+  };
+  EXPECT_EQ(sweep("mpi").status, 1);
+  const Outcome run = sweep("TCP");
+  EXPECT_EQ(run.status, 0) << run.out << run.err;
+  EXPECT_THAT(sweep("tcp MPX_SOCKET_IFNAME=eth7").err, HasSubstr("no network interface 'eth7'"));
+  EXPECT_THAT(sweep("udp").err, HasSubstr("MPX_TRANSPORT: "));
+}
+
 TEST_F(Hosts, TheInterfacesCountWhatTheFormulasSay) {
   // 2 placements of 5 calls on 4 MiB.
   constexpr double kBytes = 10.0 * (4 << 20);

@@ -16,6 +16,8 @@ namespace mpx {
 /// MPI_THREAD_SERIALIZED or more. mpx serializes its own. Asynchronous calls run in the background
 /// only under MPI_THREAD_MULTIPLE, and must have finished before MPI_Finalize.
 ///
+/// With `MPX_TRANSPORT=tcp`, MPI serves only this call, and messages go over mpx's own TCP.
+///
 /// Throws Error if MPI is not running, an option is invalid on any rank, or a rank is late.
 MPX_EXPORT Communicator from_mpi(MPI_Comm comm, const CommOptions& options = {});
 

@@ -58,6 +58,12 @@ struct Request {
   Status* status = nullptr;
   FeedbackState* feedback = nullptr;
   const Agreement* agreement = nullptr;  // What else the call's handshake settles.
+
+  // Whether its plan follows from its options and its buffers' counts and types alone.
+  [[nodiscard]] bool is_plain() const {
+    return !is_lossy(wire) && counts.empty() && ownership.empty() && feedback == nullptr &&
+           agreement == nullptr;
+  }
 };
 
 // Whether both are handles to one.

@@ -29,7 +29,8 @@ class CollectiveAlgorithm {
   virtual ~CollectiveAlgorithm() = default;
 
   // Nothing if it does not take the call, which may be any collective, a barrier too, on any wire.
-  // All ranks must answer alike, which the handshake checks. It may keep a plan for what follows.
+  // All ranks must answer alike, which the handshake checks. It may keep a plan for what follows,
+  // which then serves every call that repeats this one at other addresses.
   virtual std::optional<Cost> cost(const Call& call) = 0;
 
   // Allocates what run() needs, such as room in its chunks. There it could not tell its peers.

@@ -91,7 +91,8 @@ class ChannelOneShot final : public OneShot {
   std::optional<Cost> cost(const Call& call) override {
     if (!call.reduces() || call.size == 1 || call.blocks == 0) return std::nullopt;
     const std::size_t sent = call.bytes(Encoding::input) * (call.size - 1);
-    if (sent > kMostSent || !fits(call, resources_.message_bytes)) return std::nullopt;
+    const std::size_t most = call.memory == Memory::device ? kMostFromDevice : kMostFromHost;
+    if (sent > most || !fits(call, resources_.message_bytes)) return std::nullopt;
     // On a device, only launches and groups count at this size.
     if (call.memory == Memory::device) return 0;
     return sent + (call.size - 1) * resources_.tuning.message_cost_bytes;
@@ -125,7 +126,9 @@ class ChannelOneShot final : public OneShot {
   }
 
  private:
-  static constexpr std::size_t kMostSent = std::size_t{1} << 20;
+  // Of the bytes that a rank sends. A host sums n times as much as in direct exchange.
+  static constexpr std::size_t kMostFromDevice = 1 << 20;
+  static constexpr std::size_t kMostFromHost = 128 << 10;
 };
 
 }  // namespace

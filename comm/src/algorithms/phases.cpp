@@ -13,7 +13,7 @@ std::size_t Allgather::bytes_of(int member, Round round) const {
 }
 
 std::byte* Allgather::in_output(int member, Round round) const {
-  if (!may_bypass || !channel->can_bypass(round.index)) return nullptr;
+  if (!may_bypass || !channel->can_bypass(Phase::gather, round.index)) return nullptr;
   const Chunk& chunk = round.chunks[team.owners[member].front()];
   if (chunk.size() != 1 || encoding == Encoding::coded) return nullptr;
   const Segment& segment = *chunk[0].segment;
@@ -102,7 +102,7 @@ void ReduceScatter::send_input(Round round, Payload& payload, Encoding encoding)
     const Chunk& chunk = round.chunks[route.owner];
     const std::size_t span = message_span(chunk, encoding);
     // The padding after a chunk is sent too, and must not be read from beyond the caller's buffer.
-    if (team_.channel->can_bypass(round.index) && encoding == Encoding::input &&
+    if (team_.channel->can_bypass(Phase::reduce, round.index) && encoding == Encoding::input &&
         chunk.size() == 1 && team_.owners[route.member].size() == 1 &&
         span == message_bytes(chunk, encoding)) {
       team_.channel->bypass(route.member, payload.lend(chunk, to));

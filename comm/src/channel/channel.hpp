@@ -31,7 +31,9 @@ class Channel {
   virtual std::byte* take(Phase phase, std::size_t round, int owner) = 0;
 
   // Whether the elements of a message of one piece can stay in the caller's buffer.
-  [[nodiscard]] virtual bool can_bypass(std::size_t /*round*/) const { return false; }
+  [[nodiscard]] virtual bool can_bypass(Phase /*phase*/, std::size_t /*round*/) const {
+    return false;
+  }
   // Names those of the next publish(): for an owner, or in the gather phase an owner's results.
   // Only the message's first line is then in the slot.
   virtual void bypass(int /*owner*/, std::byte* /*elements*/) {}

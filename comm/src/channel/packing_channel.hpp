@@ -17,8 +17,8 @@ class PackingChannel final : public TransportChannel {
   PackingChannel(Link& link, std::vector<Member> members, int places, std::size_t slot_bytes,
                  Packing& packing);
 
-  [[nodiscard]] bool can_bypass(std::size_t round) const override {
-    return !packing_.is_on() && TransportChannel::can_bypass(round);
+  [[nodiscard]] bool can_bypass(Phase phase, std::size_t round) const override {
+    return !packing_.is_on() && TransportChannel::can_bypass(phase, round);
   }
   void publish(Phase phase, std::size_t round, std::span<const std::size_t> outgoing,
                std::span<const std::size_t> incoming) override;

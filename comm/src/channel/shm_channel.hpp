@@ -26,9 +26,10 @@ class ShmChannel final : public Channel {
         seen_(size_),
         own_(own) {}
 
+  // Each call starts a lap, so short ones all use the same slots, which are in the cache.
   void begin(bool overwrite, Stream /*stream*/) override {
     overwrite_ = overwrite;
-    base_ = end_;
+    base_ = round_up(end_, kDepth);
   }
 
   // Whoever could read the slot a lap ago must have released it. Earlier calls are over.
@@ -59,7 +60,7 @@ class ShmChannel final : public Channel {
     await(published, phase, round, peer);
     const std::byte* message =
         phase == Phase::reduce ? contribution(round, peer, rank_) : result(round, peer);
-    prefetch(message, 1024);  // Until the processor's own prefetcher has caught on.
+    prefetch(message);
     return message;
   }
 

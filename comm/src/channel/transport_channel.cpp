@@ -31,11 +31,14 @@ std::byte* TransportChannel::slot(Row row, std::size_t round, int member) const 
 void TransportChannel::publish(Phase phase, std::size_t round,
                                std::span<const std::size_t> outgoing,
                                std::span<const std::size_t> incoming) {
-  if (Opener* const opener = std::exchange(opener_, nullptr))
-    return opener->publish_first(phase, outgoing);
   const bool reduces = phase == Phase::reduce;
+  has_reduced_ = has_reduced_ || reduces;
+  if (Opener* const opener = std::exchange(opener_, nullptr)) {
+    opener->publish_first(phase, outgoing, elsewhere_);
+    return static_cast<void>(std::ranges::fill(elsewhere_, nullptr));
+  }
   const auto parts = [&](std::byte* message, std::size_t bytes, std::byte* elements) {
-    const std::size_t head = can_bypass(round) ? std::min(bytes, kFirstPiece) : bytes;
+    const std::size_t head = can_bypass(phase, round) ? std::min(bytes, kFirstPiece) : bytes;
     return std::pair{std::span(message, head),
                      std::span(elements != nullptr ? elements : message + head, bytes - head)};
   };

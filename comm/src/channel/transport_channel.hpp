@@ -31,17 +31,26 @@ class TransportChannel : public Channel {
   class Opener {
    public:
     virtual ~Opener() = default;
-    virtual void publish_first(Phase phase, std::span<const std::size_t> outgoing) = 0;
+    // By member: the bytes for it, and where their elements are if not in the slot.
+    virtual void publish_first(Phase phase, std::span<const std::size_t> outgoing,
+                               std::span<std::byte* const> elsewhere) = 0;
   };
 
   // It serves a group of the link's ranks, this one among them, and numbers them as `members` does.
   TransportChannel(Link& link, std::vector<Member> members, int places, std::size_t slot_bytes);
 
-  void begin(bool /*overwrite*/, Stream stream) override { stream_ = stream; }
+  void begin(bool /*overwrite*/, Stream stream) override {
+    stream_ = stream;
+    has_reduced_ = false;
+    std::ranges::fill(elsewhere_, nullptr);
+  }
   std::byte* take(Phase phase, std::size_t round, int owner) override {
     return owner == index_ ? inbox(phase, round, owner) : slot(to_owners, round, owner);
   }
-  [[nodiscard]] bool can_bypass(std::size_t round) const override { return splits_ && round > 0; }
+  // Results that open a call may travel in its handshake, before which no output is written.
+  [[nodiscard]] bool can_bypass(Phase phase, std::size_t round) const override {
+    return splits_ && (round > 0 || phase == Phase::reduce || has_reduced_);
+  }
   void bypass(int member, std::byte* elements) override { elsewhere_[member] = elements; }
   [[nodiscard]] bool carries_handshake() const override { return opener_ != nullptr; }
   void publish(Phase phase, std::size_t round, std::span<const std::size_t> outgoing,
@@ -101,6 +110,7 @@ class TransportChannel : public Channel {
   std::byte* slots_;
   // Whether a message's first line and its elements travel apart, so that either end can bypass.
   bool splits_;
+  bool has_reduced_ = false;           // In this call.
   std::vector<std::byte*> elsewhere_;  // By member, for the next publish().
   Opener* opener_ = nullptr;
   Stream stream_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <string>
+#include <tuple>
 
 #include "reduce/arguments.hpp"
 #include "topology/group.hpp"
@@ -27,13 +28,25 @@ std::string_view to_string(Collective collective) {
 }
 
 void Call::assign(const Request& request) {
+  planned = planned && differs_only_in_addresses(request);
   static_cast<Request&>(*this) = request;
+  const std::size_t buffers = outputs.size();
+  const auto for_each_buffer = [&](const auto& visit) {
+    for (std::size_t i = 0; i < buffers; ++i)
+      buffers == 1 ? visit(i) : about_buffer(i, [&] { visit(i); });
+    if (buffers > 1) check_segments_apart();
+  };
+  if (planned) {
+    return for_each_buffer([&](std::size_t i) {
+      check_buffers(inputs[i], outputs[i]);
+      point_at(segments[i], inputs[i], outputs[i]);
+    });
+  }
+
   segments.clear();
   bounds.clear();
   blocks = 0;
   output_bytes = 0;
-
-  const std::size_t buffers = outputs.size();
   memory = memory_of(inputs, outputs);
   factor = reduction_factor(op, scale, size);
   check_dtype(accum);
@@ -51,10 +64,42 @@ void Call::assign(const Request& request) {
            to_string(buffers * size) + ": one for each rank and buffer");
   }
 
-  for (std::size_t i = 0; i < buffers; ++i)
-    buffers == 1 ? add_segment(i) : about_buffer(i, [&] { add_segment(i); });
-  if (buffers > 1) check_segments_apart();
+  for_each_buffer([&](std::size_t i) { add_segment(i); });
   plan.assign(*this);
+}
+
+bool Call::differs_only_in_addresses(const Request& other) const {
+  const auto options = [](const Request& r) {
+    return std::tuple(r.collective, r.op, r.accum, std::bit_cast<std::uint64_t>(r.scale), r.wire,
+                      r.root, r.check_inf, r.inputs.size(), r.outputs.size());
+  };
+  // Their segments do not say how long an input was that is not read.
+  if (collective == Collective::broadcast && rank != root) return false;
+  if (!other.is_plain() || options(other) != options(*this)) return false;
+  for (std::size_t i = 0; i < segments.size(); ++i) {
+    const auto shape = [](const ConstBuffer& b) { return std::tuple(b.count, b.dtype, b.memory); };
+    if (shape(other.inputs[i]) != shape(input_of(segments[i])) ||
+        shape(other.outputs[i]) != shape(output_of(segments[i])))
+      return false;
+  }
+  return true;
+}
+
+void Call::check_buffers(const ConstBuffer& input, const Buffer& output) const {
+  check_buffer(input, "input");
+  check_buffer(output, "output");
+  check_conversion(input, output);
+  if ((input.count != 0 && input.memory != memory) ||
+      (output.count != 0 && output.memory != memory))
+    reject("it is not in the same kind of memory as the other buffers");
+}
+
+void Call::point_at(Segment& segment, const ConstBuffer& input, const Buffer& output) const {
+  segment.input = static_cast<const std::byte*>(input.data);
+  segment.output = static_cast<std::byte*>(output.data);
+  segment.multiplier = input.multiplier;
+  check_in_place(segment);
+  if (input.count != 0) check_multiplier(input, output);
 }
 
 void Call::add_segment(std::size_t index) {
@@ -64,19 +109,11 @@ void Call::add_segment(std::size_t index) {
   const Ownership own = ownership.empty() ? Ownership{Segment::kShared} : ownership[index];
   const std::size_t input_count = input.count;
   if (collective == Collective::broadcast && rank != root) input.count = 0;  // It is never read.
-  check_buffer(input, "input");
-  check_buffer(output, "output");
-  check_conversion(input, output);
-  if ((input.count != 0 && input.memory != memory) ||
-      (output.count != 0 && output.memory != memory))
-    reject("it is not in the same kind of memory as the other buffers");
+  check_buffers(input, output);
 
   Segment segment{.count = collective == Collective::reduce_scatter ? input_count : output.count,
-                  .input = static_cast<const std::byte*>(input.data),
-                  .output = static_cast<std::byte*>(output.data),
                   .given = {0, input.count},
                   .kept = {0, output.count},
-                  .multiplier = input.multiplier,
                   .in = input.dtype,
                   .out = output.dtype,
                   .partial = reduces() ? partial_type(input.dtype, op, accum, scale) : output.dtype,
@@ -96,8 +133,7 @@ void Call::add_segment(std::size_t index) {
     reject("input has " + to_string(input_count) + " elements, but output has " +
            to_string(output.count));
   }
-  check_in_place(segment);
-  if (input.count != 0) check_multiplier(input, output);
+  point_at(segment, input, output);
   blocks += (segment.count + kBlockElements - 1) / kBlockElements;
   output_bytes += output.count * width(output.dtype);
   segments.push_back(segment);

@@ -28,7 +28,7 @@ struct Segment {
   std::byte* output = nullptr;
   Range given;  // What the input holds.
   Range kept;   // What the output holds.
-  Multiplier multiplier;
+  Multiplier multiplier = {};
   DType in = DType::fp32;
   DType out = DType::fp32;
   DType partial = DType::fp32;   // The type of partial results, in a reduction.
@@ -77,7 +77,8 @@ class Call : public Request {
  public:
   Call(int own_rank, int ranks) : rank(own_rank), size(ranks) {}
 
-  // Throws an Error if this rank's arguments are invalid.
+  // Throws an Error if this rank's arguments are invalid. It clears `planned`, unless the request
+  // is the last one again at other addresses.
   void assign(const Request& request);
   // What the ranks must agree on.
   void describe(Fingerprint& fingerprint) const;
@@ -107,13 +108,17 @@ class Call : public Request {
   WirePlan plan;
   std::string_view algorithm;   // The name of the one that was selected.
   std::uint64_t arguments = 0;  // A hash of all that the ranks must agree on.
+  bool planned = false;         // Whether those two hold, and so does the algorithm's own plan.
   std::vector<Segment> segments;
   std::vector<std::size_t> bounds;  // size + 1 for each segment whose slices are not equal.
   std::size_t blocks = 0;
   std::size_t output_bytes = 0;
 
  private:
+  [[nodiscard]] bool differs_only_in_addresses(const Request& other) const;
   void add_segment(std::size_t index);
+  void check_buffers(const ConstBuffer& input, const Buffer& output) const;
+  void point_at(Segment& segment, const ConstBuffer& input, const Buffer& output) const;
   void cut_slices(Segment& segment, std::size_t own_count, std::span<const std::size_t> shares);
   void check_in_place(const Segment& segment) const;
   void check_segments_apart();

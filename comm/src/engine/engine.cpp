@@ -213,22 +213,26 @@ Fault Engine::attempt(const Request& request, Result& result) {
   }
 
   const bool on_device = is_for_device(call);
-  Selector::Choice& choice = (on_device ? device_ : host_)->select(call);
-  CollectiveAlgorithm& algorithm = *choice.algorithm;
-  call_.algorithm = choice.name;
-  algorithm.reserve(call);
+  if (!call.planned) {
+    choice_ = &(on_device ? device_ : host_)->select(call);
+    call_.algorithm = choice_->name;
+    choice_->algorithm->reserve(call);
+    fingerprint_.clear();
+    describe(fingerprint_, agreement, call);
+    call_.arguments = fingerprint_.hash();
+    call_.planned = call.is_plain() && !on_device;
+  }
+  CollectiveAlgorithm& algorithm = *choice_->algorithm;
   packing_->plan(!on_device && !call.lossy() && call.blocks != 0 &&
                  call.bytes(Encoding::input) >= settings_.tuning.packing_bytes);
-  fingerprint_.clear();
-  describe(fingerprint_, agreement, call);
-  header.arguments = call_.arguments = fingerprint_.hash();
+  header.arguments = call.arguments;
   if (!unchecked || call.memory == Memory::host) {
     *host_->resources().workspace.status = {};
     next_ = Next::data;
     const Header merged = algorithm.start(call, *handshake_, header);
     if (!merged.is_clear()) return explain(merged, agreement, invalid);
   }
-  if (settings_.log) log(call, choice);
+  if (settings_.log) log(call, *choice_);
   try {
     result = on_device ? queue_on_device(call, algorithm) : run_on_host(call, algorithm);
   } catch (const Stopped& stopped) {

@@ -93,8 +93,9 @@ class Engine {
   std::unique_ptr<Handshake> handshake_;
   std::optional<Selector> host_;
   std::optional<Selector> device_;
-  // attempt() fills these anew for each call. They are kept for their memory.
+  // Of the latest call. They are kept for their memory, and for a call that repeats it.
   Call call_;
+  Selector::Choice* choice_ = nullptr;
   Fingerprint fingerprint_;
 
   std::uint64_t calls_;

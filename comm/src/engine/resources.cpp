@@ -101,6 +101,16 @@ Team team_of_host(const Resources& resources, Arena* arena) {
   return team;
 }
 
+std::size_t message_bytes_for(const Resources& resources, const Arena* arena) {
+  if (resources.all_share_memory) return arena->slot_bytes();
+  Tuning tuning = resources.tuning;
+  // Messages that bypass their slots need not fit in the cache, and fewer rounds are faster.
+  if (resources.link.takes_any_memory() && !resources.topology.hierarchical())
+    tuning.transport_slot_bytes *= 2;
+  return link_message_bytes(resources.topology, resources.memory,
+                            arena != nullptr || resources.gpus != nullptr, tuning);
+}
+
 // For Payload's sums of groups of terms. On a lossy wire, those are up to four times as wide as
 // anything that travels.
 std::span<std::byte> spare_messages(const Topology& topology, Link& link,
@@ -160,10 +170,7 @@ Resources::Resources(Memory kind, const Topology& ranks, const Tuning& sizes, Li
       packing(own_packing),
       gpus(local_gpus),
       all_share_memory(arena != nullptr && !topology.hierarchical()),
-      message_bytes(
-          arena != nullptr && all_share_memory
-              ? arena->slot_bytes()
-              : link_message_bytes(topology, memory, arena != nullptr || gpus != nullptr, tuning)),
+      message_bytes(message_bytes_for(*this, arena)),
       workspace{link.kernels(), reinterpret_cast<StatusData*>(link.allocate(sizeof(StatusData))),
                 spare_messages(topology, link, message_bytes), tuning.streaming_bytes},
       peers(team_of_peers(*this, arena)),

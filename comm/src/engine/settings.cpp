@@ -155,6 +155,10 @@ void apply(const CommOptions& options, Settings& settings) {
     });
   }
   settings.device = parse_device(to_string(options.device));
+  with_variable("MPX_TRANSPORT", [&](auto value) {
+    constexpr std::array<Names, 2> kTransports = {{{"mpi", ""}, {"tcp", ""}}};
+    settings.over_tcp = parse_name(kTransports, "transport", value) == 1;
+  });
   with_variable("MPX_NCCL", [&](auto value) { settings.nccl = value; });
   with_variable("MPX_LOG", [&](auto value) {
     constexpr std::array<Names, 2> kLevels = {
@@ -186,6 +190,7 @@ Settings Settings::resolve(const CommOptions& options, const Tuning& defaults) n
 }
 
 void Settings::describe(Fingerprint& fingerprint) const {
+  fingerprint.add("MPX_TRANSPORT", over_tcp ? "tcp" : "mpi");
   fingerprint.add("algorithm (MPX_ALGORITHM)", algorithm);
   fingerprint.add("compress (MPX_COMPRESS)", compress);
   fingerprint.add("device", to_string(Device{device.type}));

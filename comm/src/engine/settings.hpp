@@ -14,6 +14,7 @@ struct Settings {
   std::chrono::nanoseconds timeout = std::chrono::minutes(10);  // MPX_TIMEOUT
   Algorithm algorithm = Algorithm::automatic;                   // MPX_ALGORITHM
   Compress compress = Compress::automatic;                      // MPX_COMPRESS
+  bool over_tcp = false;                                        // MPX_TRANSPORT
   bool log = false;                                             // MPX_LOG
   bool check_arguments = true;                                  // MPX_CHECK_ARGUMENTS
   int ranks_per_host = 0;                                       // MPX_RANKS_PER_HOST

@@ -69,11 +69,13 @@ void Engine::connect_host(const Parts& parts) {
         topology.local_ranks().size() > 1 ? topology.most_owners(topology.host()) : 0;
     arena_ = std::make_unique<Arena>(host_link_, messages * message_bytes, kApart);
   } else if (one_host && !forced) {
+    // Between two ranks, one-shot moves no more bytes than direct exchange does.
+    const std::size_t eager_bytes = tuning.shm_eager_bytes * (group_.size == 2 ? 4 : 1);
     arena_ = std::make_unique<Arena>(
         host_link_,
         message_capacity(tuning.shm_budget_bytes, Channel::kDepth * group_.size,
                          tuning.shm_slot_bytes),
-        kApart + message_capacity(tuning.shm_eager_bytes, group_.size, tuning.shm_eager_bytes));
+        kApart + message_capacity(eager_bytes, group_.size, eager_bytes));
   }
   if (arena_) why_not = arena_->connect(control_);
   if (!why_not.empty()) arena_.reset();

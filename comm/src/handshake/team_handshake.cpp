@@ -25,35 +25,48 @@ void TeamHandshake::for_each_peer(const Visit& visit) const {
 
 Header TeamHandshake::open(const Header& header) {
   opened_ = within_host(header);
-  if (!opened_.is_clear()) return between_hosts(opened_, Phase::reduce, {});
+  if (!opened_.is_clear()) return between_hosts(opened_, Phase::reduce, {}, {});
   channel_.open_with(*this);
   return opened_;
 }
 
-void TeamHandshake::publish_first(Phase phase, std::span<const std::size_t> outgoing) {
-  const Header merged = between_hosts(opened_, phase, outgoing);
+void TeamHandshake::publish_first(Phase phase, std::span<const std::size_t> outgoing,
+                                  std::span<std::byte* const> elsewhere) {
+  const Header merged = between_hosts(opened_, phase, outgoing, elsewhere);
   if (!merged.is_clear()) throw Stopped(merged);
 }
 
-// What does not fit in an unsized receive is sent at once too, and received once its size is known.
+// A message's tail is sent at once too, and received once its size is known. It is what does not
+// fit in an unsized receive, or the elements that have stayed in the caller's buffer.
 Header TeamHandshake::between_hosts(Header merged, Phase phase,
-                                    std::span<const std::size_t> outgoing) {
+                                    std::span<const std::size_t> outgoing,
+                                    std::span<std::byte* const> elsewhere) {
   const auto bytes_to = [&](int member) { return outgoing.empty() ? 0 : outgoing[member]; };
-  const auto tail_of = [&](std::size_t bytes) { return std::max(kLine + bytes, head_) - head_; };
   const auto outbox = [&](int member) {
     return channel_.outbox(bytes_to(member) != 0 ? phase : Phase::reduce, 0, member) - kLine;
   };
   const auto inbox = [&](int member) { return channel_.inbox(phase, 0, member) - kLine; };
+  const auto tail_to = [&](int member) {
+    const std::size_t bytes = bytes_to(member);
+    if (bytes >= kLeastBypass && elsewhere[member] != nullptr)
+      return std::span(elsewhere[member], bytes - kFirstPiece);
+    const std::size_t head = std::min(head_, kLine + bytes);
+    return std::span(outbox(member) + head, kLine + bytes - head);
+  };
 
   for_each_peer([&](int member, int rank) {
-    const Preface preface{merged, bytes_to(member)};
+    const Preface preface{merged, bytes_to(member), tail_to(member).size()};
     std::memcpy(outbox(member), &preface, sizeof preface);
-    link_.send(rank, outbox(member), std::min(head_, kLine + preface.bytes));
+    if (preface.bytes != 0 && preface.bytes < kLeastBypass && elsewhere[member] != nullptr)
+      std::memcpy(outbox(member) + kLine + kFirstPiece, elsewhere[member],
+                  preface.bytes - kFirstPiece);
+    link_.send(rank, outbox(member), kLine + preface.bytes - preface.tail);
     link_.receive(rank, inbox(member), head_);
   });
   const Link::Ticket heads = link_.post({});
   for_each_peer([&](int member, int rank) {
-    link_.send_more(rank, outbox(member) + head_, tail_of(bytes_to(member)));
+    const std::span tail = tail_to(member);
+    link_.send_more(rank, tail.data(), tail.size());
   });
   const Link::Ticket tails = link_.post({});
   link_.wait(heads, {});
@@ -61,12 +74,12 @@ Header TeamHandshake::between_hosts(Header merged, Phase phase,
   for_each_peer([&](int member, int rank) {
     Preface preface{};
     std::memcpy(&preface, inbox(member), sizeof preface);
-    if (preface.bytes > channel_.slot_bytes()) {
+    if (preface.bytes > channel_.slot_bytes() || preface.tail > preface.bytes) {
       throw Error(ErrorCode::transport,
                   "a header from " + link_.group().locate({&rank, 1}) + " was damaged in transit");
     }
     merged.merge(preface.header);
-    link_.receive(rank, inbox(member) + head_, tail_of(preface.bytes));
+    link_.receive(rank, inbox(member) + kLine + preface.bytes - preface.tail, preface.tail);
   });
   merged.withdrawal.check();  // That rank receives no tail.
   link_.wait(std::max(tails, link_.post({})), {});
@@ -74,7 +87,7 @@ Header TeamHandshake::between_hosts(Header merged, Phase phase,
 }
 
 bool TeamHandshake::withdraw(std::chrono::nanoseconds timeout) noexcept try {
-  const Preface news{{.withdrawal = {static_cast<std::uint64_t>(link_.group().rank) + 1}}, 0};
+  const Preface news{{.withdrawal = {static_cast<std::uint64_t>(link_.group().rank) + 1}}, 0, 0};
   if (local_) local_->post(news.header);
   std::array<Transport::Send, kMostPeers> sends{};
   std::array<Transport::Receive, kMostPeers> unread{};

@@ -24,21 +24,27 @@ class TeamHandshake final : public Handshake, TransportChannel::Opener {
                 std::uint64_t first_sequence);
 
   Header exchange(const Header& header) override {
-    return between_hosts(within_host(header), Phase::reduce, {});
+    return between_hosts(within_host(header), Phase::reduce, {}, {});
   }
   Header open(const Header& header) override;
   bool withdraw(std::chrono::nanoseconds timeout) noexcept override;
 
  private:
+  // Fewer elements than these bytes are sooner copied than sent in a part of their own.
+  static constexpr std::size_t kLeastBypass = 32 << 10;
+
   // The line in front of a message.
   struct Preface {
     Header header;
     std::uint64_t bytes;  // Of the message.
+    std::uint64_t tail;   // How many of them follow in a second part.
   };
 
   Header within_host(const Header& header) { return local_ ? local_->exchange(header) : header; }
-  Header between_hosts(Header merged, Phase phase, std::span<const std::size_t> outgoing);
-  void publish_first(Phase phase, std::span<const std::size_t> outgoing) override;
+  Header between_hosts(Header merged, Phase phase, std::span<const std::size_t> outgoing,
+                       std::span<std::byte* const> elsewhere);
+  void publish_first(Phase phase, std::span<const std::size_t> outgoing,
+                     std::span<std::byte* const> elsewhere) override;
   template <class Visit>
   void for_each_peer(const Visit& visit) const;
 

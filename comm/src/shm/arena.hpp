@@ -103,9 +103,11 @@ class Arena {
   std::byte* data_ = nullptr;
 };
 
-// Starts fetching lines that another core has written, all at once.
-inline void prefetch(const std::byte* data, std::size_t bytes) {
-  for (std::size_t at = 0; at < bytes; at += kLine) __builtin_prefetch(data + at);
+// Starts fetching the first lines of a message that another core has written. For the rest, the
+// processor's own prefetcher keeps more lines under way.
+inline void prefetch(const std::byte* message, std::size_t bytes = ~std::size_t{0}) {
+  for (std::size_t at = 0; at < std::min(bytes, kFirstPiece + 1024); at += kLine)
+    __builtin_prefetch(message + at);
 }
 
 }  // namespace mpx::detail

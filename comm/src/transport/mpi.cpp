@@ -14,6 +14,7 @@
 #include "reduce/runtime/waiting.hpp"
 #include "shm/backoff.hpp"
 #include "topology/group.hpp"
+#include "transport/tcp/bootstrap.hpp"
 
 namespace mpx {
 namespace {
@@ -334,7 +335,10 @@ Communicator from_mpi(MPI_Comm comm, const CommOptions& options) try {
     MpiTransport on_stack(gate, own, settings.tuning.mpi_message_bytes);
     detail::withdraw_from_setup(on_stack, options);
   }
-  return Communicator(std::move(transport), options);
+  if (!settings.over_tcp || settings.fault) return Communicator(std::move(transport), options);
+  CommOptions on_host = options;
+  on_host.device = Device::cpu();
+  return detail::connect_over_tcp(Communicator(std::move(transport), on_host), options);
 } catch (const std::bad_alloc&) {
   throw detail::out_of_memory();
 }

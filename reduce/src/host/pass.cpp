@@ -41,13 +41,25 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace mpx::detail {
 
+[[maybe_unused]] constexpr std::size_t kLongPass = 8192;
+
 HWY_EXPORT(any_pass);
 HWY_EXPORT(round_all);
 HWY_EXPORT(scan);
 HWY_EXPORT(stream_bytes);
 HWY_EXPORT(target_name);
 
+// Intel's processors before Sapphire Rapids stall for tens of microseconds when 512-bit arithmetic
+// starts after a pause. A long sum of wide types waits for memory, and gains nothing in return.
 bool run_pass(const Pass& pass, std::size_t count) {
+#if HWY_TARGETS & HWY_AVX2
+  if (count >= kLongPass && pass.b.data != nullptr && width(pass.a.dtype) > 1 &&
+      width(pass.out) > 1) {
+    static const bool stalls = __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f") &&
+                               !__builtin_cpu_supports("avxvnni");
+    if (stalls) return N_AVX2::any_pass(pass, count);
+  }
+#endif
   return HWY_DYNAMIC_DISPATCH(any_pass)(pass, count);
 }
 
