@@ -68,8 +68,8 @@ mpx_add_shared_tests(comm comm/feedback_test.cpp comm/layouts_test.cpp comm/mist
   comm/numbers_test.cpp comm/property_test.cpp comm/shapes_test.cpp comm/shared_memory_test.cpp
   comm/wire_test.cpp)
 mpx_add_suite(comm $<TARGET_OBJECTS:comm_tests> comm/async_test.cpp comm/example_algorithm_test.cpp
-  comm/first_round_test.cpp comm/packing_test.cpp comm/setup_test.cpp comm/tcp_test.cpp
-  comm/traffic_test.cpp)
+  comm/first_round_test.cpp comm/packing_test.cpp comm/repeat_test.cpp comm/setup_test.cpp
+  comm/tcp_test.cpp comm/traffic_test.cpp)
 target_include_directories(comm_test PRIVATE ${PROJECT_SOURCE_DIR}/comm/src)
 target_compile_definitions(comm_test PRIVATE MPX_HAS_CUDA=$<BOOL:${MPX_HAS_CUDA}>)
 

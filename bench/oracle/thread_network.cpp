@@ -14,7 +14,7 @@ class ThreadNetwork::Endpoint final : public Transport {
   [[nodiscard]] int size() const override { return network_.size_; }
   [[nodiscard]] std::string host() const override { return host_; }
   [[nodiscard]] std::size_t longest_unsized() const override { return network_.unsized_; }
-  [[nodiscard]] bool takes_any_memory() const override { return network_.unsized_ != 0; }
+  [[nodiscard]] bool takes_any_memory() const override { return network_.any_memory_; }
 
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream /*stream*/) override {
@@ -75,7 +75,7 @@ class ThreadNetwork::Endpoint final : public Transport {
   bool deliver(Message& message) const {
     if (message.delivered) return true;
     if (message.source == nullptr || message.target == nullptr) return false;
-    if (message.expected_bytes == network_.unsized_
+    if (message.expected_bytes >= 512 && message.expected_bytes <= network_.unsized_
             ? message.sent_bytes > message.expected_bytes
             : message.sent_bytes != message.expected_bytes) {
       throw std::logic_error("sent " + std::to_string(message.sent_bytes) + " bytes, but " +

@@ -14,12 +14,12 @@ namespace mpx::oracle {
 
 // Transports for ranks that are threads, as strict as the interface allows. Nothing is buffered,
 // sizes must match exactly, a receive's memory is poisoned when it is posted, and bytes move only
-// when one end waits. Only a receive of exactly `unsized` bytes takes a shorter message.
+// when one end waits. Only a receive of 512 to `unsized` bytes takes a shorter message.
 class ThreadNetwork {
  public:
-  // With `unsized`, the transports have both of the abilities that are optional.
-  explicit ThreadNetwork(int size, std::size_t unsized = 0)
-      : size_(size), unsized_(unsized), wakers_(size) {}
+  // The last two are what a transport's longest_unsized() and takes_any_memory() give.
+  explicit ThreadNetwork(int size, std::size_t unsized = 0, bool any_memory = false)
+      : size_(size), unsized_(unsized), any_memory_(any_memory), wakers_(size) {}
 
   // The network must outlive it.
   std::shared_ptr<Transport> transport(int rank, const std::string& host = "one-host");
@@ -40,6 +40,7 @@ class ThreadNetwork {
 
   int size_;
   std::size_t unsized_;
+  bool any_memory_;
   std::mutex mutex_;
   std::vector<std::condition_variable> wakers_;
   std::map<std::pair<int, int>, Unmatched> unmatched_;

@@ -40,7 +40,12 @@ def compare_allreduce(comm: mpx.Communicator, sizes: list[float], rounds: int) -
         )
         gloo = Contender("Gloo", functools.partial(dist.all_reduce, tensor), refill)
         interleave([ours, gloo], rounds, calls=min(max(int(32 / mib), 2), 32))
-        say(f"{mib:g}", f"{ours.median() * 1e3:.3f}", f"{gloo.median() * 1e3:.3f}", gloo.over(ours))
+        say(
+            f"{mib:.4g}",
+            f"{ours.median() * 1e3:.3f}",
+            f"{gloo.median() * 1e3:.3f}",
+            gloo.over(ours),
+        )
 
 
 def compare_steps(comm: mpx.Communicator, count: int, tensors: int, rounds: int) -> None:

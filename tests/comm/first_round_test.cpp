@@ -107,10 +107,10 @@ TEST(FirstRound, OfRanksThatDisagreeIsDroppedAndWritesNothing) {
 }
 
 TEST(CallersBuffers, ReachOnlyATransportThatTakesThem) {
-  // 8 rounds of 256 KiB for each owner, of which the first is staged.
+  // A rank sends the other's half and then its own, and receives the other's results.
   observe({2, kSeveralHosts}, 4 << 20, [](const Observer& seen, const Counters& /*counters*/) {
-    EXPECT_EQ(seen.from_buffer, 2 * 7 * (256 << 10));
-    EXPECT_EQ(seen.to_buffer, 7 * (256 << 10));
+    EXPECT_EQ(seen.from_buffer, 4 << 20);
+    EXPECT_EQ(seen.to_buffer, 2 << 20);
   });
   observe({.size = 2, .mode = kSeveralHosts, .unsized = 0}, 4 << 20,
           [](const Observer& seen, const Counters& /*counters*/) {

@@ -242,13 +242,13 @@ TEST(Settings, TheLogNamesOneShotAndTheHierarchicalAlgorithm) {
 }
 
 TEST(Settings, ATuningValueIsTakenInOrdinarySpellings) {
-  // Each of 2 ranks owns 64 KiB, and sends 2 messages for each slot of that.
+  // Each of 2 ranks owns 128 KiB, and sends 2 messages for each double slot of that.
   for (const auto& [size, rounds] : std::vector<std::pair<const char*, int>>{
            {"16384", 4}, {"8K", 8}, {" 32 KiB\r", 2}, {"0.5m", 1}, {"20kb", 4}}) {
     const Variable slot("MPX_TRANSPORT_SLOT_BYTES", size);
     const int messages = 2 * rounds;
     World{2, kDirect}.run([&](const Communicator& comm) {
-      std::vector<float> values(32 << 10, 1);
+      std::vector<float> values(64 << 10, 1);
       comm.allreduce(Buffer{values.data(), values.size(), DType::fp32});
       EXPECT_THAT(values, testing::Each(2));
       EXPECT_EQ(comm.counters().within_host.messages, messages);

@@ -202,7 +202,7 @@ void run_rank(const Scenario& scenario, SweptRank& rank) {
 
 void run_threads(const Scenario& scenario, Run& run) {
   const auto size = static_cast<int>(run.layout.hosts.size());
-  oracle::ThreadNetwork all(size, run.layout.unsized);
+  oracle::ThreadNetwork all(size, run.layout.unsized, run.layout.unsized != 0);
   std::deque<oracle::ThreadNetwork> pairs;
   for (int first = 0; first < size; first += 2) pairs.emplace_back(std::min(2, size - first));
   std::latch ended(size);

@@ -71,8 +71,9 @@ TEST_F(Hosts, AKilledRankIsNamed) {
 TEST_F(Hosts, OverTcpNoDataPassesThroughMpi) {
   // Its MPI spoils every message that is long enough to hold the data.
   const auto sweep = [](const std::string& transport) {
-    return launch_on_hosts("--rate none", "faulty-bench --sizes 1M -n 2 -w 0",
-                           "MPX_TEST_EVERY=1 MPX_TRANSPORT=" + transport);
+    return launch_on_hosts(
+        "--rate none", "faulty-bench --sizes 1M -n 2 -w 0",
+        "MPX_TEST_EVERY=1 MPX_COMPRESS=off MPX_SOCKET_IFNAME= MPX_TRANSPORT=" + transport);
   };
   EXPECT_EQ(sweep("mpi").status, 1);
   const Outcome run = sweep("TCP");

@@ -129,7 +129,7 @@ void late_for_set_up() {
 extern "C" [[gnu::visibility("default")]] int MPI_Irecv(  // NOLINT: its names are MPI's.
     void* data, int count, MPI_Datatype type, int from, int tag, MPI_Comm comm,
     MPI_Request* request) {
-  return PMPI_Irecv(data, shorten_receives ? count / 2 : count, type, from, tag, comm, request);
+  return PMPI_Irecv(data, shorten_receives ? 8 : count, type, from, tag, comm, request);
 }
 
 int main(int argc, char** argv) {

@@ -13,7 +13,8 @@ namespace {
 
 // What one communicator's ranks are connected by.
 struct Networks {
-  Networks(int size, const World& world) : host(size, world.unsized), device(size) {}
+  Networks(int size, const World& world)
+      : host(size, world.unsized, world.unsized != 0), device(size) {}
 
   detail::Parts parts(int rank, const std::string& host_name, const World& world) {
     const bool shared = on_device() && !world.uses_nccl();

@@ -61,7 +61,8 @@ struct CheckSettings {
   std::uint64_t seed = 0;
   double duration = 0;  // In seconds.
   std::optional<bool> progress;
-  CommOptions comm;
+  // Damage to a packed message would end the run, and not be counted and located.
+  CommOptions comm = {.compress = Compress::off};
   std::string json_path;
   std::set<std::string> left_out;  // Why combinations that were named do not exist.
 };
@@ -72,8 +73,8 @@ struct ReplaySettings {
   std::vector<oracle::Case> cases;
   Op op = Op::sum;
   double loss_scale = 1;
-  int worst = 3;  // How many tensors are named.
-  CommOptions comm;
+  int worst = 3;                                   // How many tensors are named.
+  CommOptions comm = {.compress = Compress::off};  // So that the bytes repeat.
   std::string json_path;
 };
 

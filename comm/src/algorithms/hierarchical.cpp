@@ -65,9 +65,12 @@ class Hierarchical final : public CollectiveAlgorithm {
       groups_.emplace(topology_.top(), resources.peers, topology_.runs_of_hosts());
   }
 
-  // Each phase has a message to each other host or group, and a hop within this host.
+  // Each phase has a message to each other host or group, and a hop within this host. The last
+  // group may be smaller, so all ranks count the first.
   std::optional<Cost> cost(const Call& call) override {
-    return cost_of_phases(call, resources_, topology_.top().hosts() + resources_.group.size() - 1);
+    const Topology& top = topology_.top();
+    const std::size_t in_group = top.ranks_on(0).size() / topology_.ranks_on(0).size();
+    return cost_of_phases(call, resources_, top.hosts() + in_group - 1);
   }
 
   void reserve(const Call& call) override { rounds_.reserve(call); }

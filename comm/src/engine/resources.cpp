@@ -143,14 +143,15 @@ std::size_t link_message_bytes(const Topology& topology, Memory memory, bool sha
   }
   far += top.most_peers() * topology.most_top_subtrees();
   const std::size_t messages = far * TransportChannel::kSlots + near;
-  if (memory == Memory::device)
-    return message_capacity(tuning.device_budget_bytes, messages, tuning.device_slot_bytes);
-  const std::size_t budget =
-      topology.hierarchical() ? tuning.hierarchical_budget_bytes : tuning.transport_budget_bytes;
-  const std::size_t bytes = message_capacity(budget, messages, tuning.transport_slot_bytes);
+  const bool on_device = memory == Memory::device;
+  const std::size_t budget = on_device                 ? tuning.device_budget_bytes
+                             : topology.hierarchical() ? tuning.hierarchical_budget_bytes
+                                                       : tuning.transport_budget_bytes;
+  const std::size_t most = on_device ? tuning.device_slot_bytes : tuning.transport_slot_bytes;
+  const std::size_t bytes = message_capacity(budget, messages, most);
   if (!topology.grouped()) return bytes;
   // Between groups a message is one chunk. To stay worth sending, it may take more than the budget.
-  const std::size_t wanted = std::min(tuning.message_cost_bytes, tuning.transport_slot_bytes);
+  const std::size_t wanted = std::min(tuning.message_cost_bytes, most);
   return std::max(bytes, message_capacity(4 * budget, messages, wanted));
 }
 

@@ -41,11 +41,12 @@ bool Monitor::must_stop(Clock::time_point now) {
   return failure_->load(std::memory_order_acquire) != 0;
 }
 
-void Monitor::look_for_the_missing() {
+void Monitor::look_for_the_missing(int lost) {
   for (std::size_t index = 0; index < group_.local_ranks.size(); ++index) {
     const Entry& entry = entries_[index];
-    if (entry.has_lock != 0 && !file_.is_locked(index) && entry.finished <= finished_)
-      blame(group_.local_ranks[index], kGone);
+    const bool unlocked =
+        group_.local_ranks[index] == lost || (entry.has_lock != 0 && !file_.is_locked(index));
+    if (unlocked && entry.finished <= finished_) blame(group_.local_ranks[index], kGone);
   }
 }
 

@@ -32,9 +32,10 @@ class Monitor {
   void check() const {
     if (const std::uint64_t word = failure_->load(std::memory_order_acquire)) throw error_of(word);
   }
-  // Likewise if a rank of this host is gone.
-  void look_now() {
-    if (entries_ != nullptr) look_for_the_missing();
+  // Likewise if a rank of this host is gone. One that ends may close its sockets before its lock,
+  // so that of a lost connection counts as unlocked.
+  void look_now(int lost) {
+    if (entries_ != nullptr) look_for_the_missing(lost);
     check();
   }
   void finish_call() {
@@ -61,7 +62,7 @@ class Monitor {
   };
 
   void blame(int rank, std::uint64_t cause);
-  void look_for_the_missing();
+  void look_for_the_missing(int lost = -1);
   [[nodiscard]] Error error_of(std::uint64_t failure) const;
 
   const Group& group_;

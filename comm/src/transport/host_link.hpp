@@ -46,7 +46,7 @@ class HostLink final : public Link {
     }
   } catch (const PeerLost& lost) {
     // That peer may only have been the first to notice a failure on this host.
-    monitor_.look_now();
+    monitor_.look_now(lost.peer);
     throw Error(lost.code(), group().locate(std::span(&lost.peer, 1)) + " " + lost.what());
   }
 

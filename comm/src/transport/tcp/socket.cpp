@@ -27,10 +27,14 @@ Socket* first_open = nullptr;
 
 }  // namespace
 
+void Socket::watch_forks() {
+  [[maybe_unused]] static const int once =
+      pthread_atfork([] { list_mutex.lock(); }, [] { list_mutex.unlock(); }, close_all_in_child);
+}
+
 template <class Make>
 bool Socket::open(const Make& make) {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork([] { list_mutex.lock(); }, [] { list_mutex.unlock(); }, close_all_in_child);
+  watch_forks();
   const std::lock_guard lock(list_mutex);
   number_ = make();
   if (number_ < 0) return false;

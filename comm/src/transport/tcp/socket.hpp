@@ -28,6 +28,7 @@ class Socket {
   template <class Make>
   bool open(const Make& make);
   void unlist() noexcept;
+  static void watch_forks();
   static void close_all_in_child();
 
   int number_ = -1;
