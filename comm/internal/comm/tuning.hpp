@@ -40,7 +40,7 @@ struct Tuning {
   // A smaller call is not packed, since its labels would cost more than packing saves.
   std::size_t packing_bytes = 512 << 10;
   // An output of this size would not stay in cache, so what is gathered into it bypasses the cache.
-  std::size_t streaming_bytes = 32 << 20;
+  std::size_t streaming_bytes = 16 << 20;
   // To the selector, a message costs as much as this many more bytes in it.
   std::size_t message_cost_bytes = 4096;
   // Over TCP, Open MPI sends 64 KiB or more only once the receiver has answered. That answer waits
