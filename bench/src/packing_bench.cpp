@@ -27,10 +27,13 @@ double gigabytes_a_second(const Work& work) {
          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-// A message is in the cache, as it is when a sum or a copy has just written it.
+// A message is in the cache, as it is when a sum or a copy has just written it. All are made
+// first, since some processors stall when wide vectors follow a pause.
 template <class Make>
 bool measure(const char* name, const Make& make) {
   std::vector<decltype(make())> values(kMessage / sizeof(make()));
+  decltype(values) all(kMessages * values.size());
+  std::ranges::generate(all, make);
   const std::span raw = std::as_bytes(std::span(values));
   std::vector<std::byte> code(detail::packed_bound(kMessage));
   std::vector<std::byte> back(kMessage);
@@ -39,7 +42,7 @@ bool measure(const char* name, const Make& make) {
   std::size_t total = 0;
   bool intact = true;
   for (std::size_t message = 0; message < kMessages; ++message) {
-    std::ranges::generate(values, make);
+    std::copy_n(&all[message * values.size()], values.size(), values.begin());
     std::size_t bytes = 0;
     packing.push_back(
         gigabytes_a_second([&] { bytes = detail::pack_losslessly(raw, code.data()); }));
