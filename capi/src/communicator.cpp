@@ -17,9 +17,10 @@ void read(const mpx_comm_options_t* given, CommOptions& options) {
   if (!std::in_range<int>(c.ranks_per_host)) invalid("ranks_per_host is out of range");
   if (c.ranks_per_host != MPX_UNSET) options.ranks_per_host = static_cast<int>(c.ranks_per_host);
   options.device = {enum_of<DeviceType>(c.device_type, "device_type"), c.device_index};
+  if (c.compress == MPX_UNSET || c.compress == MPX_COMPRESS_DEFAULT) return;
   if (c.compress < MPX_COMPRESS_DEFAULT || c.compress > MPX_COMPRESS_OFF)
     invalid("compress is " + std::to_string(c.compress) + ", but must be from 0 to 3");
-  if (c.compress != MPX_COMPRESS_DEFAULT) options.compress = static_cast<Compress>(c.compress - 1);
+  options.compress = static_cast<Compress>(c.compress - 1);
 }
 
 void read(const mpx_reduce_options_t* given, ReduceOptions& options) {

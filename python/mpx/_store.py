@@ -55,8 +55,8 @@ class _RollCall:
     """Gives all ranks a word from each, in a store that earlier calls and restarts have written.
 
     Nothing that a rank counts will do, since torchrun's agents count restarts each for itself. So
-    rank 0 offers a random name. Each other rank answers the latest offer with its word, which must be
-    new too, and goes on once rank 0 has sent that answer back.
+    rank 0 offers a random name. Each other rank answers the latest offer with its word, which must
+    be new too, and goes on once rank 0 has sent that answer back.
     """
 
     def __init__(

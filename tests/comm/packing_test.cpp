@@ -107,29 +107,41 @@ struct SlowLink final : Forwarding {
   std::chrono::nanoseconds byte;
 };
 
-TEST(Packing, IsChosenWhereBytesCostMostAndNotWhereMessagesDo) {
-  const auto share_after_trial = [](int each_batch_ms, int each_byte_ns) {
-    const World world{2, {"", {}, own_host, Compress::automatic}, {.packing_bytes = 0}};
-    std::array<double, 2> shares = {};
-    world.run_unconnected([&](int rank, detail::Parts parts) {
-      const auto link = std::make_shared<SlowLink>(parts.host, 0, 0);
-      parts.host = link;
-      const Communicator comm = detail::assemble(parts, world.options());
-      link->batch = std::chrono::milliseconds(each_batch_ms);
-      link->byte = std::chrono::nanoseconds(each_byte_ns);
-      for (int call = 0; call < 7; ++call) {
-        const std::uint64_t before = comm.counters().between_hosts.bytes;
-        Elements zeros(DType::bf16, 50'000);
-        zeros.assign(Values(50'000));
-        comm.allreduce(zeros.buffer());
-        shares[rank] = static_cast<double>(comm.counters().between_hosts.bytes - before) / 100'000;
-      }
-    });
-    EXPECT_NEAR(shares[0], shares[1], 0.01);
-    return shares[0];
+// What rank 1 sends in its first call after the trials, as a share of the buffer.
+double share_after_trial(int each_batch_ms, int each_byte_ns,
+                         const std::function<void(const Communicator&, const Buffer&)>& call) {
+  const World world{2, {"", {}, own_host, Compress::automatic}, {.packing_bytes = 0}};
+  std::array<double, 2> shares = {};
+  world.run_unconnected([&](int rank, detail::Parts parts) {
+    const auto link = std::make_shared<SlowLink>(parts.host, 0, 0);
+    parts.host = link;
+    const Communicator comm = detail::assemble(parts, world.options());
+    link->batch = std::chrono::milliseconds(each_batch_ms);
+    link->byte = std::chrono::nanoseconds(each_byte_ns);
+    for (int number = 0; number < 7; ++number) {
+      const std::uint64_t before = comm.counters().between_hosts.bytes;
+      Elements zeros(DType::bf16, 50'000);
+      zeros.assign(Values(50'000));
+      call(comm, zeros.buffer());
+      shares[rank] = static_cast<double>(comm.counters().between_hosts.bytes - before) / 100'000;
+    }
+  });
+  return shares[1];
+}
+
+TEST(Packing, IsChosenWhereBytesCostMostEvenIfTheFirstRankOnlyReceives) {
+  EXPECT_LT(share_after_trial(0, 1000, [](auto& comm, auto& data) { comm.allreduce(data); }), 0.1);
+  EXPECT_LT(
+      share_after_trial(0, 1000, [](auto& comm, auto& data) { comm.broadcast(data, data, 1); }),
+      0.1);
+}
+
+TEST(Packing, IsNotChosenWhereMessagesCostMostHoweverLateARankComes) {
+  const auto late = [](const Communicator& comm, const Buffer& data) {
+    if (comm.rank() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    comm.allreduce(data);
   };
-  EXPECT_LT(share_after_trial(0, 1000), 0.1);
-  EXPECT_GT(share_after_trial(40, 0), 1);
+  EXPECT_GT(share_after_trial(40, 0, late), 1);
 }
 
 }  // namespace

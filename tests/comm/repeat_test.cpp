@@ -1,5 +1,6 @@
 // A call that repeats the one before it keeps its plan, and must still be checked like any other.
 #include "support/expectations.hpp"
+#include "support/world.hpp"
 
 namespace mpx::test {
 namespace {

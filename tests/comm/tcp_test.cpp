@@ -182,10 +182,14 @@ TEST(Tcp, AListOfAddressesIsCheckedAndMayHaveLineEnds) {
     return error_of(ErrorCode::invalid_argument,
                     [&] { endpoint.connect(list(endpoint.address())); });
   };
-  EXPECT_THAT(refusal([&](auto) { return std::vector{other}; }), HasSubstr("is not among the 1"));
-  EXPECT_THAT(refusal([](auto own) { return std::vector{own, own}; }), HasSubstr("listed twice"));
+  EXPECT_THAT(refusal([&](const auto&) { return std::vector{other}; }),
+              HasSubstr("is not among the 1"));
+  EXPECT_THAT(refusal([](const auto& own) {
+                return std::vector{own, own};
+              }),
+              HasSubstr("listed twice"));
   for (const std::string& bad : {std::string(), other.substr(0, 40), "x" + other, other + "0"}) {
-    EXPECT_THAT(refusal([&](auto own) {
+    EXPECT_THAT(refusal([&](const auto& own) {
                   return std::vector{own, bad};
                 }),
                 HasSubstr("address 1: it is not the address of a TcpEndpoint"));

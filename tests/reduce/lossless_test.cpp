@@ -79,7 +79,8 @@ Data varied_blocks(std::size_t size) {
   Data all;
   while (all.size() < size) {
     const auto common = static_cast<std::uint32_t>(random() << (random() % 3 * 8));
-    const auto noisy = static_cast<std::uint32_t>(random() & random() & random());
+    std::uint32_t noisy = ~0U;
+    for (int mask = 0; mask < 3; ++mask) noisy &= static_cast<std::uint32_t>(random());
     const auto odd_in_256 = random() % 200 >> random() % 8;
     std::ranges::copy(filled(256,
                              [&] {

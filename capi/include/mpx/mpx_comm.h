@@ -40,7 +40,7 @@ enum {
 /// Whether large calls on the exact wire are packed between hosts, which loses no bit.
 typedef int64_t mpx_compress_t;
 enum {
-  MPX_COMPRESS_DEFAULT = 0,  ///< As `MPX_COMPRESS` says, or else automatic.
+  MPX_COMPRESS_DEFAULT = 0,  ///< As `MPX_COMPRESS` says, or else automatic. So is MPX_UNSET.
   MPX_COMPRESS_AUTOMATIC = 1,
   MPX_COMPRESS_ON = 2,
   MPX_COMPRESS_OFF = 3

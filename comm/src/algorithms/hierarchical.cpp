@@ -16,9 +16,10 @@
 // A broadcast goes as an allreduce of one input. The stages work on different rounds.
 //
 // A proxy may sum only a subtree of the contract's tree, which is an aligned run of 2^k ranks. Its
-// sum crosses in the accumulator's type, unless its inputs are shorter. So no placement of ranks
-// sends more between hosts than direct exchange would. A lossy wire sums the whole host, and a
-// group sums its hosts' codes as the owner would have, so groups change none of its bits either.
+// sum crosses in the accumulator's type, unless its inputs are shorter. So without groups, no
+// placement of ranks sends more between hosts than direct exchange would. A lossy wire sums the
+// whole host, and a group sums its hosts' codes as the owner would have, so groups change none of
+// its bits either.
 #include "algorithms/phases.hpp"
 
 namespace mpx::detail {

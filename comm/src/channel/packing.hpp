@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "handshake/handshake.hpp"
-#include "mpx/counters.hpp"
 #include "mpx/options.hpp"
 
 namespace mpx::detail {
@@ -17,17 +16,23 @@ namespace mpx::detail {
 // kTrials go raw. If those were slow, as many are packed. The rest go the faster way.
 class Packing {
  public:
-  Packing(Compress mode, const Counters& counters) : mode_(mode), counters_(counters) {}
+  explicit Packing(Compress mode) : mode_(mode) {}
 
   [[nodiscard]] bool is_possible() const { return mode_ != Compress::off; }
   [[nodiscard]] bool is_on() const { return on_; }
-  void count_saved(std::size_t bytes) { saved_ += bytes; }
+  // Such a call makes its handshake first, so that the wait for a late rank is not timed.
+  [[nodiscard]] bool is_on_trial() const {
+    return counted_ && calls_ < (tries_ ? 2 * kTrials : kTrials);
+  }
+  // The raw bytes of a round, in its busier direction.
+  void count(std::size_t bytes) { moved_ += bytes; }
 
   // Before a call's handshake.
   void plan(bool could_be_packed);
-  // Once the ranks have agreed on it, or are about to.
+  // After it.
   void start() {
-    if (timed_) start_ = {Clock::now(), raw_bytes()};
+    if (is_on_trial()) start_ = Clock::now();
+    moved_ = 0;
   }
   // Collective, after the call. Returns whether the way of the coming calls has changed.
   bool finish(Handshake& handshake, int rank);
@@ -38,14 +43,11 @@ class Packing {
   static constexpr unsigned kTrials = 3;
   static constexpr unsigned kPeriod = 256;
 
-  [[nodiscard]] std::uint64_t raw_bytes() const { return counters_.between_hosts.bytes + saved_; }
-
   Compress mode_;
-  const Counters& counters_;
   bool on_ = false;
-  bool timed_ = false;
-  std::uint64_t saved_ = 0;
-  std::pair<Clock::time_point, std::uint64_t> start_;
+  bool counted_ = false;  // Whether this call is one of the period's.
+  std::uint64_t moved_ = 0;
+  Clock::time_point start_;
   unsigned calls_ = 0;  // In this period.
   bool tries_ = false;
   bool chosen_ = false;

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include <cstring>
+#include <numeric>
 
 #include "mpx/error.hpp"
 #include "reduce/lossless.hpp"
@@ -32,6 +33,10 @@ void PackingChannel::pack(std::span<const std::byte> raw, std::byte* to, Exchang
 
 void PackingChannel::publish(Phase phase, std::size_t round, std::span<const std::size_t> outgoing,
                              std::span<const std::size_t> incoming) {
+  const auto of_others = [&](std::span<const std::size_t> bytes) {
+    return std::reduce(bytes.begin(), bytes.end()) - bytes[index()];
+  };
+  packing_.count(std::max(of_others(outgoing), of_others(incoming)));
   if (!packing_.is_on()) return TransportChannel::publish(phase, round, outgoing, incoming);
   Exchange* const all = exchanges(phase, round);
   const Exchange* results = nullptr;  // All readers get the same, which this rank may view too.
@@ -46,7 +51,6 @@ void PackingChannel::publish(Phase phase, std::size_t round, std::span<const std
       if (phase == Phase::gather) results = &exchange;
     }
     exchange.expected = incoming[member];
-    packing_.count_saved(outgoing[member] - exchange.sent.bytes);
   }
   const Link::Ticket labels = post(
       [&](int member) {

@@ -84,7 +84,7 @@ void Engine::connect_host(const Parts& parts) {
   const bool one_machine = std::ssize(group_.machine_ranks) == group_.size;
   const bool never = (arena_ && !topology.hierarchical()) ||
                      (one_machine && settings_.compress == Compress::automatic);
-  packing_.emplace(never ? Compress::off : settings_.compress, counters_);
+  packing_.emplace(never ? Compress::off : settings_.compress);
   auto resources = std::make_unique<Resources>(Memory::host, topology, tuning, host_link_,
                                                arena_.get(), &*packing_);
   choose_handshake(*resources);

@@ -97,15 +97,15 @@ int Topology::place_in_own_group(int host) const {
 }
 
 std::vector<Subtree> Topology::whole_hosts() const {
-  std::vector<Subtree> all;
+  std::vector<Subtree> all(hosts());
   for (int host = 0; host < hosts(); ++host)
-    all.push_back({host, static_cast<int>(ranks_on(host).size())});
+    all[host] = {host, static_cast<int>(ranks_on(host).size())};
   return all;
 }
 
 std::vector<Subtree> Topology::runs_of_hosts() const {
-  std::vector<int> groups;
-  for (const std::vector<int>& ranks : ranks_on_) groups.push_back(top().host_of(ranks.front()));
+  std::vector<int> groups(hosts());
+  for (int host = 0; host < hosts(); ++host) groups[host] = top().host_of(ranks_on(host).front());
   std::vector<Subtree> runs = Topology(std::move(groups), host()).subtrees(1);
   for (Subtree& run : runs) run.ranks *= size() / hosts();
   return runs;

@@ -338,7 +338,10 @@ Communicator from_mpi(MPI_Comm comm, const CommOptions& options) try {
   if (!settings.over_tcp || settings.fault) return Communicator(std::move(transport), options);
   CommOptions on_host = options;
   on_host.device = Device::cpu();
-  return detail::connect_over_tcp(Communicator(std::move(transport), on_host), options);
+  const Communicator first(std::move(transport), on_host);
+  if (first.rank() == 0)
+    settings.write_log("MPI only passes the addresses; what follows is over TCP");
+  return detail::connect_over_tcp(first, options);
 } catch (const std::bad_alloc&) {
   throw detail::out_of_memory();
 }

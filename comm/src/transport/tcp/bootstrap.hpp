@@ -16,7 +16,7 @@ inline Communicator connect_over_tcp(const Communicator& first, const CommOption
   try {
     endpoint.emplace();
   } catch (const Error& error) {
-    first.refuse(error.what());
+    first.refuse(std::string("set-up for MPX_TRANSPORT=tcp: ") + error.what());
   }
   std::array<char, 128> own = {};
   endpoint->address().copy(own.data(), own.size() - 1);

@@ -23,7 +23,8 @@ bool Listener::has_shown_the_key(Caller& caller) const {
       recv(caller.socket.number(), reinterpret_cast<char*>(&caller.hello) + caller.received,
            sizeof(Hello) - caller.received, 0);
   if (got < 0 && errno == EAGAIN) return false;
-  if (got > 0 && (caller.received += got) < sizeof(Hello)) return false;
+  if (got > 0) caller.received += got;
+  if (got > 0 && caller.received < sizeof(Hello)) return false;
   // The time that this takes tells nothing of the key.
   int differs = got > 0 ? 0 : 1;
   for (std::size_t i = 0; i < address_.key.size(); ++i)

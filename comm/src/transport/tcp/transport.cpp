@@ -41,7 +41,7 @@ class TcpTransport final : public Transport {
              Stream /*stream*/) override {
     const auto add = [&](const auto& message, bool is_send) {
       open_.push_back({message.peer, is_send,
-                       static_cast<std::byte*>(const_cast<void*>(message.data)),
+                       const_cast<std::byte*>(static_cast<const std::byte*>(message.data)),
                        static_cast<std::uint32_t>(message.bytes)});
     };
     for (const Send& send : sends) add(send, true);
