@@ -1,6 +1,7 @@
 #include "algorithms/selector.hpp"
 
 #include <algorithm>
+#include <functional>
 
 namespace mpx::detail {
 
@@ -37,7 +38,7 @@ Selector::Selector(std::unique_ptr<Resources> resources, Algorithm forced, const
   };
   if (trial != nullptr) add(*trial, true);
   for (const Listing& listing : kListings) add(listing, listing.forced_by == forced);
-  std::ranges::stable_partition(choices_, &Choice::is_forced);
+  std::stable_partition(choices_.begin(), choices_.end(), std::mem_fn(&Choice::is_forced));
 }
 
 Selector::Choice& Selector::select(const Call& call) {

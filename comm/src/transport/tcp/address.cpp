@@ -9,8 +9,8 @@
 #include <cstring>
 #include <memory>
 #include <optional>
-#include <ranges>
 #include <set>
+#include <sstream>
 
 #include "engine/settings.hpp"
 #include "reduce/arguments.hpp"
@@ -56,11 +56,12 @@ Address named(std::string_view names) {
   if (getifaddrs(&all) != 0) throw_system_error("listing the network interfaces");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(all, freeifaddrs);
   std::set<std::string_view> others;
-  for (const auto name : std::views::split(names, ',')) {
+  std::istringstream list{std::string(names)};
+  for (std::string name; std::getline(list, name, ',');) {
     for (const ifaddrs* each = all; each != nullptr; each = each->ifa_next) {
       const std::optional address = usable(each->ifa_addr);
       if (!address || (each->ifa_flags & IFF_UP) == 0) continue;
-      if (each->ifa_name == trimmed({name.begin(), name.end()})) return *address;
+      if (each->ifa_name == trimmed(name)) return *address;
       others.insert(each->ifa_name);
     }
   }
