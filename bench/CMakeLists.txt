@@ -56,8 +56,9 @@ mpx_add_bench_objects(mpx_bench
   src/check/blame.cpp src/check/check.cpp src/check/implementation.cpp src/check/locate.cpp
   src/check/probe.cpp
   src/cli/check.cpp src/cli/cli.cpp src/cli/flags.cpp src/cli/replay.cpp src/cli/step.cpp src/cli/sweep.cpp
-  src/job/job.cpp src/job/memory.cpp src/job/progress.cpp src/job/report.cpp src/job/timing.cpp
-  src/job/verdict.cpp
+  src/job/floors.cpp src/job/job.cpp src/job/launcher.cpp src/job/mailbox.cpp src/job/memory.cpp src/job/page.cpp
+  src/job/progress.cpp src/job/report.cpp src/job/results.cpp src/job/timing.cpp src/job/verdict.cpp
+  src/job/witness.cpp
   src/replay/gradient_file.cpp src/replay/replay.cpp src/replay/replayer.cpp
   src/step/model.cpp src/step/shapes.cpp src/step/step.cpp src/step/unsharded.cpp
   src/sweep/comparison.cpp src/sweep/sweep.cpp)

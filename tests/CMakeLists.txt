@@ -243,9 +243,9 @@ function(mpx_add_command_suite target)
 endfunction()
 
 mpx_add_command_suite(command_test LABEL command
-  SOURCES bench/cluster_test.cpp bench/command_test.cpp bench/replay_test.cpp bench/step_test.cpp
-    examples/train_test.cpp mpi/hosts_test.cpp mpi/saver_test.cpp mpi/scenarios_test.cpp
-    ${PROJECT_SOURCE_DIR}/bench/src/step/shapes.cpp
+  SOURCES bench/cluster_test.cpp bench/command_test.cpp bench/gate_test.cpp bench/replay_test.cpp
+    bench/step_test.cpp examples/train_test.cpp mpi/hosts_test.cpp mpi/saver_test.cpp mpi/scenarios_test.cpp
+    ${PROJECT_SOURCE_DIR}/bench/src/job/page.cpp ${PROJECT_SOURCE_DIR}/bench/src/step/shapes.cpp
   NEEDS mpx-bench mpx-checkpoint faulty-bench mpi_scenarios saver train)
 target_include_directories(command_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/src)
 if(MPX_HAS_CUDA)

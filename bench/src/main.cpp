@@ -1,5 +1,6 @@
 #include <mpi.h>
 
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
@@ -9,7 +10,7 @@
 #include "check/locate.hpp"
 #include "cli/cli.hpp"
 #include "job/job.hpp"
-#include "mpx/error.hpp"
+#include "job/launcher.hpp"
 #include "replay/replay.hpp"
 #include "step/step.hpp"
 #include "sweep/sweep.hpp"
@@ -17,7 +18,7 @@
 namespace mpx::bench {
 namespace {
 
-ExitStatus run(Job& job, int argc, char** argv) {
+ExitStatus run(Job& job, const Launcher& launcher, int argc, char** argv) {
   std::string arguments;
   for (int i = 1; i < argc; ++i) arguments.append(argv[i]).push_back('\0');
   if (!job.all_same(std::hash<std::string>()(arguments))) {
@@ -28,7 +29,9 @@ ExitStatus run(Job& job, int argc, char** argv) {
   if (!job.all_same(forced != nullptr && *forced != '\0' ? 1 : 0)) {
     throw UsageError("MPX_ALGORITHM is set on some ranks only; Open MPI passes it on with -x");
   }
-  const Command command = parse_command(argc, argv, job.size());
+  ResultPaths known;
+  const Command command = parse_command(argc, argv, job.size(), known);
+  if (!std::holds_alternative<Notice>(command)) job.refuse_if(launcher.missing_ranks(job.size()));
   if (const auto* sweep = std::get_if<SweepSettings>(&command)) {
     return run_sweep(job, *sweep) ? passed : wrong_result;
   }
@@ -46,24 +49,34 @@ ExitStatus run(Job& job, int argc, char** argv) {
   return passed;
 }
 
-bool reaches_every_rank(const std::exception& error) {
-  const auto* own = dynamic_cast<const Error*>(&error);
-  if (own == nullptr) return dynamic_cast<const UsageError*>(&error) != nullptr;
-  const ErrorCode code = own->code();
-  return code == ErrorCode::invalid_argument || code == ErrorCode::mismatch ||
-         code == ErrorCode::file;
+// Where the results go. It is read before MPI starts, which may fail or never return.
+ResultPaths paths_in(int argc, char** argv) {
+  ResultPaths paths;
+  try {
+    if (std::holds_alternative<Notice>(parse_command(argc, argv, INT_MAX, paths))) return {};
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is thrown again in the run.
+  }
+  return paths;
 }
 
-ExitStatus run_and_report(int argc, char** argv) {
-  Job job;
+ExitStatus run_and_report(const Launcher& launcher, Results& results, int argc, char** argv) {
+  Witness witness(results);
+  Job job(witness);
   try {
-    return run(job, argc, argv);
+    const ExitStatus status = run(job, launcher, argc, argv);
+    // MPI_Finalize would wait for the ranks that have stopped.
+    if (!witness.left_out().empty()) MPI_Abort(MPI_COMM_WORLD, status);
+    return status;
   } catch (const std::exception& error) {
-    if (reaches_every_rank(error)) {
-      if (job.is_first()) std::fprintf(stderr, "mpx-bench: %s\n", error.what());
-      return bad_usage;
+    if (!reaches_every_rank(error) || !witness.left_out().empty()) {
+      witness.give_up(error.what(), is_timeout(error));
+      witness.end();
     }
-    job.fail(error.what());
+    if (job.is_first()) {
+      std::fprintf(stderr, "mpx-bench: %s\n", error.what());
+      results.fail({{"error", error.what()}});
+    }
+    return bad_usage;
   }
 }
 
@@ -71,8 +84,12 @@ ExitStatus run_and_report(int argc, char** argv) {
 }  // namespace mpx::bench
 
 int main(int argc, char** argv) {
+  using namespace mpx::bench;
+  Results results(paths_in(argc, argv));
+  const Launcher launcher;
+  if (launcher.is_first()) results.begin();
   MPI_Init(&argc, &argv);
-  const int status = mpx::bench::run_and_report(argc, argv);
+  const int status = run_and_report(launcher, results, argc, argv);
   std::fflush(stdout);
   MPI_Finalize();
   return status;

@@ -1,6 +1,8 @@
 // What mpx-bench has for clusters, on one machine that poses as several hosts.
 #include <gmock/gmock.h>
 
+#include <csignal>
+
 #include "bench/output.hpp"
 
 namespace mpx::test {
@@ -95,12 +97,20 @@ TEST(Locate, JudgesMpisOwnAllreduceToo) {
   EXPECT_EQ(findings[0]["ranks"], json({2}));
 }
 
-TEST(Locate, AStallNamesItsGroupAndBlamesNoIdleRank) {
-  const Outcome run = launch(3, "faulty-bench check --locate -d fp32 -T 3",
-                             "MPX_RANKS_PER_HOST=1 MPX_TEST_STALL=1 MPX_TEST_RANKS=2");
-  EXPECT_NE(run.status, 0);
-  EXPECT_THAT(run.err, ContainsRegex("in the test of .*rank 2 on [^ ]*#2.*timed out"));
-  EXPECT_THAT(run.err, testing::Not(HasSubstr("does not answer")));
+TEST(Locate, NamesAStoppedRankAndGoesOnWithoutIt) {
+  for (const auto& [rank, how] : {std::pair{2, std::string("MPX_TEST_STALL=1")},
+                                  {0, "MPX_TEST_SIGNAL=" + std::to_string(SIGSTOP)}}) {
+    const json run =
+        results_of(4, "faulty-bench check --locate -d fp32 -T 3 --slow-ratio 100", 1,
+                   "MPX_RANKS_PER_HOST=1 MPX_TEST_RANKS=" + std::to_string(rank) + " " + how);
+    ASSERT_EQ(run["findings"].size(), 1) << run;
+    EXPECT_EQ(run["findings"][0]["fault"], "stopped");
+    EXPECT_EQ(run["findings"][0]["ranks"], json({rank}));
+    // Each of the other three alone, and their three pairs.
+    EXPECT_EQ(run["tests"].size(), 6);
+    for (const json& test : run["tests"])
+      EXPECT_THAT(test["ranks"], testing::Each(testing::Ne(rank)));
+  }
 }
 
 TEST(Locate, NamesBothOfTwoHosts) {

@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -242,13 +241,6 @@ TEST(Usage, ABadFlagGetsOneMessageFromOneRank) {
   EXPECT_THAT(
       lines_starting(launch(2, "mpx-bench", promptly + " MPX_ALGORITHM=ring").err, "mpx-bench"),
       ElementsAre(HasSubstr("MPX_ALGORITHM: unknown algorithm 'ring'")));
-}
-
-TEST(Usage, ARefusedRunKeepsAnEarlierResult) {
-  const TemporaryFile file;
-  std::ofstream(file.path()) << "earlier";
-  EXPECT_EQ(launch(1, "mpx-bench --sizes 900T -J " + file.path()).status, 2);
-  EXPECT_EQ(file.text(), "earlier");
 }
 
 }  // namespace

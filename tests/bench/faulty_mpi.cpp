@@ -3,12 +3,14 @@
 //
 // Each flips one bit in transit, in the first message of 10,000 bytes or more after skipping
 // MPX_TEST_SKIP of them, and with MPX_TEST_EVERY in all later ones too. With MPX_TEST_STALL it
-// stops for a minute instead, there or in MPI_Allreduce. With MPX_TEST_SUM it spoils a long
-// MPI_Allreduce. Ranks in MPX_TEST_SLOW take 5 ms for each such message.
+// stops for a minute instead, there or in a long MPI_Allreduce, and with MPX_TEST_SIGNAL it raises
+// that. With MPX_TEST_SUM it spoils a long MPI_Allreduce. Ranks in MPX_TEST_SLOW take 5 ms for each
+// such message.
 #include <mpi.h>
 
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <cstdlib>
 #include <iterator>
 #include <list>
@@ -35,6 +37,8 @@ bool is_faulty() {
 }
 
 void stall_if_asked() {
+  if (const char* const number = std::getenv("MPX_TEST_SIGNAL"))
+    std::raise(static_cast<int>(std::strtol(number, nullptr, 10)));
   if (std::getenv("MPX_TEST_STALL") != nullptr)
     std::this_thread::sleep_for(std::chrono::minutes(1));
 }
@@ -62,7 +66,7 @@ extern "C" int MPI_Isend(const void* data, int count, MPI_Datatype type, int pee
 
 extern "C" int MPI_Allreduce(const void* from, void* to, int count, MPI_Datatype type, MPI_Op op,
                              MPI_Comm comm) {
-  if (is_faulty()) stall_if_asked();
+  if (is_faulty() && count >= 100) stall_if_asked();
   const int result = PMPI_Allreduce(from, to, count, type, op, comm);
   if (is_faulty() && count >= 10'000 && std::getenv("MPX_TEST_SUM") != nullptr)
     static_cast<unsigned char*>(to)[5003] ^= 0x40;

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "check/implementation.hpp"
+#include "check/probe.hpp"
 #include "job/progress.hpp"
 #include "job/report.hpp"
 #include "job/verdict.hpp"
@@ -46,7 +47,7 @@ class Checker {
   Checker(Job& job, CheckSettings settings)
       : job_(job),
         settings_(std::move(settings)),
-        report_(job, "check", settings_.json_path),
+        report_(job, "check", settings_.floors),
         comms_(connect(job, settings_)),
         progress_(job.is_first() && settings_.progress.value_or(on_terminal())) {
     for (const Communicator& comm : comms_)
@@ -77,6 +78,8 @@ class Checker {
       run_case(subject, settings_.seed + done / cases, tallies_[done % cases]);
     }
     progress_.clear();
+    report_.add_waits(comms_);
+    measure_bandwidth(job_, implementations_[0], report_);
     return summarize(done / cases);
   }
 
@@ -130,17 +133,18 @@ class Checker {
         if (tallies_[c][i].findings.mismatches > 0) ++failed;
       }
     }
+    const bool ok = report_.meets_floors() && failed == 0;
     report_.print("#\n# %s: %zu of %zu cases %s, in %" PRIu64 " %s from seed %" PRIu64
                   " and %.1f s\n",
-                  failed == 0 ? "PASSED" : "FAILED", rows.size() - failed, rows.size(), standard(),
-                  passes, passes == 1 ? "pass" : "passes", settings_.seed, elapsed());
+                  ok ? "PASSED" : "FAILED", rows.size() - failed, rows.size(), standard(), passes,
+                  passes == 1 ? "pass" : "passes", settings_.seed, elapsed());
     report_.json().update({{"seed", settings_.seed},
                            {"passes", passes},
                            {"seconds", elapsed()},
-                           {"ok", failed == 0},
+                           {"ok", ok},
                            {"cases", rows}});
     report_.finish();
-    return failed == 0;
+    return ok;
   }
 
   [[nodiscard]] Json print_row(const Case& subject, const std::string& route,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cinttypes>
 #include <cmath>
+#include <list>
 #include <map>
 #include <numeric>
 
@@ -38,7 +39,7 @@ class Locator {
   Locator(Job& job, const CheckSettings& settings)
       : job_(job),
         settings_(settings),
-        report_(job, "locate", settings.json_path),
+        report_(job, "locate", settings.floors),
         world_(job.connect(settings.comm)),
         devices_(job.size()) {
     hosts_ = oracle::ranks_by_host(world_);
@@ -58,6 +59,7 @@ class Locator {
     test_ranks();
     test_hosts();
     test_pairs();
+    measure_bandwidth(job_, Implementation(job_, settings_.impl, world_), report_);
     return conclude();
   }
 
@@ -220,13 +222,20 @@ class Locator {
   }
 
   [[nodiscard]] std::string place_of(int rank) const {
-    return "rank " + std::to_string(rank) + " on " + world_.host(rank) +
+    return "rank " + std::to_string(job_.in_run(rank)) + " on " + world_.host(rank) +
            (job_.gpu() != nullptr ? " (" + device_of(rank) + ")" : "");
+  }
+
+  [[nodiscard]] Group in_run(Group ranks) const {
+    for (int& rank : ranks) rank = job_.in_run(rank);
+    return ranks;
   }
 
   void print(std::string_view kind, const Test& test) {
     std::string members;
+    std::vector<std::string> hosts;
     for (const int rank : test.group) {
+      if (hosts.empty() || hosts.back() != world_.host(rank)) hosts.push_back(world_.host(rank));
       const bool whole_hosts = kind.starts_with("host");
       if (whole_hosts && rank != hosts_[host_of_[rank]][0]) continue;
       members +=
@@ -240,7 +249,8 @@ class Locator {
                   mismatches, seconds * 1e6, members.c_str());
     if (mismatches > 0) report_.print("# FAIL %s\n", first.c_str());
     report_.json()["tests"].push_back({{"test", kind},
-                                       {"ranks", test.group},
+                                       {"ranks", in_run(test.group)},
+                                       {"hosts", hosts},
                                        {"mismatches", mismatches},
                                        {"time_us", seconds * 1e6},
                                        {"slow", test.slow},
@@ -255,7 +265,7 @@ class Locator {
     for (const auto& [fault, hosts, ranks] : findings_) {
       Json& entry = list.emplace_back(Json{{"fault", fault == Fault::slow ? "slow" : "corrupts"},
                                            {"hosts", Json::array()},
-                                           {"ranks", ranks},
+                                           {"ranks", in_run(ranks)},
                                            {"devices", Json::array()}});
       for (const int host : hosts) entry["hosts"].push_back(name_of(host));
       std::string who = hosts.size() == 2 ? "host " + name_of(hosts[0]) + ", host " +
@@ -266,16 +276,26 @@ class Locator {
         entry["devices"].push_back(device_of(rank));
         who += (who.empty() ? "" : ", ") + place_of(rank);
       }
-      report_.print("# %s: %s\n", fault == Fault::slow ? "SLOW" : "CORRUPTS DATA", who.c_str());
+      entry["text"] = (fault == Fault::slow ? "SLOW: " : "CORRUPTS DATA: ") + who;
     }
-    if (findings_.empty()) report_.print("# PASSED: no host or device corrupts data or is slow\n");
-    report_.json().update(
-        {{"seed", settings_.seed}, {"ok", findings_.empty()}, {"findings", list}});
+    for (const int rank : job_.witness().left_out()) {
+      const std::string host = job_.witness().mailbox().host(rank);
+      list.push_back({{"fault", "stopped"},
+                      {"hosts", {host}},
+                      {"ranks", {rank}},
+                      {"devices", Json::array()},
+                      {"text", "STOPPED: rank " + std::to_string(rank) + " on " + host}});
+    }
+    for (const Json& entry : list)
+      report_.print("# %s\n", entry["text"].get<std::string>().c_str());
+    const bool ok = report_.meets_floors() && list.empty();
+    if (ok) report_.print("# PASSED: no host or device corrupts data or is slow\n");
+    report_.json().update({{"seed", settings_.seed}, {"ok", ok}, {"findings", list}});
     report_.finish();
-    return findings_.empty();
+    return ok;
   }
 
-  const Job& job_;
+  Job& job_;
   const CheckSettings& settings_;
   Report report_;
   Communicator world_;
@@ -287,6 +307,25 @@ class Locator {
 
 }  // namespace
 
-bool run_locate(Job& job, const CheckSettings& settings) { return Locator(job, settings).run(); }
+// After a stall, the ranks that are left start again.
+bool run_locate(Job& job, const CheckSettings& settings) {
+  Witness& witness = job.witness();
+  for (std::list<Job> survivors;;) {
+    try {
+      return Locator(survivors.empty() ? job : survivors.back(), settings).run();
+    } catch (const std::exception& error) {
+      if (reaches_every_rank(error)) throw;
+      if (!witness.give_up(error.what(), is_timeout(error))) witness.end();
+    }
+    witness.go_on();
+    const std::set<int> stopped = witness.left_out();
+    Group rest(job.size());
+    std::iota(rest.begin(), rest.end(), 0);
+    std::erase_if(rest, [&](int rank) { return stopped.contains(rank); });
+    if (survivors.emplace_back(job, nullptr, rest).is_first())
+      std::fprintf(witness.results().text(),
+                   "# A rank has stopped. The %zu that are left start again.\n", rest.size());
+  }
+}
 
 }  // namespace mpx::bench

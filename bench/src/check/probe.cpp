@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "check/implementation.hpp"
 #include "job/timing.hpp"
 #include "job/verdict.hpp"
 #include "mpx/error.hpp"
@@ -27,17 +26,17 @@ Communicator connect(Job& own, const Communicator& world, const CheckSettings& s
   return own.connect(options);
 }
 
-std::string title_of(const Group& group, const Communicator& world) {
+std::string title_of(const Job& job, const Group& group, const Communicator& world) {
   std::string members;
   for (const int rank : group)
-    members +=
-        (members.empty() ? "rank " : ", rank ") + std::to_string(rank) + " on " + world.host(rank);
+    members += (members.empty() ? "rank " : ", rank ") + std::to_string(job.in_run(rank)) + " on " +
+               world.host(rank);
   return "in the test of " + members + ", which it numbers from 0: ";
 }
 
-double quickest(const Job& own, const Implementation& implementation) {
+double quickest(const Job& own, const Implementation& implementation, std::size_t bytes) {
   oracle::Trial trial({.ranks = own.size(),
-                       .buffers = {{.count = probe_bytes(own) / sizeof(float), .period = 127}},
+                       .buffers = {{.count = bytes / sizeof(float), .period = 127}},
                        .memory = own.memory()},
                       own.rank());
   double best = INFINITY;
@@ -63,13 +62,24 @@ ProbeResult examine(Job& own, const Communicator& comm, const CheckSettings& set
     }
   }
   findings = combine(own, findings);
-  return {findings.mismatches, quickest(own, implementation), findings.first};
+  return {findings.mismatches, quickest(own, implementation, probe_bytes(own)), findings.first};
 }
 
 }  // namespace
 
 std::size_t probe_bytes(const Job& job) {
   return std::size_t{job.gpu() != nullptr ? 64U : 4U} << 20;
+}
+
+void measure_bandwidth(const Job& job, const Implementation& implementation, Report& report) {
+  if (!report.wants_bandwidth()) return;
+  const double share = 2.0 * (job.size() - 1) / job.size();
+  const std::string series = "fp32 allreduce by " + implementation.name();
+  for (std::size_t bytes = probe_bytes(job) >> 12; bytes <= probe_bytes(job); bytes *= 4) {
+    const double algbw = static_cast<double>(bytes) / quickest(job, implementation, bytes) / 1e9;
+    report.add_bandwidth(series, bytes, share * algbw,
+                         series + " of " + std::to_string(bytes) + " bytes");
+  }
 }
 
 std::vector<ProbeResult> probe(const Job& job, const Communicator& world,
@@ -83,13 +93,13 @@ std::vector<ProbeResult> probe(const Job& job, const Communicator& world,
   std::vector<double> seconds(groups.size());
   std::string first;
   if (mine != groups.end()) {
-    Job own(job, world, *mine);
+    Job own(job, &world, *mine);
     ProbeResult result;
     try {
       result = examine(own, connect(own, world, settings, *mine), settings);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::timeout && error.code() != ErrorCode::transport) throw;
-      job.fail(title_of(*mine, world) + error.what(), /*whole_job=*/false);
+      throw Error(error.code(), title_of(job, *mine, world) + error.what());
     }
     mismatches[index] = result.mismatches;
     seconds[index] = result.seconds;

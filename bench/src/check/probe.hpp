@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "check/implementation.hpp"
 #include "job/job.hpp"
+#include "job/report.hpp"
 #include "job/settings.hpp"
 
 namespace mpx::bench {
@@ -22,6 +24,9 @@ struct ProbeResult {
 // two, and every rank gets all results. `world` is over the job's ranks.
 std::vector<ProbeResult> probe(const Job& job, const Communicator& world,
                                const CheckSettings& settings, const std::vector<Group>& groups);
+
+// Collective. Times allreduces up to probe_bytes(), if the report wants them.
+void measure_bandwidth(const Job& job, const Implementation& implementation, Report& report);
 
 // The length of the allreduce that is timed.
 std::size_t probe_bytes(const Job& job);

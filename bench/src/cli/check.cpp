@@ -60,7 +60,8 @@ class CheckFlags {
     app.add_switch("--progress,!--no-progress", "Show progress on standard error [on a terminal]",
                    [&](bool on) { settings_.progress = on; });
     add_device_flag(app, settings_.comm);
-    add_run_flags(app, settings_.comm, settings_.json_path);
+    add_timeout_flag(app, settings_.comm);
+    add_floor_flags(app, settings_.floors);
   }
 
   CheckSettings finish() {

@@ -27,6 +27,15 @@ class AppFlags final : public Flags {
     app_.add_option_function<std::string>(names, checked, help)->type_name(kind)->take_last();
   }
 
+  // It is taken at once, before any other flag can be refused.
+  void add_path(Text names, Text help, std::string& path) {
+    add(names, "FILE", help, [&path](Text text) {
+      if (text.empty()) throw std::invalid_argument("the file's name is empty");
+      path = text;
+    });
+    app_.get_options().back()->trigger_on_parse();
+  }
+
   void add_switch(Text names, Text help, std::function<void(bool)> take) override {
     app_.add_flag_function(
         names, [take](std::int64_t count) { take(count > 0); }, help);
@@ -46,7 +55,7 @@ class AppFlags final : public Flags {
 
 }  // namespace
 
-Command parse_command(int argc, const char* const* argv, int ranks) {
+Command parse_command(int argc, const char* const* argv, int ranks, ResultPaths& paths) {
   CLI::App app(
       "Times mpx's collectives over a range of sizes, and checks their results.\n"
       "Run it under mpirun.",
@@ -56,6 +65,14 @@ Command parse_command(int argc, const char* const* argv, int ranks) {
   const auto add_command = [&](CLI::App* command, Finisher (*add_flags)(Flags&, int)) {
     AppFlags flags(*command);
     finishers[command] = add_flags(flags, ranks);
+    flags.add_path("-J,--output_file,--json",
+                   "Also write the results as JSON; - is standard output", paths.json);
+    if (add_flags == add_sweep_flags || add_flags == add_check_flags) {
+      flags.add_path("--report", "Also write them as a web page", paths.page);
+      flags.add_path("--baseline",
+                     "Fail with fewer ranks or hosts, or less bandwidth, than this -J file has",
+                     paths.baseline);
+    }
   };
   add_command(&app, add_sweep_flags);
   add_command(

@@ -14,7 +14,7 @@ struct Notice {
 
 using Command = std::variant<Notice, SweepSettings, CheckSettings, StepSettings, ReplaySettings>;
 
-// Throws a UsageError.
-Command parse_command(int argc, const char* const* argv, int ranks);
+// Throws a UsageError. It sets `paths` even then, as far as it has read.
+Command parse_command(int argc, const char* const* argv, int ranks, ResultPaths& paths);
 
 }  // namespace mpx::bench

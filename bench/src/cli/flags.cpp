@@ -41,16 +41,21 @@ void add_device_flag(Flags& app, CommOptions& comm) {
           [&](Text text) { comm.device = parse_device(text); });
 }
 
-void add_run_flags(Flags& app, CommOptions& comm, std::string& json_path) {
+void add_timeout_flag(Flags& app, CommOptions& comm) {
   app.add("-T,--timeout", "SECONDS",
           "The longest wait for another rank; 0 is no limit [MPX_TIMEOUT, or 600]", [&](Text text) {
             comm.timeout =
                 std::chrono::duration<double>(text == "0" ? INFINITY : parse_seconds(text));
           });
-  app.add("-J,--output_file,--json", "FILE", "Also write the results as JSON", [&](Text text) {
-    if (text.empty()) throw std::invalid_argument("the file's name is empty");
-    json_path = text;
-  });
+}
+
+void add_floor_flags(Flags& app, Floors& floors) {
+  add_whole(app, "--expect-ranks", "Fail with fewer ranks", floors.ranks, 1, kMostIterations);
+  add_whole(app, "--expect-hosts", "Fail with fewer hosts", floors.hosts, 1, kMostIterations);
+  app.add("--min-busbw", "GBPS", "Fail with less bus bandwidth at the largest size, in GB/s",
+          [&](Text text) { floors.busbw = parse_above(text, 0); });
+  app.add("--baseline-share", "X", "How much of the baseline's bandwidth is enough [0.8]",
+          [&](Text text) { floors.baseline_share = parse_above(text, 0); });
 }
 
 void add_whole(Flags& app, Text names, Text help, int& field, int least, std::uint64_t most) {

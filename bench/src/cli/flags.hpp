@@ -60,7 +60,8 @@ std::string refusal(const Series& series,
                     oracle::Collective collective = oracle::Collective::allreduce);
 
 void add_whole(Flags& app, Text names, Text help, int& field, int least, std::uint64_t most);
-void add_run_flags(Flags& app, CommOptions& comm, std::string& json_path);
+void add_timeout_flag(Flags& app, CommOptions& comm);
+void add_floor_flags(Flags& app, Floors& floors);
 void add_device_flag(Flags& app, CommOptions& comm);
 void add_schedule_flags(Flags& app, Schedule& schedule);
 void add_algorithm_flag(Flags& app, CommOptions& comm);

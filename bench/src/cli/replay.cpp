@@ -57,7 +57,7 @@ class ReplayFlags {
             [&](Text text) {
               settings_.comm.ranks_per_host = static_cast<int>(parse_whole(text, 1, 1'000'000));
             });
-    add_run_flags(app, settings_.comm, settings_.json_path);
+    add_timeout_flag(app, settings_.comm);
   }
 
   ReplaySettings finish() {

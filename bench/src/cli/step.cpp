@@ -38,7 +38,7 @@ class StepFlags {
     add_schedule_flags(app, settings_.schedule);
     add_algorithm_flag(app, settings_.comm);
     add_device_flag(app, settings_.comm);
-    add_run_flags(app, settings_.comm, settings_.json_path);
+    add_timeout_flag(app, settings_.comm);
   }
 
   StepSettings finish() {

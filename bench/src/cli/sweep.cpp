@@ -4,6 +4,11 @@
 namespace mpx::bench {
 namespace {
 
+std::string steps_text(std::size_t least, std::size_t most, const std::string& step) {
+  return "minBytes " + std::to_string(least) + " maxBytes " + std::to_string(most) +
+         " step: " + step;
+}
+
 class SweepFlags {
  public:
   SweepFlags(Flags& app, int ranks) {
@@ -44,14 +49,29 @@ class SweepFlags {
                    [&](bool on) { settings_.gaussian = on; });
     add_algorithm_flag(app, settings_.comm);
     add_device_flag(app, settings_.comm);
-    add_run_flags(app, settings_.comm, settings_.json_path);
+    add_timeout_flag(app, settings_.comm);
+    add_floor_flags(app, settings_.floors);
+    add_whole(app, "-m,--agg_iters", "The fewest calls in a sample [1]", settings_.least_calls, 1,
+              1024);
+    add_whole(app, "-N,--run_cycles", "Sweeps; 0 is until it is ended [1]", settings_.cycles, 0,
+              kMostIterations);
+    add_whole(app, "-z,--blocking", "With 1, wait for each call on a GPU before the next [0]",
+              settings_.blocking, 0, 1);
+    add_whole(app, "-C,--report_cputime", "With 1, print the time that a call takes the host [0]",
+              settings_.cpu_time, 0, 1);
     add_whole(app, "-g,--ngpus", "For scripts written for nccl-tests; must be 1", ignored_, 1, 1);
     add_whole(app, "-t,--nthreads", "Likewise; must be 1", ignored_, 1, 1);
     add_whole(app, "-G,--cudagraph", "Likewise; must be 0", ignored_, 0, 0);
+    add_whole(app, "-p,--parallel_init", "Likewise; has no effect", ignored_, 0, 1);
+    add_whole(app, "-R,--local_register", "Likewise; has no effect", ignored_, 0, 2);
   }
 
   SweepSettings finish() {
     if (settings_.sizes.empty()) list_sizes();
+    if (settings_.steps.empty()) {
+      const auto [least, most] = std::ranges::minmax(settings_.sizes);
+      settings_.steps = steps_text(least, most, "0(bytes)");
+    }
     if (!reduces(settings_.collective)) {
       ops_ = {Op::sum};
       accum_ = "fp32";
@@ -87,6 +107,9 @@ class SweepFlags {
     if (factor == 1 && least < most && (step == 0 || (most - least) / step > 1'000'000)) {
       throw UsageError("--stepbytes " + std::to_string(step) + " gives more than a million sizes");
     }
+    settings_.steps = steps_text(
+        least, most,
+        factor > 1 ? std::to_string(factor) + "(factor)" : std::to_string(step) + "(bytes)");
     for (std::size_t size = least; size <= most;) {
       settings_.sizes.push_back(size);
       size = std::max(size + 1, factor > 1 ? size * factor : size + step);

@@ -1,6 +1,7 @@
 #include "data/gpu.hpp"
 
 #include <array>
+#include <cstdio>
 
 #include "oracle/cuda/check.hpp"
 
@@ -24,10 +25,14 @@ class CudaGpu final : public Gpu {
     cudaStreamDestroy(stream_);
   }
 
-  [[nodiscard]] std::string name() const override {
-    cudaDeviceProp properties{};
-    check_cuda(cudaGetDeviceProperties(&properties, device_));
-    return properties.name;
+  [[nodiscard]] std::string name() const override { return properties().name; }
+
+  [[nodiscard]] std::string bus() const override {
+    const cudaDeviceProp all = properties();
+    std::array<char, 32> text{};
+    std::snprintf(text.data(), text.size(), "%04x:%02x:%02x", all.pciDomainID, all.pciBusID,
+                  all.pciDeviceID);
+    return text.data();
   }
 
   [[nodiscard]] std::size_t free_bytes() const override {
@@ -60,6 +65,12 @@ class CudaGpu final : public Gpu {
   }
 
  private:
+  [[nodiscard]] cudaDeviceProp properties() const {
+    cudaDeviceProp all{};
+    check_cuda(cudaGetDeviceProperties(&all, device_));
+    return all;
+  }
+
   int device_;
   cudaStream_t stream_ = nullptr;
   std::array<cudaEvent_t, kMarks> events_ = {};

@@ -14,6 +14,7 @@ class Gpu {
   virtual ~Gpu() = default;
 
   [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual std::string bus() const = 0;  // Such as 0000:07:00.
   [[nodiscard]] virtual std::size_t free_bytes() const = 0;
   [[nodiscard]] virtual Stream stream() const = 0;
 

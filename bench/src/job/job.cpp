@@ -1,13 +1,8 @@
 #include "job/job.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <csignal>
-#include <cstdio>
-#include <cstdlib>
+#include <numeric>
 #include <thread>
 
 #include "mpx/error.hpp"
@@ -15,19 +10,34 @@
 
 namespace mpx::bench {
 
-Job::Job() {
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
-  MPI_Comm_size(MPI_COMM_WORLD, &size_);
-  std::array<char, MPI_MAX_PROCESSOR_NAME> host{};
-  int length = 0;
-  MPI_Get_processor_name(host.data(), &length);
-  MPI_Sendrecv_replace(host.data(), host.size(), MPI_CHAR, (rank_ + 1) % size_, 0,
-                       (rank_ + size_ - 1) % size_, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-  previous_host_ = host.data();
+bool reaches_every_rank(const std::exception& error) {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  if (own == nullptr) return dynamic_cast<const UsageError*>(&error) != nullptr;
+  const ErrorCode code = own->code();
+  return code == ErrorCode::invalid_argument || code == ErrorCode::mismatch ||
+         code == ErrorCode::file;
 }
 
-Job::Job(const Job& all, const Communicator& world, std::span<const int> ranks)
-    : world_(&world), size_(static_cast<int>(ranks.size())), timeout_(all.timeout_) {
+bool is_timeout(const std::exception& error) {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  return own != nullptr ? own->code() == ErrorCode::timeout
+                        : dynamic_cast<const Stall*>(&error) != nullptr;
+}
+
+Job::Job(Witness& witness)
+    : witness_(witness),
+      rank_(witness.mailbox().rank()),
+      size_(witness.mailbox().size()),
+      ranks_(size_) {
+  std::iota(ranks_.begin(), ranks_.end(), 0);
+}
+
+Job::Job(const Job& all, const Communicator* world, std::span<const int> ranks)
+    : witness_(all.witness_),
+      world_(world),
+      size_(static_cast<int>(ranks.size())),
+      timeout_(all.timeout_) {
+  for (const int rank : ranks) ranks_.push_back(all.in_run(rank));
   MPI_Group everyone = MPI_GROUP_NULL;
   MPI_Group own = MPI_GROUP_NULL;
   MPI_Comm_group(all.comm_, &everyone);
@@ -40,16 +50,17 @@ Job::Job(const Job& all, const Communicator& world, std::span<const int> ranks)
 }
 
 Job::~Job() {
-  if (world_ != nullptr && std::uncaught_exceptions() == 0) MPI_Comm_free(&comm_);
+  if (comm_ != MPI_COMM_WORLD && std::uncaught_exceptions() == 0) MPI_Comm_free(&comm_);
 }
 
 std::string Job::whereabouts(const Communicator& comm) const {
   const Communicator& all = world_ != nullptr ? *world_ : comm;
-  return "rank " + std::to_string(all.rank()) + " on " + all.host(all.rank()) +
+  return "rank " + std::to_string(in_run(rank_)) + " on " + all.host(all.rank()) +
          (all.device() == Device::cpu() ? "" : ", " + to_string(all.device()));
 }
 
 Communicator Job::connect(const CommOptions& options) {
+  if (options.timeout) timeout_ = *options.timeout;
   if (options.device.memory() == Memory::device) {
     std::string fault;
     try {
@@ -74,35 +85,26 @@ NcclPeer& Job::nccl(NcclTuning tuning) {
   return *peer;
 }
 
-Job::Watchdog::Watchdog(const Job& job) {
-  std::signal(SIGALRM, [](int /*signal*/) {
-    constexpr std::string_view kMessage =
-        "mpx-bench: timed out in one of MPI's or NCCL's own collectives\n";
-    [[maybe_unused]] const auto ignored = write(STDERR_FILENO, kMessage.data(), kMessage.size());
-    _exit(failed);
-  });
-  alarm(static_cast<unsigned>(std::ceil(std::min(job.timeout_.count(), 1e9))));
+Job::Watchdog::Watchdog(const Job& job) : witness_(job.witness_) {
+  const std::chrono::duration<double> limit(std::min(job.timeout_.count(), 1e9));
+  witness_.expect_return_by(Witness::Clock::now() +
+                            std::chrono::ceil<Witness::Clock::duration>(limit));
 }
 
-Job::Watchdog::~Watchdog() { alarm(0); }
-
-void Job::fail(const std::string& reason, bool whole_job) const {
-  std::fprintf(stderr, "mpx-bench, rank %d: %s\n", rank_, reason.c_str());
-  const int previous = (rank_ + size_ - 1) % size_;
-  MPI_Request told = MPI_REQUEST_NULL;
-  MPI_Isend(nullptr, 0, MPI_BYTE, (rank_ + 1) % size_, 1, MPI_COMM_WORLD, &told);
-  int heard = 0;
-  for (int poll = 0; poll < 200; ++poll) {
-    MPI_Iprobe(previous, 1, MPI_COMM_WORLD, &heard, MPI_STATUS_IGNORE);
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+// MPI works on a copy, which it keeps if the wait fails, since the run may go on.
+template <class T, class Start>
+void Job::in_place(std::span<T> values, const Start& start) const {
+  auto copy = std::make_unique<std::vector<T>>(values.begin(), values.end());
+  MPI_Request request = MPI_REQUEST_NULL;
+  start(copy->data(), static_cast<int>(copy->size()), &request);
+  try {
+    wait(request);
+  } catch (...) {
+    static auto& abandoned = *new std::vector<decltype(copy)>;
+    abandoned.push_back(std::move(copy));
+    throw;
   }
-  if (heard == 0 && whole_job) {
-    std::fprintf(stderr, "mpx-bench, rank %d: rank %d on %s does not answer\n", rank_, previous,
-                 previous_host_.c_str());
-  }
-  std::this_thread::sleep_for(std::chrono::seconds(1));  // For the others to have their say.
-  MPI_Abort(MPI_COMM_WORLD, failed);
-  std::_Exit(failed);
+  std::ranges::copy(*copy, values.begin());
 }
 
 void Job::barrier() const {
@@ -114,25 +116,19 @@ void Job::barrier() const {
 void Job::rest() const {
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Ibarrier(comm_, &request);
-  try {
-    wait(request, /*resting=*/true);
-  } catch (const std::runtime_error& error) {
-    fail(error.what(), /*whole_job=*/false);
-  }
+  wait(request, /*resting=*/true);
 }
 
 void Job::reduce(std::span<double> values, MPI_Op op) const {
-  MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_DOUBLE, op,
-                 comm_, &request);
-  wait(request);
+  in_place(values, [&](double* data, int count, MPI_Request* request) {
+    MPI_Iallreduce(MPI_IN_PLACE, data, count, MPI_DOUBLE, op, comm_, request);
+  });
 }
 
 void Job::reduce(std::span<std::uint64_t> values, MPI_Op op) const {
-  MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_UINT64_T, op,
-                 comm_, &request);
-  wait(request);
+  in_place(values, [&](std::uint64_t* data, int count, MPI_Request* request) {
+    MPI_Iallreduce(MPI_IN_PLACE, data, count, MPI_UINT64_T, op, comm_, request);
+  });
 }
 
 void Job::exchange_slices(std::span<const double> values, std::span<const int> edges,
@@ -163,10 +159,22 @@ std::string Job::first_text(std::string text) const {
       static_cast<int>(reduced<std::uint64_t>(text.empty() ? size_ : rank_, MPI_MIN));
   if (source == size_) return {};
   text.resize(reduced<std::uint64_t>(rank_ == source ? text.size() : 0, MPI_SUM));
-  MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Ibcast(text.data(), static_cast<int>(text.size()), MPI_CHAR, source, comm_, &request);
-  wait(request);
+  in_place(std::span(text), [&](char* data, int count, MPI_Request* request) {
+    MPI_Ibcast(data, count, MPI_CHAR, source, comm_, request);
+  });
   return text;
+}
+
+std::vector<std::string> Job::gather(const std::string& line) const {
+  constexpr std::size_t kRoom = 256;
+  std::string all(kRoom * size_, '\0');
+  line.copy(&all[kRoom * rank_], kRoom - 1);
+  in_place(std::span(all), [&](char* data, int /*count*/, MPI_Request* request) {
+    MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, data, kRoom, MPI_CHAR, comm_, request);
+  });
+  std::vector<std::string> lines(size_);
+  for (int rank = 0; rank < size_; ++rank) lines[rank] = &all[kRoom * rank];
+  return lines;
 }
 
 void Job::refuse_if(const std::string& fault) const {
@@ -182,13 +190,15 @@ void Job::wait(MPI_Request& request, bool resting) const {
   for (int done = 0, polls = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), done == 0;) {
     if (polls < 64) {
       ++polls;
-    } else if (std::chrono::steady_clock::now() - start < limit) {
+    } else if (std::chrono::steady_clock::now() - start < limit && !Witness::is_called()) {
       resting ? std::this_thread::sleep_for(std::chrono::milliseconds(1))
               : std::this_thread::yield();
     } else {
-      throw std::runtime_error("timed out waiting for the other ranks between two calls");
+      break;
     }
   }
+  if (request != MPI_REQUEST_NULL || Witness::is_called())
+    throw Stall("timed out waiting for the other ranks between two calls");
 }
 
 }  // namespace mpx::bench

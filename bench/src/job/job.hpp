@@ -11,6 +11,7 @@
 
 #include "baselines/nccl_peer.hpp"
 #include "data/gpu.hpp"
+#include "job/witness.hpp"
 #include "mpx/communicator.hpp"
 
 namespace mpx::bench {
@@ -23,14 +24,25 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// A wait between two calls has passed its deadline.
+class Stall : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Whether every rank throws it, so that none needs to be told.
+bool reaches_every_rank(const std::exception& error);
+bool is_timeout(const std::exception& error);
+
 // The ranks of this run, and what they tell each other. It goes through MPI and never through mpx,
 // so that the library does not judge itself. Every wait has a deadline.
 class Job {
  public:
   // All ranks of MPI_COMM_WORLD.
-  Job();
-  // Collective over `ranks` of `all`, which become its own in that order. `world` is that of `all`.
-  Job(const Job& all, const Communicator& world, std::span<const int> ranks);
+  explicit Job(Witness& witness);
+  // Collective over `ranks` of `all`, which become its own in that order. `world` is that of `all`,
+  // if it has one.
+  Job(const Job& all, const Communicator* world, std::span<const int> ranks);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   ~Job();
@@ -41,6 +53,9 @@ class Job {
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
+  // One of this job's ranks, as the whole run numbers it.
+  [[nodiscard]] int in_run(int rank) const { return ranks_[rank]; }
+  [[nodiscard]] Witness& witness() const { return witness_; }
   [[nodiscard]] bool is_first() const { return rank_ == 0; }
 
   // Collective. The job takes the communicator's deadline and device. Where a forced algorithm
@@ -73,6 +88,8 @@ class Job {
                        std::span<double> slices) const;
   // The text of the lowest rank whose text is not empty.
   [[nodiscard]] std::string first_text(std::string text) const;
+  // All ranks' lines, each cut at 255 bytes.
+  [[nodiscard]] std::vector<std::string> gather(const std::string& line) const;
   // Throws a UsageError on every rank if any has a fault.
   void refuse_if(const std::string& fault) const;
 
@@ -83,23 +100,24 @@ class Job {
     explicit Watchdog(const Job& job);
     Watchdog(const Watchdog&) = delete;
     Watchdog& operator=(const Watchdog&) = delete;
-    ~Watchdog();
-  };
+    ~Watchdog() { witness_.has_returned(); }
 
-  // For a rank that has failed. The other survivors soon fail too, and each tells the next. So the
-  // one that hears nothing can name a rank that has stopped, before they end the job. That
-  // needs the failure to reach the `whole_job`.
-  [[noreturn]] void fail(const std::string& reason, bool whole_job = true) const;
+   private:
+    Witness& witness_;
+  };
 
  private:
   void wait(MPI_Request& request, bool resting = false) const;
+  template <class T, class Start>
+  void in_place(std::span<T> values, const Start& start) const;
 
+  Witness& witness_;
   MPI_Comm comm_ = MPI_COMM_WORLD;
-  const Communicator* world_ = nullptr;  // Null if this job is the whole run.
+  const Communicator* world_ = nullptr;  // That of a wider job, which names the hosts.
 
   int rank_ = 0;
   int size_ = 0;
-  std::string previous_host_;
+  std::vector<int> ranks_;
   std::unique_ptr<Gpu> gpu_;
   std::map<NcclTuning, std::unique_ptr<NcclPeer>> nccl_;
   std::chrono::duration<double> timeout_ = std::chrono::minutes(10);

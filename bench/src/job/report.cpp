@@ -1,29 +1,13 @@
 #include "job/report.hpp"
 
-#include <cerrno>
 #include <cstdarg>
-#include <filesystem>
-#include <fstream>
-#include <system_error>
 
+#include "job/floors.hpp"
 #include "mpx/mpx.hpp"
 #include "oracle/wire_bound.hpp"
 
 namespace mpx::bench {
 namespace {
-
-std::string cannot_write(const std::string& path) {
-  return "cannot write " + path + ": " + std::generic_category().message(errno);
-}
-
-// No JSON has a zero byte, and the length that starts a safetensors file has several.
-bool is_binary_file(const std::string& path) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return false;
-  std::string start(8, ' ');
-  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-  return start.find('\0') != std::string::npos;
-}
 
 std::string mpi_library() {
   std::string text(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
@@ -34,27 +18,31 @@ std::string mpi_library() {
 
 }  // namespace
 
-Report::Report(const Job& job, const std::string& command, std::string json_path)
-    : job_(job), path_(std::move(json_path)), json_({{"command", command}}) {
-  std::string fault;
-  if (job_.is_first() && !path_.empty()) {
-    // Appending nothing leaves an earlier result as it is, should this run not finish.
-    std::error_code ignored;
-    const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path_, ignored));
-    if (!std::ofstream(path_, std::ios::app)) fault = cannot_write(path_);
-    if (is_binary_file(path_)) fault = "-J would overwrite " + path_ + ", which is not JSON";
-    if (!existed) std::filesystem::remove(path_, ignored);
+Report::Report(const Job& job, const std::string& command, Floors floors)
+    : job_(job),
+      results_(job.witness().results()),
+      floors_(std::move(floors)),
+      json_({{"command", command}}) {
+  results_.describe(json_);
+  std::string fault = job_.is_first() ? results_.begin() : "";
+  try {
+    if (job_.is_first() && fault.empty() && !results_.baseline().empty())
+      baseline_ = read_baseline(results_.baseline());
+  } catch (const UsageError& error) {
+    fault = error.what();
   }
   job_.refuse_if(fault);
+  const std::string text = job_.first_text(job_.is_first() ? baseline_.dump() : "");
+  baseline_ = Json::parse(text);
 }
 
 void Report::print(const char* format, ...) const {
   if (!job_.is_first()) return;
   std::va_list arguments;
   va_start(arguments, format);
-  std::vprintf(format, arguments);
+  std::vfprintf(results_.text(), format, arguments);
   va_end(arguments);
-  std::fflush(stdout);
+  std::fflush(results_.text());
 }
 
 void Report::introduce(const Communicator& comm, const std::set<std::string>& left_out) {
@@ -75,17 +63,51 @@ void Report::introduce(const Communicator& comm, const std::set<std::string>& le
     print("# GPU: %s  timed with CUDA events\n", job_.gpu()->name().c_str());
   }
   for (const std::string& reason : left_out) print("# Left out: %s\n", reason.c_str());
+  if (!job_.witness().mailbox().works())
+    print("# UDP does not get from each rank to the next, so one that stops will not be named\n");
+  results_.describe(json_);
+  meets_floors();
 }
 
-void Report::finish() {
-  std::string fault;
-  if (job_.is_first() && !path_.empty()) {
-    std::ofstream file(path_);
-    file << json_.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
-    file.close();
-    if (!file) fault = cannot_write(path_);
+bool Report::wants_bandwidth() const {
+  return results_.are_wanted() || floors_.busbw > 0 || !baseline_.is_null();
+}
+
+void Report::add_bandwidth(const std::string& series, std::size_t bytes, double busbw,
+                           const std::string& of) {
+  json_["bandwidth"].push_back({{"series", series}, {"size", bytes}, {"busbw", busbw}});
+  if (json_.contains("busbw") &&
+      (bytes < largest_ || (bytes == largest_ && json_["busbw"] <= busbw)))
+    return;
+  largest_ = bytes;
+  json_.update({{"busbw", busbw}, {"busbw_of", of}});
+}
+
+void Report::add_waits(std::span<const Communicator> comms) {
+  std::vector<double> seconds(job_.size());
+  for (const Communicator& comm : comms)
+    seconds[job_.rank()] += std::chrono::duration<double>(comm.counters().waiting).count();
+  job_.reduce(seconds, MPI_SUM);
+  for (const std::vector<int>& ranks : oracle::ranks_by_host(comms[0])) {
+    double mean = 0;
+    for (const int rank : ranks) mean += seconds[rank] / static_cast<double>(ranks.size());
+    json_["waiting_seconds"][comms[0].host(ranks[0])] = mean;
   }
-  job_.refuse_if(fault);
+}
+
+bool Report::meets_floors() {
+  const std::vector<std::string> misses = misses_of(json_, floors_, baseline_);
+  for (const std::string& miss : misses) {
+    if (printed_misses_.insert(miss).second) print("# MISSED: %s\n", miss.c_str());
+  }
+  json_["misses"] = misses;
+  return misses.empty();
+}
+
+// No rank that stops before the others have finished leaves a pass.
+void Report::finish() {
+  job_.barrier();
+  job_.refuse_if(job_.is_first() ? results_.finish(json_) : "");
 }
 
 std::size_t count_hosts(const Communicator& comm) { return oracle::ranks_by_host(comm).size(); }

@@ -1,23 +1,20 @@
 // What every command's output has in common.
 #pragma once
 
-#include <cstdio>
-#include <nlohmann/json.hpp>
 #include <set>
 #include <string>
 
 #include "job/job.hpp"
+#include "job/results.hpp"
 #include "mpx/communicator.hpp"
 
 namespace mpx::bench {
 
-using Json = nlohmann::ordered_json;
-
-// Rank 0's standard output, and the JSON file. On other ranks nothing is written.
+// Rank 0's tables and results. On other ranks nothing is written.
 class Report {
  public:
   // Collective. Refuses a path that cannot be written now, rather than after the run.
-  Report(const Job& job, const std::string& command, std::string json_path);
+  Report(const Job& job, const std::string& command, Floors floors = {});
 
   [[gnu::format(printf, 2, 3)]] void print(const char* format, ...) const;
 
@@ -26,13 +23,27 @@ class Report {
 
   Json& json() { return json_; }
 
-  // Collective. Writes the file.
+  // Whether anything would judge or keep a bandwidth.
+  [[nodiscard]] bool wants_bandwidth() const;
+  // One point of the plot. The least at the largest size is the run's, which `of` describes.
+  void add_bandwidth(const std::string& series, std::size_t bytes, double busbw,
+                     const std::string& of);
+  // Collective. How long each host's ranks have waited in these communicators.
+  void add_waits(std::span<const Communicator> comms);
+  // Prints the floors that have been missed since the last call. Returns whether all hold so far.
+  bool meets_floors();
+
+  // Collective. Writes the results.
   void finish();
 
  private:
   const Job& job_;
-  std::string path_;
+  Results& results_;
+  Floors floors_;
+  Json baseline_;
   Json json_;
+  std::size_t largest_ = 0;
+  std::set<std::string> printed_misses_;
 };
 
 std::size_t count_hosts(const Communicator& comm);

@@ -25,6 +25,20 @@ struct Schedule {
   Average average = Average::mean;
 };
 
+// Empty where one is not wanted.
+struct ResultPaths {
+  std::string json;  // Or "-".
+  std::string page;
+  std::string baseline;  // It is read, and so must not be one of those.
+};
+
+struct Floors {
+  int ranks = 0;
+  int hosts = 0;
+  double busbw = 0;
+  double baseline_share = 0.8;
+};
+
 // The types and op of one run over all sizes.
 struct Series {
   DType dtype;
@@ -43,8 +57,13 @@ struct SweepSettings {
   int checks = 1;
   bool compare = false;
   bool gaussian = false;
+  int least_calls = 1;  // In a sample.
+  int cycles = 1;       // 0 is for ever.
+  int blocking = 0;
+  int cpu_time = 0;
+  std::string steps;  // The sizes, in the words of nccl-tests.
+  Floors floors;
   CommOptions comm;
-  std::string json_path;
   std::set<std::string> left_out;  // Why combinations that were named do not exist.
 };
 
@@ -61,9 +80,9 @@ struct CheckSettings {
   std::uint64_t seed = 0;
   double duration = 0;  // In seconds.
   std::optional<bool> progress;
+  Floors floors;
   // Damage to a packed message would end the run, and not be counted and located.
   CommOptions comm = {.compress = Compress::off};
-  std::string json_path;
   std::set<std::string> left_out;  // Why combinations that were named do not exist.
 };
 
@@ -75,7 +94,6 @@ struct ReplaySettings {
   double loss_scale = 1;
   int worst = 3;                                   // How many tensors are named.
   CommOptions comm = {.compress = Compress::off};  // So that the bytes repeat.
-  std::string json_path;
 };
 
 struct StepSettings {
@@ -85,7 +103,6 @@ struct StepSettings {
   Schedule schedule;
   std::string checkpoint;  // A directory to save in and load from, or empty.
   CommOptions comm;
-  std::string json_path;
 };
 
 }  // namespace mpx::bench

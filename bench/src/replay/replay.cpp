@@ -102,7 +102,7 @@ void print(Report& report, const ReplaySettings& settings, const Replay& result)
 }  // namespace
 
 void run_replay(Job& job, const ReplaySettings& settings) {
-  Report report(job, "replay", settings.json_path);
+  Report report(job, "replay");
   if (job.size() == 1) {
     print(report, settings, replay_on_threads(report, settings));
   } else {
@@ -110,6 +110,7 @@ void run_replay(Job& job, const ReplaySettings& settings) {
     introduce(report, comm, settings);
     print(report, settings, replay(comm, settings, &job));
   }
+  report.json()["ok"] = true;
   report.finish();
 }
 

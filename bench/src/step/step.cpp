@@ -27,10 +27,7 @@ constexpr std::array<std::pair<const char*, Phase>, 4> kPhases = {{{"reduce", &S
 class StepBench {
  public:
   StepBench(Job& job, const StepSettings& settings)
-      : job_(job),
-        settings_(settings),
-        report_(job, "step", settings.json_path),
-        comm_(job.connect(settings.comm)) {}
+      : job_(job), settings_(settings), report_(job, "step"), comm_(job.connect(settings.comm)) {}
 
   bool run() {
     // Neighbours of one size race together, so that their times can be compared.

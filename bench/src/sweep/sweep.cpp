@@ -1,5 +1,7 @@
 #include "sweep/sweep.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cinttypes>
 #include <numeric>
@@ -22,6 +24,7 @@ constexpr double kMebibyte = 1 << 20;
 // One placement of one size.
 struct Measurement {
   double seconds = 0;
+  double on_host = 0;  // With --report_cputime.
   double algbw = 0;
   double busbw = 0;
   std::optional<std::uint64_t> wrong;
@@ -40,20 +43,25 @@ class Sweep {
   Sweep(Job& job, const SweepSettings& settings)
       : job_(job),
         settings_(settings),
-        report_(job, "sweep", settings.json_path),
+        report_(job, "sweep", settings.floors),
         comm_(connect(job, settings, meter_)) {}
 
   bool run() {
     refuse_more_than_memory();
     print_banner();
-    for (const Series& series : settings_.series) {
-      if (settings_.series.size() > 1) report_.print("# %s\n", name_of(series).c_str());
-      for (const std::size_t bytes : settings_.sizes) run_size(series, bytes);
+    for (int cycle = 0; settings_.cycles == 0 || cycle < settings_.cycles; ++cycle) {
+      for (const Series& series : settings_.series) {
+        if (settings_.series.size() > 1) report_.print("# %s\n", name_of(series).c_str());
+        for (const std::size_t bytes : settings_.sizes) run_size(series, bytes);
+      }
     }
     comparison_.print(report_);
+    report_.add_waits({&comm_, 1});
+    const bool ok = report_.meets_floors() && wrong_ == 0;
     print_footer();
+    report_.json()["ok"] = ok;
     report_.finish();
-    return wrong_ == 0;
+    return ok;
   }
 
  private:
@@ -68,6 +76,7 @@ class Sweep {
       needed = std::max(
           needed, static_cast<double>(size) / static_cast<double>(in) * static_cast<double>(each));
     }
+    needed *= settings_.least_calls;
     require_memory(job_, comm_, "size " + std::to_string(size), needed, needed);
   }
 
@@ -80,6 +89,23 @@ class Sweep {
     if (series.out != series.dtype) name.append(" to ").append(to_string(series.out));
     if (series.wire != Wire::exact) name.append(" on ").append(to_string(series.wire));
     return name;
+  }
+
+  [[nodiscard]] std::string all_series() const {
+    std::string names;
+    for (const Series& series : settings_.series)
+      names += (names.empty() ? "" : " and ") + name_of(series);
+    return names;
+  }
+
+  void call(const oracle::Trial& trial) {
+    const auto start = [&] { latest_ = trial.call(comm_, job_.stream()); };
+    if (settings_.cpu_time != 0) {
+      on_host_ += time_on_host(start);
+    } else {
+      start();
+    }
+    if (settings_.blocking != 0) latest_.wait();
   }
 
   void run_size(const Series& series, std::size_t requested) {
@@ -121,6 +147,9 @@ class Sweep {
     row["out_of_place"] = print_measurement(apart);
     row["in_place"] = print_measurement(in_place);
     report_.print("\n");
+    report_.add_bandwidth(name_of(series), bytes, (in_place ? in_place : apart)->busbw,
+                          std::string(to_string(collective)) + " of " + std::to_string(bytes) +
+                              " bytes, " + all_series());
 
     if (settings_.compare && bytes > 0) {
       // MPI's reduce_scatter in place leaves its result elsewhere than mpx's and NCCL's do.
@@ -132,8 +161,10 @@ class Sweep {
   }
 
   Contender contender(const Problem& problem, std::size_t bytes) {
-    return {"mpx", make_trials(problem, job_.rank(), calls_per_sample(bytes)),
-            [this](const oracle::Trial& trial) { latest_ = trial.call(comm_, job_.stream()); },
+    return {"mpx",
+            make_trials(problem, job_.rank(),
+                        std::max<std::size_t>(calls_per_sample(bytes), settings_.least_calls)),
+            [this](const oracle::Trial& trial) { call(trial); },
             /*has_result=*/true,
             /*has_deadline=*/true};
   }
@@ -141,6 +172,7 @@ class Sweep {
   Measurement measure(const Problem& problem, std::size_t bytes) {
     const Contender own = contender(problem, bytes);
     const Counters before = comm_.counters();
+    on_host_ = 0;
     meter_.start();
     const std::vector<double> times = race(job_, std::vector{own}, settings_.schedule).front();
     meter_.stop();
@@ -154,6 +186,8 @@ class Sweep {
         static_cast<double>((after.calls - before.calls) * count_hosts(comm_));
     result.seconds =
         std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(times.size());
+    result.on_host = job_.reduced(on_host_, MPI_SUM) /
+                     static_cast<double>((after.calls - before.calls) * job_.size());
     result.algbw = static_cast<double>(bytes) / result.seconds / 1e9;
     const double share = static_cast<double>(job_.size() - 1) / job_.size();
     result.busbw = result.algbw * (problem.collective == Collective::allreduce   ? 2 * share
@@ -180,7 +214,8 @@ class Sweep {
       report_.print("  %9s  %6s  %6s  %6s", "N/A", "N/A", "N/A", "N/A");
       return {};
     }
-    report_.print("  %9.2f  %6.2f  %6.2f  %6s", m->seconds * 1e6, m->algbw, m->busbw,
+    report_.print("  %9.2f  %6.2f  %6.2f  %6s",
+                  (settings_.cpu_time != 0 ? m->on_host : m->seconds) * 1e6, m->algbw, m->busbw,
                   m->wrong ? std::to_string(*m->wrong).c_str() : "N/A");
     return {{"time_us", m->seconds * 1e6},
             {"algbw", m->algbw},
@@ -189,7 +224,25 @@ class Sweep {
             {"bytes_leaving_a_host", m->crossing_bytes}};
   }
 
+  void print_nccl_header() const {
+    report_.print(
+        "# nThread 1 nGpus 1 %s warmup iters: %d iters: %d agg iters: %d validation: %d graph: "
+        "0\n#\n# Using devices\n",
+        settings_.steps.c_str(), settings_.schedule.warmups, settings_.schedule.iterations,
+        settings_.least_calls, settings_.checks);
+    const Gpu* const gpu = job_.gpu();
+    const std::vector lines = job_.gather(
+        "Pid " + std::to_string(getpid()) + " on " + comm_.host(job_.rank()) + " device " +
+        (gpu != nullptr
+             ? std::to_string(comm_.device().index) + " [" + gpu->bus() + "] " + gpu->name()
+             : "0 [none] CPU"));
+    for (int rank = 0; rank < job_.size(); ++rank)
+      report_.print("#  Rank %2d Group  0 %s\n", rank, lines[rank].c_str());
+    report_.print("#\n");
+  }
+
   void print_banner() {
+    print_nccl_header();
     report_.introduce(comm_, settings_.left_out);
     const std::string collective(to_string(settings_.collective));
     const std::string algorithm = algorithm_of(comm_);
@@ -212,7 +265,8 @@ class Sweep {
       }
       report_.print("\n");
     };
-    heading({"size", "count", "type", "redop", "root", "time", "algbw", "busbw", "#wrong"});
+    heading({"size", "count", "type", "redop", "root", settings_.cpu_time != 0 ? "cputime" : "time",
+             "algbw", "busbw", "#wrong"});
     heading({"(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", ""});
   }
 
@@ -231,8 +285,7 @@ class Sweep {
     report_.json().update({{"scratch_bytes", comm_.scratch_bytes()},
                            {"resident_rise_bytes", metered ? Json(peak) : Json()},
                            {"wrong", wrong_},
-                           {"avg_busbw", busbw},
-                           {"ok", wrong_ == 0}});
+                           {"avg_busbw", busbw}});
   }
 
   Job& job_;
@@ -242,6 +295,7 @@ class Sweep {
   Communicator comm_;
   Comparison comparison_;
   Result latest_;
+  double on_host_ = 0;
   std::uint64_t wrong_ = 0;
   std::vector<double> busbw_;
 };

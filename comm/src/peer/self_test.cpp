@@ -109,8 +109,8 @@ void Peers::test(std::chrono::nanoseconds limit) {
                       kSlice * sizeof(std::uint16_t), stream);
         continue;
       }
-      const ConstBuffer input(part(1), trial.input_count, DType::bf16, Memory::device);
-      const Buffer output(part(2 + i), trial.expected.size(), DType::bf16, Memory::device);
+      const ConstBuffer input{part(1), trial.input_count, DType::bf16, Memory::device};
+      const Buffer output{part(2 + i), trial.expected.size(), DType::bf16, Memory::device};
       call.assign({.collective = trial.collective,
                    .inputs = std::span(&input, 1),
                    .outputs = std::span(&output, 1),

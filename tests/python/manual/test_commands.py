@@ -35,6 +35,8 @@ REWRITES = [
     (r"--stop-at \d+", "--stop-at 2"),
     (r"\btrain\b", "train --steps 4"),
     (r"\b\d+[MG]\b", "32K"),
+    (r"(--expect-\w+) \d+", r"\1 1"),
+    (r"--min-busbw \d+", "--min-busbw 1e-6"),
     (r"--duration \w+", "--duration 0.1s"),
     (r"mpx-bench check", "mpx-bench check -d bf16 --accum fp32"),
     (r"mpx-bench step( --model gpt2|(?! --model))", "mpx-bench step --model flat"),

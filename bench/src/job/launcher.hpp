@@ -1,0 +1,30 @@
+// What the launcher says in the environment. With the wrong MPI, each rank is a job of its own.
+#pragma once
+
+#include <initializer_list>
+#include <string>
+
+namespace mpx::bench {
+
+class Launcher {
+ public:
+  // It must come before MPI_Init, which may set such variables itself.
+  Launcher();
+
+  // Whether it made this process its first, or there is no launcher.
+  [[nodiscard]] bool is_first() const { return rank_.value == 0; }
+  // Why a job of this many ranks is not what it started, or nothing.
+  [[nodiscard]] std::string missing_ranks(int ranks) const;
+
+ private:
+  struct Variable {
+    const char* name = nullptr;
+    long value = 0;
+  };
+  static Variable first_set(std::initializer_list<const char*> names);
+
+  Variable rank_;
+  Variable size_;
+};
+
+}  // namespace mpx::bench

@@ -1,0 +1,112 @@
+#include "job/results.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <fstream>
+#include <system_error>
+
+#include "job/page.hpp"
+#include "mpx/mpx.hpp"
+
+namespace mpx::bench {
+namespace {
+
+namespace fs = std::filesystem;
+
+// No text has a zero byte, and the length that starts a safetensors file has several.
+bool is_binary_file(const fs::path& path) {
+  std::string start(8, ' ');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start.find('\0') != std::string::npos;
+}
+
+bool write_whole(const fs::path& path, const std::string& text) {
+  std::ofstream file(path);
+  file << text;
+  file.close();
+  return !file.fail();
+}
+
+// A pipe or a device cannot be replaced, so it gets only the last text.
+std::string replace(const char* flag, const char* kind, const std::string& name,
+                    const std::string& text, bool is_last) {
+  const auto cannot = [&](const std::error_code& cause) {
+    return "cannot write " + name + ": " + cause.message();
+  };
+  std::error_code error;
+  const fs::file_status status = fs::status(name, error);
+  if (fs::is_directory(status)) return cannot(std::make_error_code(std::errc::is_a_directory));
+  if (fs::is_other(status))
+    return !is_last || write_whole(name, text) ? "" : cannot({errno, std::generic_category()});
+  if (is_binary_file(name))
+    return std::string(flag) + " would overwrite " + name + ", which is not " + kind;
+  const fs::path path = fs::weakly_canonical(name, error);
+  if (error) return cannot(error);
+  const fs::path draft = path.parent_path() / (".mpx-bench-" + std::to_string(getpid()));
+  if (write_whole(draft, text)) {
+    if (fs::exists(status)) fs::permissions(draft, status.permissions(), error);
+    fs::rename(draft, path, error);
+  } else {
+    error = {errno, std::generic_category()};
+  }
+  std::error_code ignored;
+  fs::remove(draft, ignored);
+  return error ? cannot(error) : "";
+}
+
+Json failed_run(Json run, const Json& failure) {
+  run.update({{"version", version()}, {"ok", false}});
+  run.update(failure);
+  return run;
+}
+
+}  // namespace
+
+void Results::describe(const Json& run) {
+  const std::lock_guard lock(mutex_);
+  run_ = run;
+}
+
+std::string Results::begin() {
+  const std::lock_guard lock(mutex_);
+  return write(failed_run(run_, {{"error", "the run has not finished"}}), /*is_last=*/false);
+}
+
+std::string Results::finish(const Json& all) {
+  const std::lock_guard lock(mutex_);
+  return write(all, /*is_last=*/true);
+}
+
+std::string Results::fail(const Json& failure) {
+  const std::lock_guard lock(mutex_);
+  return write(failed_run(run_, failure), /*is_last=*/true);
+}
+
+std::string Results::write(const Json& all, bool is_last) {
+  if (finished_) return {};
+  std::error_code ignored;
+  for (const std::string& path : {paths_.json, paths_.page}) {
+    if (fs::equivalent(path, paths_.baseline, ignored))
+      return "the results would overwrite the baseline, " + path;
+  }
+  // The page comes first, so that the JSON has no pass if it cannot be written.
+  std::string fault;
+  if (!paths_.page.empty())
+    fault = replace("--report", "a page", paths_.page, page_of(all), is_last);
+  const std::string text = (fault.empty() ? all : failed_run(run_, {{"error", fault}}))
+                               .dump(2, ' ', false, Json::error_handler_t::replace) +
+                           '\n';
+  finished_ = is_last;
+  if (paths_.json == "-") {
+    if (is_last && (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0))
+      return "cannot write to standard output";
+  } else if (!paths_.json.empty()) {
+    const std::string own = replace("-J", "JSON", paths_.json, text, is_last);
+    if (!own.empty()) return own;
+  }
+  return fault;
+}
+
+}  // namespace mpx::bench
