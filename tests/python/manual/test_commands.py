@@ -18,7 +18,7 @@ NO_NAMESPACES = 77
 LOOPBACK = "--standalone --local-addr 127.0.0.1"
 
 NOT_RUN = {
-    r"scripts/(test|lint|compat|fuzz|pip-check|aarch64)\.sh|build/test/bin/": "it is a check",
+    r"scripts/(test|lint|compat|fuzz|pip-check|aarch64|slurm)\.sh|build/test/bin/": "it is a check",
     r"gpu-check\.sh": "it needs a GPU",
     r"^cmake |^pip |scripts/peers\.sh": "it builds the library again",
     r"\bfit\b": "the package's test runs it",
