@@ -132,6 +132,16 @@ TEST_F(Gate, WritesOnlyJsonToStandardOutputWhenAsked) {
   EXPECT_THAT(outcome.err, HasSubstr("# PASSED"));
 }
 
+TEST_F(Gate, WritesThroughALinkWhetherOrNotItsTargetExists) {
+  const std::string link = folder.path() / "latest.json";
+  fs::create_symlink(file, link);
+  for (const int size : {8, 16}) {
+    EXPECT_EQ(launch(1, "mpx-bench -J " + link + " --sizes " + std::to_string(size)).status, 0);
+    EXPECT_TRUE(fs::is_symlink(link));
+    EXPECT_EQ(results()["results"][0]["size"], size);
+  }
+}
+
 TEST_F(Gate, TakesTheRestOfNcclTestsFlagsAndPrintsItsHeader) {
   const Outcome outcome =
       run(2, "mpx-bench -b 1M -e 2M -f 2 -n 2 -w 1 -m 3 -z 1 -p 1 -N 2 -C 1 -R 1");

@@ -29,11 +29,12 @@ class AppFlags final : public Flags {
 
   // It is taken at once, before any other flag can be refused.
   void add_path(Text names, Text help, std::string& path) {
-    add(names, "FILE", help, [&path](Text text) {
-      if (text.empty()) throw std::invalid_argument("the file's name is empty");
-      path = text;
-    });
-    app_.get_options().back()->trigger_on_parse();
+    const auto fault = [](Text text) { return text.empty() ? "the file's name is empty" : ""; };
+    app_.add_option(names, path, help)
+        ->type_name("FILE")
+        ->take_last()
+        ->trigger_on_parse()
+        ->check(fault);
   }
 
   void add_switch(Text names, Text help, std::function<void(bool)> take) override {

@@ -57,15 +57,15 @@ void write_verdict(std::ostream& page, const Json& run) {
 void write_bandwidth(std::ostream& page, const Json& points) {
   constexpr std::array kColours = {"#0b57d0", "#e37400", "#146c2e", "#9334e6", "#b3261e"};
   std::map<std::string, std::map<double, double>> lines;  // By series and log2 of the size.
-  double left = 64;
-  double right = 0;
+  int left = 64;
+  int right = 0;
   double top = 1e-3;
   for (const Json& point : points) {
     if (point["size"] == 0) continue;
     const double power = std::log2(point["size"].get<double>());
     top = std::max(top, lines[point["series"]][power] = point["busbw"]);
-    left = std::min(left, std::floor(power));
-    right = std::max({right, std::ceil(power), left + 1});
+    left = std::min(left, static_cast<int>(power));
+    right = std::max({right, static_cast<int>(std::ceil(power)), left + 1});
   }
   if (lines.empty()) return;
   const auto x = [&](double power) {
@@ -78,8 +78,7 @@ void write_bandwidth(std::ostream& page, const Json& points) {
          << "H760'/><text text-anchor='end' x='52' y='" << y(top * step / 4) + 4 << "'>"
          << top * step / 4 << "</text>\n";
   }
-  for (auto power = static_cast<int>(left); power <= right;
-       power += 1 + static_cast<int>(right - left) / 10) {
+  for (int power = left; power <= right; power += 1 + (right - left) / 10) {
     page << "<text text-anchor='middle' y='282' x='" << x(power) << "'>" << (1 << power % 10) << ' '
          << std::array{"B", "KiB", "MiB", "GiB", "TiB", "PiB"}.at(power / 10) << "</text>\n";
   }

@@ -18,11 +18,8 @@ std::string mpi_library() {
 
 }  // namespace
 
-Report::Report(const Job& job, const std::string& command, Floors floors)
-    : job_(job),
-      results_(job.witness().results()),
-      floors_(std::move(floors)),
-      json_({{"command", command}}) {
+Report::Report(const Job& job, const std::string& command, const Floors& floors)
+    : job_(job), results_(job.witness().results()), floors_(floors), json_({{"command", command}}) {
   results_.describe(json_);
   std::string fault = job_.is_first() ? results_.begin() : "";
   try {

@@ -14,7 +14,7 @@ namespace mpx::bench {
 class Report {
  public:
   // Collective. Refuses a path that cannot be written now, rather than after the run.
-  Report(const Job& job, const std::string& command, Floors floors = {});
+  Report(const Job& job, const std::string& command, const Floors& floors = {});
 
   [[gnu::format(printf, 2, 3)]] void print(const char* format, ...) const;
 

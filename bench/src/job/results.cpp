@@ -29,31 +29,32 @@ bool write_whole(const fs::path& path, const std::string& text) {
   return !file.fail();
 }
 
-// A pipe or a device cannot be replaced, so it gets only the last text.
+// It fails for a file that is a mount point, or in a folder that this user cannot write.
+bool write_atomically(const fs::path& name, const std::string& text) {
+  std::error_code error;
+  const fs::path path = fs::weakly_canonical(name, error);
+  if (error || fs::is_symlink(fs::symlink_status(path, error))) return false;
+  const fs::path draft = path.parent_path() / (".mpx-bench-" + std::to_string(getpid()));
+  bool done = write_whole(draft, text);
+  if (done) {
+    if (const fs::file_status old = fs::status(path, error); fs::exists(old))
+      fs::permissions(draft, old.permissions(), error);
+    done = std::rename(draft.c_str(), path.c_str()) == 0;
+  }
+  fs::remove(draft, error);
+  return done;
+}
+
+// A pipe, a device or an open descriptor gets only the last text.
 std::string replace(const char* flag, const char* kind, const std::string& name,
                     const std::string& text, bool is_last) {
-  const auto cannot = [&](const std::error_code& cause) {
-    return "cannot write " + name + ": " + cause.message();
-  };
-  std::error_code error;
-  const fs::file_status status = fs::status(name, error);
-  if (fs::is_directory(status)) return cannot(std::make_error_code(std::errc::is_a_directory));
-  if (fs::is_other(status))
-    return !is_last || write_whole(name, text) ? "" : cannot({errno, std::generic_category()});
-  if (is_binary_file(name))
-    return std::string(flag) + " would overwrite " + name + ", which is not " + kind;
-  const fs::path path = fs::weakly_canonical(name, error);
-  if (error) return cannot(error);
-  const fs::path draft = path.parent_path() / (".mpx-bench-" + std::to_string(getpid()));
-  if (write_whole(draft, text)) {
-    if (fs::exists(status)) fs::permissions(draft, status.permissions(), error);
-    fs::rename(draft, path, error);
-  } else {
-    error = {errno, std::generic_category()};
-  }
   std::error_code ignored;
-  fs::remove(draft, ignored);
-  return error ? cannot(error) : "";
+  const bool is_stream =
+      fs::is_other(name, ignored) || name.starts_with("/dev/std") || name.starts_with("/dev/fd/");
+  if (!is_stream && is_binary_file(name))
+    return std::string(flag) + " would overwrite " + name + ", which is not " + kind;
+  if ((is_stream ? !is_last : write_atomically(name, text)) || write_whole(name, text)) return {};
+  return "cannot write " + name + ": " + std::generic_category().message(errno);
 }
 
 Json failed_run(Json run, const Json& failure) {
