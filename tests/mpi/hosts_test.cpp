@@ -83,10 +83,11 @@ TEST_F(Hosts, OverTcpNoDataPassesThroughMpi) {
 }
 
 TEST_F(Hosts, TheInterfacesCountWhatTheFormulasSay) {
-  // 2 placements of 5 calls on 4 MiB.
+  // 2 placements of 5 calls on 4 MiB. Packed, the sums take 0.546 of 1, and the results 0.707 of
+  // a half.
   constexpr double kBytes = 10.0 * (4 << 20);
   for (const auto& [wire, compress, share] :
-       {std::tuple{"exact", "off", 1.5}, {"exact", "on", 0.87}, {"int8", "on", 0.516}}) {
+       {std::tuple{"exact", "off", 1.5}, {"exact", "on", 0.9}, {"int8", "on", 0.516}}) {
     const Outcome run =
         launch_on_hosts("--ranks-per-host 4 --rate none",
                         std::string("mpx-bench --sizes 4M -n 5 -w 0 --gaussian --wire ") + wire,
