@@ -11,6 +11,7 @@
 #include "kernels/adamw-inl.h"
 #include "kernels/adaptive-inl.h"
 
+HWY_BEFORE_NAMESPACE();
 namespace mpx::detail {
 namespace {
 
@@ -189,3 +190,4 @@ void restore_amaxes(const Quantized& moment, std::span<float> values) {
 }
 
 }  // namespace mpx::detail
+HWY_AFTER_NAMESPACE();
