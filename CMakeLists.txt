@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(mpx VERSION 0.1.0 LANGUAGES C CXX
+project(mpx VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "Exact, reproducible mixed-precision collectives")
 
 set(MPX_WITH_MPI AUTO CACHE STRING "Build the MPI transport: ON, OFF, or AUTO to use MPI if found")

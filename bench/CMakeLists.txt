@@ -34,7 +34,7 @@ target_link_libraries(mpx_bench_base PRIVATE ${CMAKE_DL_LIBS})
 add_executable(mpx-packing-bench src/packing_bench.cpp)
 mpx_configure(mpx-packing-bench)
 target_include_directories(mpx-packing-bench PRIVATE src)
-target_link_libraries(mpx-packing-bench PRIVATE mpx_reduce mpx_reduce_kernels)
+target_link_libraries(mpx-packing-bench PRIVATE mpx_reduce mpx_reduce_kernels nlohmann_json::nlohmann_json)
 
 if(MPX_HAS_CUDA)
   mpx_add_bench_objects(mpx_kernel_bench src/calls/calls.cpp src/kernel_bench.cpp)

@@ -7,7 +7,7 @@ install(EXPORT mpx NAMESPACE mpx:: FILE mpxTargets.cmake DESTINATION ${package_d
 set_target_properties(mpx PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-foreach(program mpx-bench mpx-checkpoint mpx-kernel-bench)
+foreach(program mpx-bench mpx-checkpoint mpx-history mpx-kernel-bench)
   if(TARGET ${program})
     set_target_properties(${program} PROPERTIES
       INSTALL_RPATH "$ORIGIN/${bin_to_lib}" INSTALL_RPATH_USE_LINK_PATH ON)

@@ -16,9 +16,9 @@ function(mpx_add_python_module name)
 endfunction()
 
 mpx_add_python_module(_core
-  src/calls.cpp src/communicator.cpp src/local_adamw.cpp src/module.cpp
+  src/calls.cpp src/communicator.cpp src/diagnostics.cpp src/local_adamw.cpp src/module.cpp
   src/training.cpp)
-target_link_libraries(_core PRIVATE mpx_checkpoint_command)
+target_link_libraries(_core PRIVATE mpx_commands)
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 if(MPX_HAS_MPI)

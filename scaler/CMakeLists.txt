@@ -1,2 +1,2 @@
 mpx_add_layer(scaler)
-target_link_libraries(mpx_scaler PUBLIC mpx_comm PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(mpx_scaler PUBLIC mpx_comm)

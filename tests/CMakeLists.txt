@@ -64,8 +64,8 @@ endfunction()
 mpx_add_suite(reduce reduce/arguments_test.cpp reduce/blocks_test.cpp reduce/codec_test.cpp
   reduce/lossless_test.cpp reduce/measure_test.cpp reduce/sum_test.cpp)
 
-mpx_add_shared_tests(comm comm/feedback_test.cpp comm/layouts_test.cpp comm/mistakes_test.cpp
-  comm/numbers_test.cpp comm/property_test.cpp comm/shapes_test.cpp comm/shared_memory_test.cpp
+mpx_add_shared_tests(comm comm/compare_test.cpp comm/feedback_test.cpp comm/layouts_test.cpp
+  comm/mistakes_test.cpp comm/numbers_test.cpp comm/property_test.cpp comm/shapes_test.cpp comm/shared_memory_test.cpp
   comm/wire_test.cpp)
 mpx_add_suite(comm $<TARGET_OBJECTS:comm_tests> comm/async_test.cpp comm/example_algorithm_test.cpp
   comm/first_round_test.cpp comm/packing_test.cpp comm/repeat_test.cpp comm/setup_test.cpp
@@ -79,7 +79,7 @@ mpx_add_suite(scaler $<TARGET_OBJECTS:scaler_tests>)
 
 mpx_add_shared_tests(optim optim/accumulate_test.cpp optim/bits_test.cpp optim/checkpoint_test.cpp
   optim/damage_test.cpp optim/lean_test.cpp optim/local_test.cpp optim/moments_test.cpp optim/plan_test.cpp optim/queued_test.cpp
-  optim/semantics_test.cpp optim/set_state_test.cpp optim/step_test.cpp
+  optim/replicas_test.cpp optim/semantics_test.cpp optim/set_state_test.cpp optim/step_test.cpp
   optim/wire_test.cpp)
 mpx_add_suite(optim $<TARGET_OBJECTS:optim_tests> optim/arithmetic_test.cpp optim/async_test.cpp
   optim/fixture_test.cpp optim/saving_test.cpp)
@@ -89,8 +89,8 @@ target_link_libraries(optim_test PRIVATE disk_hook mpx_xxhash)
 set_source_files_properties(optim/fixture_test.cpp PROPERTIES
   COMPILE_DEFINITIONS MPX_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
-mpx_add_suite(faults faults/deadline_test.cpp faults/limits_test.cpp faults/scenarios.cpp
-  faults/shared_folder_test.cpp faults/sockets.cpp faults/sweep.cpp faults/sweep_test.cpp)
+mpx_add_suite(faults faults/corruption_test.cpp faults/deadline_test.cpp faults/limits_test.cpp
+  faults/scenarios.cpp faults/shared_folder_test.cpp faults/sockets.cpp faults/stall_test.cpp faults/sweep.cpp faults/sweep_test.cpp)
 target_link_libraries(faults_test PRIVATE allocations disk_hook)
 if(MPX_SANITIZE)
   target_sources(faults_test PRIVATE comm/shared_memory_test.cpp)
@@ -184,8 +184,8 @@ list(APPEND environment TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/ts
   LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/lsan.supp:print_suppressions=0:fast_unwind_on_malloc=0)
 set(with_environment ${CMAKE_COMMAND} -E env ${environment})
 
-add_executable(mpi_test capi/collectives_test.cpp capi/training_test.cpp capi/types_test.cpp
-  mpi/collectives_test.cpp mpi/main.cpp mpi/memory_test.cpp mpi/soak_test.cpp
+add_executable(mpi_test capi/collectives_test.cpp capi/diagnostics_test.cpp capi/training_test.cpp
+  capi/types_test.cpp mpi/collectives_test.cpp mpi/main.cpp mpi/memory_test.cpp mpi/soak_test.cpp
   support/elements.cpp support/expectations.cpp)
 mpx_test_target(mpi_test)
 target_link_libraries(mpi_test PRIVATE allocations mpx_oracle mpx::mpx mpx_cuda_runtime)
@@ -213,6 +213,17 @@ target_link_libraries(saver PRIVATE test_support disk_hook ${library})
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/train train)
 mpx_configure(train)
+
+if(MPX_HAS_CUDA)
+  add_library(nvtx_tool MODULE device/nvtx_tool.cpp)
+  mpx_configure(nvtx_tool)
+  target_link_libraries(nvtx_tool PRIVATE mpx_cuda_headers)
+  add_test(NAME Nvtx.AToolSeesAStepsPhasesAroundItsCalls COMMAND ${with_environment}
+    NVTX_INJECTION64_PATH=$<TARGET_FILE:nvtx_tool> ${MPIEXEC_EXECUTABLE} -n 1 $<TARGET_FILE:train> --steps 1
+    ${PROJECT_SOURCE_DIR}/README.md)
+  set_tests_properties(Nvtx.AToolSeesAStepsPhasesAroundItsCalls PROPERTIES LABELS command PASS_REGULAR_EXPRESSION
+    "domain mpx.*reduce\\(mpx::reduce_scatter\\(\\)\\).*update\\(\\)mpx::step::gather\\(mpx::allgather\\(\\)\\)")
+endif()
 
 add_executable(faulty-bench bench/faulty_mpi.cpp)
 mpx_configure(faulty-bench)
@@ -246,7 +257,7 @@ mpx_add_command_suite(command_test LABEL command
   SOURCES bench/cluster_test.cpp bench/command_test.cpp bench/gate_test.cpp bench/replay_test.cpp
     bench/step_test.cpp examples/train_test.cpp mpi/hosts_test.cpp mpi/saver_test.cpp mpi/scenarios_test.cpp
     ${PROJECT_SOURCE_DIR}/bench/src/job/page.cpp ${PROJECT_SOURCE_DIR}/bench/src/step/shapes.cpp
-  NEEDS mpx-bench mpx-checkpoint faulty-bench mpi_scenarios saver train)
+  NEEDS mpx-bench mpx-checkpoint mpx-history faulty-bench mpi_scenarios saver train)
 target_include_directories(command_test PRIVATE ${PROJECT_SOURCE_DIR}/bench/src)
 if(MPX_HAS_CUDA)
   mpx_add_command_suite(bench_sim_test LABEL device-sim PREFIX Sim.

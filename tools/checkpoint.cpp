@@ -1,3 +1,3 @@
-#include "checkpoint_command.hpp"
+#include "commands.hpp"
 
 int main(int argc, char** argv) { return mpx::checkpoint_command({argv + 1, argv + argc}); }

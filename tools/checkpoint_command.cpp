@@ -1,4 +1,4 @@
-#include "checkpoint_command.hpp"
+#include "commands.hpp"
 
 #include <algorithm>
 #include <iostream>

@@ -1,10 +1,10 @@
-// The speed of lossless packing on one core, for messages of the default size.
+// The speed of lossless packing on one core, for messages of the default size. It prints JSON.
 #include <algorithm>
 #include <bit>
 #include <chrono>
 #include <cstdint>
-#include <cstdio>
-#include <cstring>
+#include <iostream>
+#include <nlohmann/json.hpp>
 #include <random>
 #include <vector>
 
@@ -30,7 +30,7 @@ double gigabytes_a_second(const Work& work) {
 // A message is in the cache, as it is when a sum or a copy has just written it. All are made
 // first, since some processors stall when wide vectors follow a pause.
 template <class Make>
-bool measure(const char* name, const Make& make) {
+nlohmann::ordered_json measure(const char* name, const Make& make) {
   std::vector<decltype(make())> values(kMessage / sizeof(make()));
   decltype(values) all(kMessages * values.size());
   std::ranges::generate(all, make);
@@ -52,16 +52,17 @@ bool measure(const char* name, const Make& make) {
     intact = intact && std::ranges::equal(raw, back);
     total += bytes;
   }
-  std::printf("%-26s %8.3f %10.1f %12.1f%s\n", name,
-              static_cast<double>(total) / (kMessage * kMessages), median(packing),
-              median(unpacking), intact ? "" : "  WRONG");
-  return intact;
+  return {{"data", name},
+          {"size", static_cast<double>(total) / (kMessage * kMessages)},
+          {"pack_gbps", median(packing)},
+          {"unpack_gbps", median(unpacking)},
+          {"ok", intact}};
 }
 
 }  // namespace
 }  // namespace mpx::bench
 
-int main() {
+int main() try {
   using mpx::bench::measure;
   std::mt19937 random(1);
   std::normal_distribution<float> normal;
@@ -70,12 +71,15 @@ int main() {
                                       16);
   };
   const auto wide = [&] { return std::bit_cast<float>(std::uint32_t{bf16()} << 16); };
-  std::printf("%-26s %8s %10s %12s\n", std::string(mpx::simd_target()).c_str(), "size", "pack GB/s",
-              "unpack GB/s");
-  const bool intact =
-      measure("Gaussian bf16", bf16) &&
-      measure("fp32 sums of 4 of those", [&] { return (wide() + wide()) + (wide() + wide()); }) &&
-      measure("Gaussian fp32", [&] { return normal(random); }) &&
-      measure("Random bits", [&] { return static_cast<std::uint32_t>(random()); });
-  return intact ? 0 : 1;
+  const nlohmann::ordered_json results = {
+      measure("Gaussian bf16", bf16),
+      measure("fp32 sums of 4 of those", [&] { return (wide() + wide()) + (wide() + wide()); }),
+      measure("Gaussian fp32", [&] { return normal(random); }),
+      measure("Random bits", [&] { return static_cast<std::uint32_t>(random()); })};
+  std::cout << nlohmann::ordered_json{{"simd", mpx::simd_target()}, {"results", results}}.dump(1)
+            << "\n";
+  return std::ranges::all_of(results, [](const auto& row) { return row["ok"] == true; }) ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << "\n";
+  return 1;
 }

@@ -17,6 +17,9 @@ void read(const mpx_comm_options_t* given, CommOptions& options) {
   if (!std::in_range<int>(c.ranks_per_host)) invalid("ranks_per_host is out of range");
   if (c.ranks_per_host != MPX_UNSET) options.ranks_per_host = static_cast<int>(c.ranks_per_host);
   options.device = {enum_of<DeviceType>(c.device_type, "device_type"), c.device_index};
+  if (c.warn_after != MPX_UNSET && c.warn_after != 0)
+    options.warn_after = std::chrono::duration<double>(c.warn_after);
+  if (c.history_dir != nullptr) options.history_dir = c.history_dir;
   if (c.compress == MPX_UNSET || c.compress == MPX_COMPRESS_DEFAULT) return;
   if (c.compress < MPX_COMPRESS_DEFAULT || c.compress > MPX_COMPRESS_OFF)
     invalid("compress is " + std::to_string(c.compress) + ", but must be from 0 to 3");
@@ -166,6 +169,10 @@ mpx_error_t mpx_comm_get_counters(mpx_comm_t comm, mpx_counters_t* counters) {
                   all.between_hosts.messages, all.between_hosts.bytes, all.waiting.count()},
                  "counters");
   });
+}
+
+mpx_error_t mpx_comm_drain(mpx_comm_t comm) {
+  return guarded(__func__, [&] { comm_of(comm).drain(); });
 }
 
 mpx_error_t mpx_comm_refuse(mpx_comm_t comm, const char* reason) {

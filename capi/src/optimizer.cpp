@@ -39,7 +39,8 @@ AdamWOptions options_of(const mpx_adamw_options_t* given) {
           .block_size = static_cast<std::size_t>(c.block_size),
           .seed = c.seed,
           .master = enum_of<MasterFormat>(c.master, "master"),
-          .grad_shard = dtype_of(c.grad_shard, "grad_shard")};
+          .grad_shard = dtype_of(c.grad_shard, "grad_shard"),
+          .compare_every = c.compare_every};
 }
 
 ParamGroupOptions group_of(const mpx_param_group_t& c) {
@@ -235,7 +236,7 @@ mpx_error_t mpx_adamw_get_options(mpx_adamw_t adamw, mpx_adamw_options_t* option
                   o.max_grad_norm.value_or(MPX_UNSET), o.norm_type, static_cast<int32_t>(o.accum),
                   static_cast<int32_t>(o.wire), static_cast<int32_t>(o.state),
                   static_cast<int32_t>(o.block_size), o.seed, static_cast<int32_t>(o.master),
-                  static_cast<int32_t>(o.grad_shard)},
+                  static_cast<int32_t>(o.grad_shard), o.compare_every},
                  "options");
   });
 }
@@ -283,6 +284,10 @@ mpx_error_t mpx_adamw_set_error_feedback(mpx_adamw_t adamw, mpx_feedback_t feedb
 
 mpx_error_t mpx_adamw_reload_weights(mpx_adamw_t adamw) {
   return guarded(__func__, [&] { adamw_of(adamw).reload_weights(); });
+}
+
+mpx_error_t mpx_adamw_compare_weights(mpx_adamw_t adamw, void* stream) {
+  return guarded(__func__, [&] { adamw_of(adamw).compare_weights(stream_of(stream)); });
 }
 
 mpx_error_t mpx_adamw_gather_state(mpx_adamw_t adamw, size_t parameter, mpx_state_kind_t kind,

@@ -96,7 +96,7 @@ mpx_error_t mpx_scaler_scale(mpx_scaler_t scaler, float* scale) {
   return guarded(__func__, [&] { required(scale, "scale") = scaler_of(scaler).scale(); });
 }
 
-mpx_error_t mpx_scaler_scale_at(mpx_scaler_t scaler, mpx_comm_t comm, const float** scale) {
+mpx_error_t mpx_scaler_scale_on(mpx_scaler_t scaler, mpx_comm_t comm, const float** scale) {
   return guarded(__func__, [&] {
     required(scale, "scale") = scaler_of(scaler).scale_on(required(comm, "comm").comm->device());
   });

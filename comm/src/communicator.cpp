@@ -8,6 +8,7 @@
 #include "reduce/arguments.hpp"
 #include "reduce/runtime/device_status.hpp"
 #include "reduce/runtime/errors.hpp"
+#include "reduce/runtime/profiler.hpp"
 
 namespace mpx {
 namespace {
@@ -37,6 +38,7 @@ Request reduction(Collective collective, ConstBufferList inputs, BufferList outp
 Result start(const Communicator& comm, const Request& request, bool async) try {
   if (!async || detail::memory_of(request.inputs, request.outputs) == Memory::device)
     return detail::submit(comm, request);
+  const detail::ProfiledRange range(detail::range_name(request.collective, /*deferred=*/true));
   auto task = [request, inputs = detail::copy_of(request.inputs),
                outputs = std::vector(request.outputs.begin(), request.outputs.end()),
                counts = std::vector(request.counts.begin(), request.counts.end()),
@@ -79,6 +81,10 @@ bool detail::same_communicator(const Communicator& a, const Communicator& b) {
 bool detail::keeps_residuals(const Communicator& comm, int owner) {
   const Topology& topology = EngineAccess::engine(comm).topology();
   return comm.size() > 1 && topology.proxy(topology.host(), owner) == comm.rank();
+}
+
+const detail::Group& detail::group_of(const Communicator& comm) {
+  return EngineAccess::engine(comm).group();
 }
 
 Result detail::submit(const Communicator& comm, const Request& request) {
@@ -126,8 +132,6 @@ std::shared_ptr<detail::Pending> detail::defer(const Communicator& comm,
     }
   });
 }
-
-void detail::drain(const Communicator& comm) { EngineAccess::engine(comm).drain(); }
 
 void detail::cancel(const Communicator& comm) { EngineAccess::engine(comm).cancel(); }
 
@@ -183,10 +187,9 @@ std::chrono::duration<double> Communicator::timeout() const { return engine_->gr
 
 std::size_t Communicator::scratch_bytes() const { return engine_->scratch_bytes(); }
 
-Counters Communicator::counters() const {
-  engine_->drain();
-  return engine_->counters();
-}
+Counters Communicator::counters() const { return engine_->counters(); }
+
+void Communicator::drain() const { engine_->drain(); }
 
 Result Communicator::allreduce(ConstBufferList inputs, BufferList outputs,
                                const ReduceOptions& options) const {

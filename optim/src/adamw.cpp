@@ -30,7 +30,7 @@ ShardedAdamW& ShardedAdamW::operator=(ShardedAdamW&& other) noexcept {
 }
 
 detail::Optimizer& detail::OptimizerAccess::optimizer(const ShardedAdamW& adam) {
-  drain(adam.optimizer_->comm);
+  adam.optimizer_->comm.drain();
   return *adam.optimizer_;
 }
 
@@ -139,6 +139,12 @@ void ShardedAdamW::set_error_feedback(const ErrorFeedback& feedback) try {
   detail::fail_collectively("ShardedAdamW::set_error_feedback", optimizer_->comm);
 }
 
+void ShardedAdamW::compare_weights(Stream stream) const try {
+  optimizer_->compare_weights({"ShardedAdamW::compare_weights"}, stream);
+} catch (const std::exception&) {
+  detail::fail_collectively("ShardedAdamW::compare_weights", optimizer_->comm);
+}
+
 void ShardedAdamW::reload_weights() try {
   detail::agree(optimizer_->comm, {"ShardedAdamW::reload_weights"});
   optimizer_->take_first_ranks_weights();
@@ -171,7 +177,7 @@ AdamWMemory ShardedAdamW::memory() const {
 }
 
 StepTimes ShardedAdamW::times() const {
-  detail::drain(optimizer_->comm);
+  optimizer_->comm.drain();
   return step_->times();
 }
 

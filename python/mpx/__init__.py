@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING
 
 from . import _core
 from ._arrays import Buffer
-from ._communicator import Communicator, Counters, ErrorFeedback, Result, Status, convert
+from ._communicator import (
+    Communicator,
+    Counters,
+    Difference,
+    ErrorFeedback,
+    Result,
+    Status,
+    convert,
+)
+from ._diagnostics import dump_history
 from ._errors import Error
 from ._launch import init, init_single
 
@@ -15,11 +24,13 @@ __all__ = [
     "Buffer",
     "Communicator",
     "Counters",
+    "Difference",
     "Error",
     "ErrorFeedback",
     "Result",
     "Status",
     "convert",
+    "dump_history",
     "init",
     "init_single",
 ]

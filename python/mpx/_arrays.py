@@ -122,6 +122,17 @@ def view(given: Array, *, writable: bool, stream: int = 0) -> _core.View:
     return (_core.writable if writable else _core.readable)(exported, name, buffer.multiplier)
 
 
+def as_bytes(array: Array) -> Array:
+    """A tensor or a numpy array of any dtype and layout. It is copied unless contiguous."""
+    if _is_numpy(array):
+        return array.ravel().view("u1")
+    if not is_tensor(array):
+        return array
+    uint8 = sys.modules["torch"].uint8
+    flat = array.detach().resolve_conj().resolve_neg().contiguous().view(-1)
+    return flat.as_strided(flat.shape, (1,)).view(uint8) if len(flat) else flat.to(uint8)
+
+
 def listed(arrays: Array) -> list[Array]:
     return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
 

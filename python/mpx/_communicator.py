@@ -1,7 +1,7 @@
 """The collectives."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, ValuesView
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -88,6 +88,18 @@ class Counters:
     seconds_waiting: float
 
 
+@dataclass(frozen=True)
+class Difference:
+    """How the ranks' copies of some tensors differ. It is the same on all ranks.
+
+    `odd_ranks` are those whose copy is not the most common one. After a tie, it is all of them.
+    """
+
+    indices: list[int]
+    odd_ranks: list[int]
+    message: str
+
+
 class Communicator:
     """A group of ranks, from mpx.init(). All of them call each collective, in the same order.
 
@@ -133,8 +145,12 @@ class Communicator:
         return self._core.host(rank)
 
     def counters(self) -> Counters:
-        """It waits for asynchronous calls."""
+        """Any thread may call it, and it never blocks. It counts a wait that is still going on."""
         return Counters(*self._core.counters())
+
+    def drain(self) -> None:
+        """Waits for the asynchronous calls on host memory. Their errors stay with their Results."""
+        self._core.drain()
 
     def allreduce(
         self,
@@ -214,6 +230,24 @@ class Communicator:
         self._settle()
         self._core.barrier(_arrays.torch_stream(self.device))
 
+    def compare(self, tensors: Array) -> Difference | None:
+        """None if these have the same bytes on all ranks. If not, it names the odd rank.
+
+        It reads them once, and sends 8 bytes a rank unless they differ. On a GPU it waits for them.
+        They may have any dtype, as `model.parameters()` or a state dict's `values()` do.
+        """
+        try:
+            several = isinstance(tensors, list | tuple | Iterator | ValuesView)
+            given = [_arrays.as_bytes(each) for each in (tensors if several else [tensors])]
+            stream = _arrays.stream_of(given)
+            inputs = _arrays.views(given, "input", writable=False, stream=stream)
+            arguments = _core.arguments(inputs, [], stream, False)
+        except Exception as error:
+            self._refuse_for("compare", error)
+        self._settle()
+        found = self._core.compare(arguments)
+        return None if found is None else Difference(*found)
+
     def refuse(self, reason: str) -> NoReturn:
         """In place of the call that the other ranks make: raises Error on all of them."""
         self._core.refuse(reason)
@@ -234,7 +268,7 @@ class Communicator:
     def _settle(self) -> None:
         # The library reports the error of a Result that was dropped, once nothing else holds it.
         if _in_flight.any_held():
-            self._core.counters()
+            self._core.drain()
             _in_flight.release_finished()
 
     def _run(

@@ -24,6 +24,8 @@ def init(
     ranks_per_host: int | None = None,
     compress: str | bool | None = None,
     interface: str | None = None,
+    warn_after: float | timedelta | None = None,
+    history_dir: str | os.PathLike[str] | None = None,
 ) -> Communicator:
     """Collective. Makes a new communicator of all of the job's ranks, or of those of `group`.
 
@@ -33,9 +35,10 @@ def init(
 
     `device` is the GPU whose tensors it takes too. By default that is PyTorch's current one if CUDA
     is in use, or else the local rank's if the group has NCCL. `timeout` is in seconds. `interface`
-    is the network's, such as "eth0", where MPI does not connect the ranks. These and the other
-    options default to their `MPX_` environment variables, and the timeout then to that of a PyTorch
-    group.
+    is the network's, such as "eth0", where MPI does not connect the ranks. A wait of
+    `warn_after` seconds is a warning of the logger "mpx", and dumps the last calls to
+    `history_dir`. These and the other options default to their `MPX_` environment variables, and
+    the timeout then to that of a PyTorch group.
     """
     dist: Any = sys.modules.get("torch.distributed")
     is_world = group is None
@@ -44,14 +47,21 @@ def init(
     is_torch_group = dist is not None and isinstance(group, dist.ProcessGroup)
     if device is None:
         device = _current_device(is_torch_group and _is_for_gpus(dist.get_backend(group)))
-    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    seconds = _in_seconds(timeout)
     if seconds is None and is_torch_group and not os.environ.get("MPX_TIMEOUT", "").strip():
         seconds = _timeout_of(group)
     fault = None
     try:
         mode = None if compress is None else str(compress)
         options = _core.comm_options(
-            seconds, algorithm, _device_name(device), check_arguments, ranks_per_host, mode
+            seconds,
+            algorithm,
+            _device_name(device),
+            check_arguments,
+            ranks_per_host,
+            mode,
+            _in_seconds(warn_after),
+            None if history_dir is None else os.fspath(history_dir),
         )
     except (Error, TypeError) as error:
         fault, options = error, _core.refusing_options(str(error))
@@ -106,6 +116,10 @@ def _connect(
         _launcher.take_place("store")
     core = _store.connect(store, rank, size, limit, options, interface)
     return Communicator(core, torch_group=group)
+
+
+def _in_seconds(time: float | timedelta | None) -> float | None:
+    return time.total_seconds() if isinstance(time, timedelta) else time
 
 
 def _timeout_of(group: Any) -> float | None:

@@ -45,6 +45,7 @@ inline Stream stream_at(std::uintptr_t handle) {
 
 void bind_calls(nb::module_& module);
 void bind_communicator(nb::module_& module);
+void bind_diagnostics(nb::module_& module);
 // A type that Python only hands back.
 template <class T>
 void bind_opaque(nb::module_& module, const char* name) {

@@ -17,7 +17,10 @@ struct Calls {
   [[nodiscard]] bool on_main_thread() const { return PyThread_get_thread_ident() == main_thread; }
 
   std::atomic<unsigned long> main_thread = 0;
-  int running = 0;
+  std::atomic<int> running = 0;  // With the reports that are being logged.
+  // Before and after each call.
+  void (*follow_profiler)() = nullptr;
+  void (*leave_profiler)() = nullptr;
   // What a signal handler has raised, until the call that it ended has unwound.
   std::optional<nb::python_error> raised;
   // A communicator has failed, and no collective has succeeded since.
@@ -38,12 +41,14 @@ class Call {
       throw nb::python_error();
     }
     ++calls->running;
+    calls->follow_profiler();
     thread_ = PyEval_SaveThread();
   }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() {
     PyEval_RestoreThread(thread_);
+    calls->leave_profiler();
     --calls->running;
     if (kCollective && calls->failed && std::uncaught_exceptions() == 0) calls->failed = false;
   }

@@ -24,10 +24,13 @@ class Alone final : public Transport {
 CommOptions comm_options(std::optional<double> timeout, std::optional<std::string_view> algorithm,
                          std::string_view device, std::optional<bool> check_arguments,
                          std::optional<int> ranks_per_host,
-                         std::optional<std::string_view> compress) {
+                         std::optional<std::string_view> compress, std::optional<double> warn_after,
+                         std::optional<std::string> history_dir) {
   CommOptions options{.device = parse_device(device),
                       .check_arguments = check_arguments,
-                      .ranks_per_host = ranks_per_host};
+                      .ranks_per_host = ranks_per_host,
+                      .history_dir = std::move(history_dir)};
+  if (warn_after) options.warn_after = std::chrono::duration<double>(*warn_after);
   if (timeout) options.timeout = std::chrono::duration<double>(*timeout);
   if (algorithm) options.algorithm = parse_algorithm(*algorithm);
   if (compress) options.compress = parse_compress(*compress);
@@ -101,6 +104,13 @@ Result broadcast(const Communicator& comm, Arguments& call) {
                          .async = given.async});
 }
 
+std::optional<std::tuple<std::vector<std::size_t>, std::vector<int>, std::string>> compare(
+    const Communicator& comm, const Arguments& call) {
+  const std::optional<Difference> found = comm.compare(call.inputs, {call.options.stream});
+  if (!found) return std::nullopt;
+  return std::tuple(found->indices, found->odd_ranks, found->message);
+}
+
 auto counters_of(const Communicator& comm) {
   const Counters all = comm.counters();
   return std::tuple(all.calls, all.within_host.messages, all.within_host.bytes,
@@ -127,7 +137,8 @@ void bind_communicator(nb::module_& module) {
   bind_opaque<CommOptions>(module, "CommOptions");
   module.def("comm_options", &comm_options, arg("timeout").none(), arg("algorithm").none(),
              arg("device"), arg("check_arguments").none(), arg("ranks_per_host").none(),
-             arg("compress") = nb::none());
+             arg("compress") = nb::none(), arg("warn_after") = nb::none(),
+             arg("history_dir") = nb::none());
 
   module.def("refusing_options",
              [](std::string why) { return CommOptions{.refusal = std::move(why)}; });
@@ -147,7 +158,9 @@ void bind_communicator(nb::module_& module) {
           WithoutGil())
       .def("abort", &Communicator::abort)
       .def("host", &Communicator::host)
-      .def("counters", &counters_of, WithoutGil())
+      .def("counters", &counters_of)
+      .def("drain", &Communicator::drain, WithoutGil())
+      .def("compare", &compare, Collective())
       .def("allreduce", &allreduce, Collective())
       .def("reduce_scatter", &reduce_scatter, Collective())
       .def("allgather", &allgather, Collective())

@@ -99,6 +99,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's names and parameters are nano
   // A failed communicator keeps its transport for good, and a trainer's globals outlive the module.
   nb::set_leak_warnings(false);
   bind_calls(module);
+  bind_diagnostics(module);
   module.def("version", &mpx::version);
   bind_arrays(module);
   bind_policies(module);

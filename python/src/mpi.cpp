@@ -28,7 +28,7 @@ void finalize(int status, void* /*unused*/) {
   if (starter != getpid()) return;
   if (status != 0) set_interrupt_check([] { return true; });
   try {
-    for (const Communicator& comm : unfinished()) static_cast<void>(comm.counters());
+    for (const Communicator& comm : unfinished()) comm.drain();
   } catch (const Error&) {
     return;
   }

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "binding.hpp"
-#include "checkpoint_command.hpp"
+#include "commands.hpp"
 #include "mpx/checkpoint.hpp"
 #include "mpx/checkpoint_reader.hpp"
 #include "mpx/error.hpp"
@@ -60,7 +60,8 @@ void bind_scaler(nb::module_& module) {
 AdamWOptions adamw_options(const std::vector<Group>& groups, std::optional<double> max_grad_norm,
                            double norm_type, std::string_view accum, std::string_view wire,
                            std::string_view state, std::size_t block_size, std::uint64_t seed,
-                           std::string_view master, std::string_view grad_shard) {
+                           std::string_view master, std::string_view grad_shard,
+                           std::int64_t compare_every) {
   AdamWOptions options{.max_grad_norm = max_grad_norm,
                        .norm_type = norm_type,
                        .accum = parse_dtype(accum),
@@ -69,7 +70,8 @@ AdamWOptions adamw_options(const std::vector<Group>& groups, std::optional<doubl
                        .block_size = block_size,
                        .seed = seed,
                        .master = parse_master_format(master),
-                       .grad_shard = parse_dtype(grad_shard)};
+                       .grad_shard = parse_dtype(grad_shard),
+                       .compare_every = compare_every};
   for (std::size_t i = 0; i < groups.size(); ++i) {
     const auto& [lr, beta1, beta2, eps, decay, amsgrad, maximize] = groups[i];
     options.groups[std::to_string(i)] = {lr, beta1, beta2, eps, decay, amsgrad, maximize};
@@ -128,7 +130,7 @@ void bind_optimizer(nb::module_& module) {
   bind_opaque<AdamWOptions>(module, "AdamWOptions");
   module.def("adamw_options", &adamw_options, arg("groups"), arg("max_grad_norm").none(),
              arg("norm_type"), arg("accum"), arg("wire"), arg("state"), arg("block_size"),
-             arg("seed"), arg("master"), arg("grad_shard"));
+             arg("seed"), arg("master"), arg("grad_shard"), arg("compare_every") = 0);
   bind_opaque<Parameter>(module, "Parameter");
   module.def("parameter", &parameter_of, arg("name"), arg("weights"), arg("shape"), arg("group"),
              arg("state").none());
@@ -158,6 +160,12 @@ void bind_optimizer(nb::module_& module) {
       .def("try_queue_step", &try_queue_step, arg("ready"), arg("scaler").none(),
            arg("lr_factor").none(), arg("stream"), Collective())
       .def("discard", &ShardedAdamW::discard, WithoutGil())
+      .def(
+          "compare_weights",
+          [](const ShardedAdamW& adam, std::uintptr_t stream) {
+            adam.compare_weights(stream_at(stream));
+          },
+          Collective())
       .def("reload_weights", &ShardedAdamW::reload_weights, WithoutGil())
       .def("step_count", &ShardedAdamW::step_count, WithoutGil())
       .def("set_step_count", &ShardedAdamW::set_step_count, WithoutGil())

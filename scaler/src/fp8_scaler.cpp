@@ -6,8 +6,8 @@
 #include "device_amaxes.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
+#include "reduce/json_writer.hpp"
 #include "scaler/fp8_state.hpp"
-#include "scaler/json_writer.hpp"
 
 namespace mpx {
 namespace {

@@ -70,7 +70,7 @@ class CTraining : public CApi {
 
 TEST_F(CTraining, AQueuedStepTakesItsFactorAndGivesItsResult) {
   const float* scale_at = nullptr;
-  ASSERT_OK(mpx_scaler_scale_at(scaler, comm, &scale_at));
+  ASSERT_OK(mpx_scaler_scale_on(scaler, comm, &scale_at));
   EXPECT_EQ(*scale_at, 8);
   ASSERT_OK(mpx_adamw_set_lr(adamw, 1));
   const float factor = 0.25;

@@ -168,7 +168,7 @@ TEST(Settings, ABadVariableIsNamed) {
       {"MPX_SHM_SLOT_BYTES", "2G", "'2G' is not from 512 to 1073741824"},
       {"MPX_WINDOW", "0", "MPX_WINDOW: '0' is not from 1 to 4096"},
       {"MPX_WINDOW", "-4", "'-4' is not from 1 to 4096"},
-      {"MPX_LOG", "loud", "MPX_LOG: unknown level 'loud'; use one of: off, info"}};
+      {"MPX_LOG", "loud", "MPX_LOG: unknown level 'loud'; use one of: off, warn, info"}};
   for (const auto& words : cases) {
     const Variable variable(words[0], words[1]);
     World{}.run_unconnected([&](int /*rank*/, const detail::Parts& parts) {

@@ -53,5 +53,17 @@ TEST(GraphOfAStep, MustHaveAllOfIt) {
   });
 }
 
+TEST(GraphOfAStep, CannotCompareTheWeights) {
+  World{1}.run([](const Communicator& comm) {
+    const SideStream stream;
+    Net net({10});
+    ShardedAdamW adam(comm, net.parameters(), {.compare_every = 100});
+    const Graph graph(stream, [&] {
+      EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { adam.queue_step({stream}); }),
+                  testing::HasSubstr("a graph cannot follow compare_every"));
+    });
+  });
+}
+
 }  // namespace
 }  // namespace mpx::test

@@ -117,6 +117,15 @@ void broadcast_and_barrier(Rank& rank) {
   EXPECT_EQ(values, ramp(1500, 0, 2));
 }
 
+void compare(Rank& rank) {
+  const Communicator comm = rank.connect();
+  Floats values(100, comm.rank() == 1 ? 1 : 0);
+  std::optional<Difference> found;
+  if (!rank.under_fault([&] { found = comm.compare(buffer_of(values)); })) return;
+  EXPECT_EQ(found.value_or(Difference()).odd_ranks,
+            (comm.size() == 2 ? std::vector{0, 1} : std::vector{1}));
+}
+
 void mistake(Rank& rank) {
   const Communicator comm = rank.connect();
   Floats values(5 + comm.rank());
@@ -202,6 +211,7 @@ const std::vector<Scenario>& all_scenarios() {
       {"reduce_scatter", reduce_scatter},
       {"allgather", allgather},
       {"broadcast_and_barrier", broadcast_and_barrier},
+      {"compare", compare},
       {"mistake", mistake},
       {"construction", construction},
       {"step", step<false>},

@@ -9,6 +9,7 @@
 #include "support/expectations.hpp"
 #include "support/folder.hpp"
 #include "support/net.hpp"
+#include "support/variable.hpp"
 #include "support/world.hpp"
 
 namespace mpx::test {
@@ -57,6 +58,35 @@ INSTANTIATE_TEST_SUITE_P(By, NcclFailure,
                          testing::Combine(testing::Values(kDoubling, kDirect, kSeveralHosts),
                                           testing::Values(300, 5000)),
                          name_of);
+
+TEST_P(DeviceFailure, ALateDeviceIsReportedWhileTheWaitLastsAndNamedInTheDumps) {
+  const TemporaryFolder folder;
+  const Variable directory("MPX_HISTORY_DIR", folder.path().c_str());
+  const Variable after("MPX_WARN_AFTER", "200ms");
+  std::atomic<bool> reported = false;
+  set_long_wait_handler([&](const LongWait& wait) {
+    if (wait.rank != 0 || !wait.message.ends_with("on the device") || wait.call == "set-up") return;
+    EXPECT_EQ(wait.call, "allreduce #1");
+    EXPECT_EQ(wait.late, std::vector{1});
+    reported = true;
+    reported.notify_all();
+  });
+  world(2, 60).run([&](const Communicator& comm) {
+    const SideStream stream;
+    Elements data = repeated(count, 1);
+    auto gate = comm.rank() == 1 ? sim::hold(stream.get()) : nullptr;
+    const Result result = comm.allreduce(data.buffer(), {.stream = stream});
+    if (comm.rank() == 1) {
+      reported.wait(false);
+      EXPECT_THAT(merge_history({folder.path()}).text,
+                  testing::ContainsRegex("rank 1 on node. fell behind at call #1, allreduce"));
+      gate.reset();
+    }
+    result.wait();
+    EXPECT_THAT(data.values(), Each(2));
+  });
+  set_long_wait_handler({});
+}
 
 TEST_P(DeviceFailure, ALateDeviceIsNamedAndGetsNoOldBytesForASum) {
   std::barrier meet(2);

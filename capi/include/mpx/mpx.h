@@ -23,6 +23,7 @@
 #define MPX_MPX_H
 
 #include "mpx/mpx_comm.h"
+#include "mpx/mpx_diagnostics.h"
 #include "mpx/mpx_optim.h"
 #include "mpx/mpx_scaler.h"
 #include "mpx/mpx_types.h"

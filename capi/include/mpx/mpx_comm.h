@@ -62,7 +62,7 @@ MPX_API const char* mpx_algorithm_name(mpx_algorithm_t algorithm);
 typedef struct mpx_comm* mpx_comm_t;
 
 /// A field that names an environment variable comes from it while it is MPX_UNSET. All ranks must
-/// agree on all but `timeout` and `device_index`.
+/// agree on all but `timeout`, `device_index` and the last two.
 typedef struct mpx_comm_options {
   size_t struct_size;
   double timeout;             ///< `MPX_TIMEOUT`. The seconds that one wait may take, or else 600.
@@ -72,11 +72,14 @@ typedef struct mpx_comm_options {
   mpx_device_type_t device_type;  ///< With CUDA it takes device buffers too.
   int32_t device_index;  ///< With MPX_UNSET, the current GPU, or else that of the local rank.
   mpx_compress_t compress;
+  double warn_after;  ///< `MPX_WARN_AFTER`, also while it is 0. The seconds of a long wait, or
+                      ///< else 60.
+  const char* history_dir;  ///< `MPX_HISTORY_DIR`, while it is NULL.
 } mpx_comm_options_t;
 #define MPX_COMM_OPTIONS_INIT                                                               \
   {                                                                                         \
     sizeof(mpx_comm_options_t), MPX_UNSET, MPX_UNSET, MPX_UNSET, MPX_UNSET, MPX_DEVICE_CPU, \
-        MPX_UNSET, MPX_COMPRESS_DEFAULT                                                     \
+        MPX_UNSET, MPX_COMPRESS_DEFAULT, 0, NULL                                            \
   }
 
 /// What a transport sends or receives. This struct alone has no size, and will never grow.
@@ -175,8 +178,10 @@ typedef struct mpx_counters {
 } mpx_counters_t;
 #define MPX_COUNTERS_INIT \
   { sizeof(mpx_counters_t), 0, 0, 0, 0, 0, 0 }
-/// It waits for asynchronous calls.
+/// Any thread may call it, also during a call, and it never blocks. It counts a wait that goes on.
 MPX_API mpx_error_t mpx_comm_get_counters(mpx_comm_t comm, mpx_counters_t* counters);
+/// Waits for the asynchronous calls on host memory, and leaves their errors to their results.
+MPX_API mpx_error_t mpx_comm_drain(mpx_comm_t comm);
 
 /// Collective, in place of the call that the other ranks make: it fails on all, for this reason.
 MPX_API mpx_error_t mpx_comm_refuse(mpx_comm_t comm, const char* reason);

@@ -59,11 +59,13 @@ typedef struct mpx_adamw_options {
   uint64_t seed;       ///< Of the stochastic rounding.
   mpx_master_format_t master;
   mpx_dtype_t grad_shard;  ///< Of a rank's reduced gradients: fp32 or bf16.
+  int64_t
+      compare_every;  ///< Unless it is 0, one step in this many calls mpx_adamw_compare_weights().
 } mpx_adamw_options_t;
 #define MPX_ADAMW_OPTIONS_INIT                                                                     \
   {                                                                                                \
     sizeof(mpx_adamw_options_t), 1e-3, 0.9, 0.999, 1e-8, 0.01, 0, 0, MPX_UNSET, 2, MPX_DTYPE_FP32, \
-        MPX_WIRE_EXACT, MPX_STATE_FORMAT_FP8, 128, 0, MPX_MASTER_FORMAT_FP32, MPX_DTYPE_FP32       \
+        MPX_WIRE_EXACT, MPX_STATE_FORMAT_FP8, 128, 0, MPX_MASTER_FORMAT_FP32, MPX_DTYPE_FP32, 0    \
   }
 
 /// Options for the parameters that name this group. A field that is MPX_UNSET is the optimizer's.
@@ -125,7 +127,7 @@ MPX_API mpx_error_t mpx_adamw_step(mpx_adamw_t adamw, mpx_scaler_t scaler, void*
                                    mpx_step_info_t* info);
 
 /// Collective. The same, but a device decides the step and the host does not wait, so a graph can
-/// capture it. Multiply the loss by mpx_scaler_scale_at(). `lr_factor` lies in the parameters'
+/// capture it. Multiply the loss by mpx_scaler_scale_on(). `lr_factor` lies in the parameters'
 /// memory, and multiplies each `lr` when the step runs. It and `result` may be NULL.
 MPX_API mpx_error_t mpx_adamw_queue_step(mpx_adamw_t adamw, mpx_scaler_t scaler,
                                          const float* lr_factor, void* stream,
@@ -178,6 +180,9 @@ MPX_API mpx_error_t mpx_adamw_set_group(mpx_adamw_t adamw, const mpx_param_group
 MPX_API mpx_error_t mpx_adamw_set_error_feedback(mpx_adamw_t adamw, mpx_feedback_t feedback);
 /// Collective. Every rank's weights, and their masters, become rank 0's weights.
 MPX_API mpx_error_t mpx_adamw_reload_weights(mpx_adamw_t adamw);
+/// Collective. Fails with MPX_ERROR_MISMATCH unless the ranks' weights have the same bits, and
+/// names the parameter and the odd rank. A save calls it first.
+MPX_API mpx_error_t mpx_adamw_compare_weights(mpx_adamw_t adamw, void* stream);
 
 typedef int32_t mpx_state_kind_t;
 enum {

@@ -68,7 +68,7 @@ MPX_API void mpx_scaler_destroy(mpx_scaler_t scaler);
 /// What to multiply the loss by. It changes only between steps.
 MPX_API mpx_error_t mpx_scaler_scale(mpx_scaler_t scaler, float* scale);
 /// Where kernels on the device of `comm` find it, or the host if that has none.
-MPX_API mpx_error_t mpx_scaler_scale_at(mpx_scaler_t scaler, mpx_comm_t comm, const float** scale);
+MPX_API mpx_error_t mpx_scaler_scale_on(mpx_scaler_t scaler, mpx_comm_t comm, const float** scale);
 MPX_API mpx_error_t mpx_scaler_inverse_scale(mpx_scaler_t scaler, float* inverse_scale);
 MPX_API mpx_error_t mpx_scaler_get_options(mpx_scaler_t scaler, mpx_scaler_options_t* options);
 

@@ -3,9 +3,11 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "mpx/buffer.hpp"
 #include "mpx/counters.hpp"
@@ -20,6 +22,14 @@ namespace detail {
 class Engine;
 struct EngineAccess;
 }  // namespace detail
+
+/// How the ranks' copies of some buffers differ. It is the same on all ranks.
+struct Difference {
+  std::vector<std::size_t> indices;  ///< Of the buffers that differ.
+  /// The ranks whose copy is not the most common one. After a tie, as between two ranks, it is all.
+  std::vector<int> odd_ranks;
+  std::string message;  ///< That in one line, with the hosts.
+};
 
 /// A group of ranks, and the collectives over it. It is a shared handle: copies are the same
 /// communicator, which lives until the last is destroyed. Destruction is not collective. It waits
@@ -64,9 +74,12 @@ class MPX_EXPORT Communicator {
   [[nodiscard]] std::chrono::duration<double> timeout() const;
   /// The bytes of scratch and shared memory that this rank has set aside, for messages of any size.
   [[nodiscard]] std::size_t scratch_bytes() const;
-  /// They only grow, so the difference of two readings is what happened between them. It waits for
-  /// asynchronous calls.
+  /// They only grow, so the difference of two readings is what happened between them. Any thread
+  /// may call it, also during a call, and it never blocks.
   [[nodiscard]] Counters counters() const;
+  /// Not collective. Waits for the asynchronous calls on host memory, and leaves their errors to
+  /// their Results.
+  void drain() const;
 
   /// Every rank gets the reduction of all ranks' inputs. In place: `output.data == input.data`.
   Result allreduce(const ConstBuffer& input, const Buffer& output,
@@ -119,6 +132,16 @@ class MPX_EXPORT Communicator {
   /// Returns once every rank has called it. With a device, later work on the stream also starts
   /// only once every rank's stream has come this far.
   Result barrier(const BarrierOptions& options = {}) const;
+
+  /// Says whether these buffers have the same bytes on all ranks, as replicas should, and if not,
+  /// which rank is the odd one. It reads them once, and sends 8 bytes a rank unless they differ.
+  /// Each may be on the host or on a GPU, alike on all ranks, and it then waits for the stream.
+  [[nodiscard]] std::optional<Difference> compare(ConstBufferList buffers,
+                                                  const CompareOptions& options = {}) const;
+  [[nodiscard]] std::optional<Difference> compare(const ConstBuffer& buffer,
+                                                  const CompareOptions& options = {}) const {
+    return compare(std::span(&buffer, 1), options);
+  }
 
   /// Collective, in place of the call that the other ranks make: it becomes invalid on all of them,
   /// for this reason. It is for a check of the caller's own that fails on some ranks, which would

@@ -80,6 +80,11 @@ struct CommOptions {
   std::string refusal = {};
   /// `MPX_COMPRESS`; automatic by default. It must be the same on all ranks.
   std::optional<Compress> compress = {};
+  /// `MPX_WARN_AFTER`; a minute by default. A wait that lasts this long is reported as a LongWait.
+  std::optional<std::chrono::duration<double>> warn_after = {};
+  /// `MPX_HISTORY_DIR`; none by default. A long wait, a failure or a mismatch calls dump_history()
+  /// with it.
+  std::optional<std::string> history_dir = {};
 };
 
 // In the options of a collective, `stream`, `status`, `feedback` and `async` are each rank's own.
@@ -126,6 +131,10 @@ struct BroadcastOptions {
   Stream stream = {};
   Status* status = nullptr;
   bool async = false;
+};
+
+struct CompareOptions {
+  Stream stream = {};
 };
 
 struct BarrierOptions {

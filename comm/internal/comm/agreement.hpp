@@ -16,7 +16,8 @@ using Fault = std::optional<Error>;
 // What the handshake of a collective settles besides its arguments, at no further cost. Unless all
 // is well on all ranks, the collective does not run.
 struct Agreement {
-  std::string_view operation;  // Its name, in errors too. Empty for a rank that only refuses.
+  // Its name, in errors too. It is a literal, and empty for a rank that only refuses.
+  std::string_view operation;
   Fault fault = {};
   Describe describe = {};  // It is not called on a rank with a fault.
   bool wider = false;      // Whether a wider group of ranks waits to hear how it went.

@@ -80,8 +80,6 @@ Result submit(const Communicator& comm, const Request& request);
 // last would then wait for the task that destroys it.
 std::shared_ptr<Pending> defer(const Communicator& comm,
                                std::function<bool(const Communicator&)> task);
-// Waits for all tasks, and reports none of their errors. An interrupt cancels them, and throws.
-void drain(const Communicator& comm);
 // Fails the communicator, so that its tasks end soon, and waits for that.
 void cancel(const Communicator& comm);
 

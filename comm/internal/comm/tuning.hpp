@@ -9,7 +9,7 @@ namespace mpx::detail {
 // same. settings.cpp gives each an environment variable.
 struct Tuning {
   // Ranks compare this first of all. Raise it with any change to what they send each other.
-  std::uint64_t protocol = 9;
+  std::uint64_t protocol = 10;
   // The most bytes of elements in a message.
   std::size_t shm_slot_bytes = 64 << 10;
   std::size_t transport_slot_bytes = 256 << 10;

@@ -67,7 +67,8 @@ class EagerOneShot final : public OneShot {
 
   Header start(const Call& call, Handshake& /*handshake*/, const Header& header) override {
     write(call, handshake_.eager_message(call.rank));
-    resources_.link.counters().within_host.bytes += (call.size - 1) * bytes_from(call, call.rank);
+    advance(resources_.link.counters().within_host.bytes,
+            (call.size - 1) * bytes_from(call, call.rank));
     return handshake_.exchange(header, [&](int peer) {
       inputs_[peer].message = handshake_.eager_message(peer);
       return std::span(inputs_[peer].message, bytes_from(call, peer));

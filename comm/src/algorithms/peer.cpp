@@ -20,8 +20,8 @@ class Peer final : public CollectiveAlgorithm {
 
   Outcome run(const Call& call) override {
     Traffic& traffic = resources_.link.counters().within_host;
-    traffic.bytes += resources_.gpus->run(call, resources_.report);
-    traffic.messages += call.size - 1;
+    advance(traffic.bytes, resources_.gpus->run(call, resources_.report));
+    advance(traffic.messages, call.size - 1);
     return {};
   }
 

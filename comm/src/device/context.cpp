@@ -47,9 +47,10 @@ std::unique_ptr<DeviceKernels> kernels_for(int device) {
 
 }  // namespace
 
-DeviceContext::DeviceContext(int device, const Group& group, Counters& counters, std::size_t window)
+DeviceContext::DeviceContext(int device, const Group& group, Counters& counters, Waits& waits,
+                             std::size_t window)
     : kernels_(kernels_for(device)),
-      watchdog_(*kernels_, group),
+      watchdog_(*kernels_, group, waits),
       link_(std::make_unique<DeviceLink>(watchdog_, *kernels_, group, counters, window)),
       calls_(kernels_->make_sequence()) {
   DeviceStatus::unreadable(*kernels_);  // So that a capture finds it there.

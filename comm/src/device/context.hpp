@@ -14,7 +14,8 @@ namespace mpx::detail {
 class DeviceContext {
  public:
   // It makes the device the thread's current one.
-  DeviceContext(int device, const Group& group, Counters& counters, std::size_t window);
+  DeviceContext(int device, const Group& group, Counters& counters, Waits& waits,
+                std::size_t window);
   DeviceContext(const DeviceContext&) = delete;
   DeviceContext& operator=(const DeviceContext&) = delete;
   // Waits for the calls that are queued.

@@ -23,8 +23,8 @@ std::chrono::nanoseconds timeout_of(const Group& group) {
 
 }  // namespace
 
-Watchdog::Watchdog(DeviceKernels& kernels, const Group& group)
-    : kernels_(kernels), group_(group), heartbeat_(kernels.allocate_heartbeat()) {
+Watchdog::Watchdog(DeviceKernels& kernels, const Group& group, Waits& waits)
+    : kernels_(kernels), group_(group), waits_(waits), heartbeat_(kernels.allocate_heartbeat()) {
   std::vector<int>& all = peer_lists_.emplace_back(group.size);
   std::iota(all.begin(), all.end(), 0);
   std::erase(all, group.rank);
@@ -47,9 +47,9 @@ void Watchdog::watch(std::shared_ptr<Transport> transport) {
 void Watchdog::run() {
   for (bool stopping = false; !stopping && !has_failed();) {
     try {
-      if (transport_) look_at_transport();
-      look_at_stalls();
+      look();
     } catch (const Error& error) {
+      waits_.history().note_error(error);
       alarm_->raise(error);
     } catch (const std::exception& error) {
       alarm_->raise({ErrorCode::transport, error.what()});
@@ -69,32 +69,54 @@ std::chrono::nanoseconds Watchdog::Seen::lasted(std::uint64_t now) {
   return now == 0 ? std::chrono::nanoseconds() : Clock::now() - since;
 }
 
-void Watchdog::look_at_transport() {
+Watchdog::Stall Watchdog::stall_of_transport() {
   const std::uint64_t progress = load(heartbeat_->progress);
   const auto tag = std::bit_cast<Tag>(load(heartbeat_->tag));
   try {
     transport_->progress();
-    if (progress_.lasted(tag.peers == 0 ? 0 : progress) < timeout_of(group_)) return;
-    const std::lock_guard lock(mutex_);
-    group_.throw_timeout(peer_lists_.at(tag.peers - 1));
   } catch (const Error& error) {
     throw_in(tag, error);
   }
+  const std::chrono::nanoseconds waited = progress_.lasted(tag.peers == 0 ? 0 : progress);
+  if (tag.peers == 0) return {};
+  const std::lock_guard lock(mutex_);
+  return {tag, waited, peer_lists_.at(tag.peers - 1)};
 }
 
-void Watchdog::look_at_stalls() {
-  std::vector<int> late;
-  std::uint64_t overdue = 0;
+// The late are those that some thread has waited for at least half as long as the longest has.
+Watchdog::Stall Watchdog::stall_of_peers() {
+  Stall stall;
   for (std::size_t i = 0; i < stalls_.size(); ++i) {
     const std::chrono::nanoseconds waited = stalls_[i].lasted(load(heartbeat_->stalls[i]));
-    if (waited > timeout_of(group_) / 2) late.push_back(group_.local_ranks.at(i % kMostPeers));
-    if (waited > timeout_of(group_)) overdue = stalls_[i].word;
+    if (waited > stall.waited) stall = {std::bit_cast<Tag>(stalls_[i].word), waited};
   }
-  try {
-    if (overdue != 0) group_.throw_timeout(late);
-  } catch (const Error& error) {
-    throw_in(std::bit_cast<Tag>(overdue), error);
+  for (std::size_t i = 0; i < stalls_.size(); ++i) {
+    if (stalls_[i].lasted(stalls_[i].word) > stall.waited / 2)
+      stall.late.push_back(group_.local_ranks.at(i % kMostPeers));
   }
+  return stall;
+}
+
+void Watchdog::look() {
+  Stall stall = stall_of_peers();
+  if (Stall other = transport_ ? stall_of_transport() : Stall(); other.waited > stall.waited)
+    stall = std::move(other);
+  if (stall.waited < reported_) {
+    reported_ = {};
+    waits_.history().end_wait(Memory::device);
+  }
+  const CallId call = {static_cast<Collective>(stall.call.collective), stall.call.number};
+  if (stall.waited >= timeout_of(group_)) {
+    waits_.history().note_wait(Memory::device, call.number, stall.late, stall.waited);
+    try {
+      group_.throw_timeout(stall.late);
+    } catch (const Error& error) {
+      throw_in(stall.call, error);
+    }
+  }
+  if (stall.waited < std::max(waits_.warn_after(), 2 * reported_)) return;
+  reported_ = stall.waited;
+  waits_.report(Memory::device, call, stall.late, stall.waited);
 }
 
 void Watchdog::throw_in(Tag call, const Error& error) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "comm/request.hpp"
+#include "diagnostics/waits.hpp"
 #include "mpx/transport.hpp"
 #include "reduce/runtime/device_status.hpp"
 #include "topology/group.hpp"
@@ -24,7 +25,7 @@ namespace mpx::detail {
 // transport, which frees the stream.
 class Watchdog {
  public:
-  Watchdog(DeviceKernels& kernels, const Group& group);
+  Watchdog(DeviceKernels& kernels, const Group& group, Waits& waits);
   ~Watchdog();
 
   // Starts watching. The watching thread calls progress(), which throws what has gone wrong, and
@@ -73,13 +74,21 @@ class Watchdog {
 
   void tick(Tick tick, Stream stream);
   void run();
-  // These throw what has gone wrong.
-  void look_at_transport();
-  void look_at_stalls();
+  // The wait that a stream is in, if any.
+  struct Stall {
+    Tag call = {};
+    std::chrono::nanoseconds waited{};
+    std::vector<int> late = {};
+  };
+  Stall stall_of_transport();
+  Stall stall_of_peers();
+  // It reports a long wait, and throws what has gone wrong.
+  void look();
   [[noreturn]] static void throw_in(Tag call, const Error& error);
 
   DeviceKernels& kernels_;
   const Group& group_;
+  Waits& waits_;
   std::shared_ptr<Alarm> alarm_ = std::make_shared<Alarm>();
   std::shared_ptr<Heartbeat> heartbeat_;
   std::shared_ptr<Transport> transport_;
@@ -89,6 +98,7 @@ class Watchdog {
   std::vector<std::uint16_t> open_;  // The peers of each open batch, oldest first.
   std::vector<int> peers_;
 
+  std::chrono::nanoseconds reported_{};  // How long the wait was at its last report.
   Seen progress_;
   std::vector<Seen> stalls_ = std::vector<Seen>(heartbeat_->stalls.size());
 

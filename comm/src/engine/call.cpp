@@ -1,7 +1,6 @@
 #include "engine/call.hpp"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <string>
 #include <tuple>
@@ -22,9 +21,7 @@ ConstBuffer output_of(const Segment& s) { return {s.output, s.kept.size(), s.out
 }  // namespace
 
 std::string_view to_string(Collective collective) {
-  static constexpr std::array kNames = {"barrier", "allreduce", "reduce_scatter", "allgather",
-                                        "broadcast"};
-  return kNames.at(static_cast<std::size_t>(collective));
+  return range_name(collective) + std::size("mpx::") - 1;
 }
 
 void Call::assign(const Request& request) {

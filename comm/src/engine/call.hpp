@@ -13,6 +13,17 @@
 
 namespace mpx::detail {
 
+// What a profiler calls it, or the act of leaving it to the background.
+inline const char* range_name(Collective collective, bool deferred = false) {
+  static constexpr std::array<std::array<const char*, 2>, 5> kNames = {
+      {{"mpx::barrier", ""},
+       {"mpx::allreduce", "mpx::allreduce (async)"},
+       {"mpx::reduce_scatter", "mpx::reduce_scatter (async)"},
+       {"mpx::allgather", "mpx::allgather (async)"},
+       {"mpx::broadcast", "mpx::broadcast (async)"}}};
+  return kNames[static_cast<std::size_t>(collective)][deferred ? 1 : 0];
+}
+
 struct Range {
   std::size_t begin = 0;
   std::size_t end = 0;

@@ -7,12 +7,13 @@
 #include "comm/feedback_state.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/runtime/errors.hpp"
+#include "reduce/runtime/profiler.hpp"
 #include "reduce/runtime/waiting.hpp"
 
 namespace mpx::detail {
 namespace {
 
-Group group_of(const Transport* transport, const Settings& settings) {
+Group group_on(const Transport* transport, const Settings& settings) {
   if (transport == nullptr) reject("set-up: the transport is null");
   const int rank = transport->rank();
   const int size = transport->size();
@@ -47,6 +48,7 @@ Fault Engine::guarded(const Name& name, const Action& action) try {
   Fault refusal = action();
   next_ = Next::header;
   monitor_.finish_call();
+  history_.note_return();
   return refusal;
 } catch (const Withdrawn&) {
   fail(name, /*all_hear=*/true);
@@ -63,13 +65,21 @@ void Engine::fail(const Name& name, bool all_hear) {
       withdraw(host_link_.transport(), check_in_memory(), group_.timeout);
     all_hear = next_ == Next::check_in || handshake_->withdraw(group_.timeout);
   }
+  // First, since the launcher may end the job as soon as another rank has heard.
+  failure_ = recorded(with_subject(name, error));
   // A rank that stopped waiting would not pass a withdrawal on.
   all_hear ? monitor_.leave() : monitor_.give_up(error.code());
   host_link_.abort();
   failed_with_ = static_cast<int>(error.code());
-  failure_ = with_subject(name, error);
   if (context_) context_->watchdog().fail(*failure_);
   throw Error(*failure_);
+}
+
+Error Engine::recorded(const Error& error) noexcept try {
+  const std::string addition = history_.note_error(error);
+  return addition.empty() ? error : Error(error.code(), error.what() + addition);
+} catch (const std::bad_alloc&) {
+  return error;
 }
 
 auto Engine::enter(std::string_view what) {
@@ -87,13 +97,15 @@ auto Engine::enter(std::string_view what) {
 
 Engine::Engine(const Parts& parts, const CommOptions& options)
     : settings_(Settings::resolve(options, parts.tuning)),
-      group_(group_of(parts.host.get(), settings_)),
+      group_(group_on(parts.host.get(), settings_)),
+      history_(group_, settings_.history_dir),
+      waits_(group_, settings_, history_),
       monitor_(group_),
-      host_link_(parts.host, group_, counters_, settings_.tuning.window, monitor_),
+      host_link_(parts.host, group_, counters_, settings_.tuning.window, monitor_, waits_),
       control_(host_link_),
       call_(group_.rank, group_.size),
       calls_(settings_.tuning.first_sequence) {
-  settings_.log = settings_.log && group_.rank == 0;
+  if (group_.rank != 0) settings_.log = std::min(settings_.log, LogLevel::warn);
 }
 
 void Engine::set_up(const Parts& parts) {
@@ -105,6 +117,16 @@ void Engine::set_up(const Parts& parts) {
   });
   if (refusal) throw with_subject(name, *refusal);
   counters_ = {};
+  waits_.reset();
+  history_.start(id_);
+}
+
+Counters Engine::counters() const {
+  const auto traffic = [](const Traffic& own) {
+    return Traffic{read_counter(own.messages), read_counter(own.bytes)};
+  };
+  return {read_counter(counters_.calls) + worker_.pushed(), traffic(counters_.within_host),
+          traffic(counters_.between_hosts), waits_.total()};
 }
 
 Algorithm Engine::algorithm() const {
@@ -165,9 +187,10 @@ void Engine::abandon(std::string_view what) noexcept try {
 
 Result Engine::run(const Request& request) {
   const auto entered = enter(to_string(request.collective));
+  const ProfiledRange range(range_name(request.collective));
   drain();
   ++calls_;
-  ++counters_.calls;
+  if (!worker_.is_first_in_task()) advance(counters_.calls, 1);  // That one counted when deferred.
   const bool refuses = request.agreement != nullptr && request.agreement->operation.empty();
   const auto name = [&] {
     return std::string(refuses ? "call" : to_string(request.collective)) + " #" +
@@ -180,9 +203,10 @@ Result Engine::run(const Request& request) {
   Result result;
   const Fault refusal = guarded(name, [&] { return attempt(request, result); });
   if (!refusal) return result;
-  const Error error = request.agreement == nullptr || refuses
-                          ? with_subject(name, *refusal)
-                          : with_subject([&] { return request.agreement->operation; }, *refusal);
+  Error error = request.agreement == nullptr || refuses
+                    ? with_subject(name, *refusal)
+                    : with_subject([&] { return request.agreement->operation; }, *refusal);
+  if (error.code() == ErrorCode::mismatch || out_of_step_) error = recorded(error);
   if (out_of_step_) throw OutOfStep(error);
   throw Error(error);
 }
@@ -204,6 +228,7 @@ Fault Engine::attempt(const Request& request, Result& result) {
     header.operation = XXH3_64bits(operation.data(), operation.size()) + agreement.wider;
   if (agreement.changes != nullptr) header.changes = *agreement.changes;
   if (const Fault& fault = invalid ? invalid : agreement.fault) {
+    history_.note_refusal(calls_, request.collective);
     if (unchecked)
       reject(std::string(fault->what()) +
              "; with check_arguments off, that fails the communicator");
@@ -222,6 +247,7 @@ Fault Engine::attempt(const Request& request, Result& result) {
     call_.arguments = fingerprint_.hash();
     call_.planned = call.is_plain() && !on_device;
   }
+  history_.note_call(calls_, call);
   CollectiveAlgorithm& algorithm = *choice_->algorithm;
   packing_->plan(!on_device && !call.lossy() && call.blocks != 0 &&
                  call.bytes(Encoding::input) >= settings_.tuning.packing_bytes);
@@ -232,7 +258,7 @@ Fault Engine::attempt(const Request& request, Result& result) {
     const Header merged = algorithm.start(call, *handshake_, header);
     if (!merged.is_clear()) return explain(merged, agreement, invalid);
   }
-  if (settings_.log) log(call, *choice_);
+  if (settings_.log == LogLevel::info) log(call, *choice_);
   try {
     result = on_device ? queue_on_device(call, algorithm) : run_on_host(call, algorithm);
   } catch (const Stopped& stopped) {
@@ -291,7 +317,7 @@ Result Engine::run_on_host(const Call& call, CollectiveAlgorithm& algorithm) {
   packing_->start();
   if (algorithm.run(call).flag_is_partial)
     status.found_inf = handshake_->share_flag(status.found_inf != 0) ? 1 : 0;
-  if (packing_->finish(*handshake_, group_.rank) && settings_.log) {
+  if (packing_->finish(*handshake_, group_.rank) && settings_.log == LogLevel::info) {
     settings_.write_log(packing_->is_chosen()
                             ? "large calls are packed between hosts, which is faster"
                             : "large calls are no longer packed between hosts");

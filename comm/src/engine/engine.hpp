@@ -25,7 +25,8 @@ class Engine {
 
   [[nodiscard]] const Group& group() const { return group_; }
   [[nodiscard]] const Topology& topology() const { return *topology_; }
-  [[nodiscard]] const Counters& counters() const { return counters_; }
+  // Any thread may call it.
+  [[nodiscard]] Counters counters() const;
   [[nodiscard]] Device device() const { return context_ ? context_->device() : Device::cpu(); }
   [[nodiscard]] Algorithm algorithm() const;
   [[nodiscard]] std::size_t scratch_bytes() const;
@@ -76,6 +77,8 @@ class Engine {
   // Handles the current exception, and tells whom it can, unless all hear of it anyway.
   template <class Name>
   [[noreturn]] void fail(const Name& name, bool all_hear);
+  // Notes it in the history, which may have something to add.
+  Error recorded(const Error& error) noexcept;
   // Keeps other threads out, unless this one is in a deferred task.
   [[nodiscard]] auto enter(std::string_view what);
 
@@ -83,7 +86,9 @@ class Engine {
   Settings settings_;
   Group group_;
   std::optional<Topology> topology_;
-  Counters counters_;
+  Counters counters_;  // But for `waiting`.
+  History history_;
+  Waits waits_;
   Monitor monitor_;
   HostLink host_link_;
   Control control_;
@@ -98,6 +103,7 @@ class Engine {
   Selector::Choice* choice_ = nullptr;
   Fingerprint fingerprint_;
 
+  std::uint64_t id_ = 0;  // The same on all ranks.
   std::uint64_t calls_;
   Fault failure_;
   std::atomic<int> failed_with_ = 0;  // Its code, for any thread.

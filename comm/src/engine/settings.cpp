@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "diagnostics/dump.hpp"
 #include "handshake/team_handshake.hpp"
 #include "mpx/error.hpp"
 #include "peer/launch.hpp"
@@ -161,10 +162,26 @@ void apply(const CommOptions& options, Settings& settings) {
   });
   with_variable("MPX_NCCL", [&](auto value) { settings.nccl = value; });
   with_variable("MPX_LOG", [&](auto value) {
-    constexpr std::array<Names, 2> kLevels = {
-        {{"off", "none 0 false no"}, {"info", "1 on true yes"}}};
-    settings.log = parse_name(kLevels, "level", value) == 1;
+    constexpr std::array<Names, 3> kLevels = {
+        {{"off", "none 0 false no"}, {"warn", "warning"}, {"info", "1 on true yes"}}};
+    settings.log = static_cast<LogLevel>(parse_name(kLevels, "level", value));
   });
+  if (options.warn_after) {
+    settings.warn_after = checked_timeout(options.warn_after->count(), "warn_after");
+  } else {
+    with_variable("MPX_WARN_AFTER", [&](auto value) {
+      settings.warn_after = checked_timeout(parse_seconds(value), "it");
+    });
+  }
+  // The program may change its working directory.
+  const auto dump_to = [&](std::string_view directory) {
+    settings.history_dir = prepare_dump_directory(directory);
+  };
+  if (!options.history_dir) {
+    with_variable("MPX_HISTORY_DIR", dump_to);
+  } else if (!options.history_dir->empty()) {
+    dump_to(*options.history_dir);
+  }
 }
 
 }  // namespace
@@ -199,16 +216,16 @@ void Settings::describe(Fingerprint& fingerprint) const {
   for (const Tunable& tunable : kTunables) fingerprint.add(tunable.variable, tuning.*tunable.field);
 }
 
-std::chrono::nanoseconds checked_timeout(double seconds) {
+std::chrono::nanoseconds checked_timeout(double seconds, const char* name) {
   if (!(seconds > 0))
-    reject("the timeout must be more than 0 seconds, not " + number_text(seconds));
+    reject(std::string(name) + " must be more than 0 seconds, not " + number_text(seconds));
   constexpr double kForever = 1e9;  // 31 years, which the clock can still add.
   return std::chrono::ceil<std::chrono::nanoseconds>(
       std::chrono::duration<double>(std::min(seconds, kForever)));
 }
 
-void Settings::write_log(const std::string& choice) const {
-  if (log) std::fputs(("mpx: " + choice + "\n").c_str(), stderr);
+void Settings::write_log(const std::string& line, LogLevel level) const {
+  if (log >= level) std::fputs(("mpx: " + line + "\n").c_str(), stderr);
 }
 
 }  // namespace mpx::detail

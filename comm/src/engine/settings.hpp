@@ -10,15 +10,19 @@
 
 namespace mpx::detail {
 
+enum class LogLevel : std::uint8_t { off, warn, info };
+
 struct Settings {
-  std::chrono::nanoseconds timeout = std::chrono::minutes(10);  // MPX_TIMEOUT
-  Algorithm algorithm = Algorithm::automatic;                   // MPX_ALGORITHM
-  Compress compress = Compress::automatic;                      // MPX_COMPRESS
-  bool over_tcp = false;                                        // MPX_TRANSPORT
-  bool log = false;                                             // MPX_LOG
-  bool check_arguments = true;                                  // MPX_CHECK_ARGUMENTS
-  int ranks_per_host = 0;                                       // MPX_RANKS_PER_HOST
-  std::string nccl;                                             // MPX_NCCL
+  std::chrono::nanoseconds timeout = std::chrono::minutes(10);    // MPX_TIMEOUT
+  Algorithm algorithm = Algorithm::automatic;                     // MPX_ALGORITHM
+  Compress compress = Compress::automatic;                        // MPX_COMPRESS
+  bool over_tcp = false;                                          // MPX_TRANSPORT
+  LogLevel log = LogLevel::off;                                   // MPX_LOG
+  bool check_arguments = true;                                    // MPX_CHECK_ARGUMENTS
+  int ranks_per_host = 0;                                         // MPX_RANKS_PER_HOST
+  std::string nccl;                                               // MPX_NCCL
+  std::chrono::nanoseconds warn_after = std::chrono::minutes(1);  // MPX_WARN_AFTER
+  std::string history_dir;                                        // MPX_HISTORY_DIR
   Device device;
   Tuning tuning;
   Fault fault;  // What is invalid. It is not thrown here, since every rank has to hear of it.
@@ -28,7 +32,7 @@ struct Settings {
   // What must be the same on all ranks.
   void describe(Fingerprint& fingerprint) const;
   // Writes a line to standard error if MPX_LOG asks for it.
-  void write_log(const std::string& choice) const;
+  void write_log(const std::string& line, LogLevel level = LogLevel::info) const;
 };
 
 // Files of variables leave spaces and carriage returns around a value, and sometimes its quotes.
@@ -38,6 +42,6 @@ std::string_view trimmed(std::string_view text);
 std::string_view socket_interface();
 
 // Throws an Error unless it is above 0.
-std::chrono::nanoseconds checked_timeout(double seconds);
+std::chrono::nanoseconds checked_timeout(double seconds, const char* name = "the timeout");
 
 }  // namespace mpx::detail

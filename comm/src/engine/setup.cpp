@@ -6,6 +6,7 @@
 #include "handshake/shm_handshake.hpp"
 #include "handshake/team_handshake.hpp"
 #include "handshake/transport_handshake.hpp"
+#include "reduce/runtime/random.hpp"
 #include "transport/nccl.hpp"
 
 namespace mpx::detail {
@@ -36,6 +37,7 @@ Fault Engine::connect(const Parts& parts) {
                  "the ranks run different versions of mpx; their protocol differs: " +
                      values_by_rank(protocols));
   }
+  id_ = control_.gather(random_bits())[0] | 1;
   group_.set_hosts(control_.gather_text(parts.host->host()), settings_.ranks_per_host);
   const auto describe = [&](Fingerprint& fingerprint) {
     settings_.describe(fingerprint);
@@ -158,7 +160,7 @@ Fault Engine::connect_device(const Parts& parts) {
   const std::vector candidates = control_.gather(candidates_for(settings_.device, group_));
   if (Fault fault = on_all([&] {
         context_.emplace(choose_device(settings_.device, group_, candidates), group_, counters_,
-                         settings_.tuning.device_window);
+                         waits_, settings_.tuning.device_window);
       }))
     return fault;
   if (Fault fault = connect_peers()) return fault;

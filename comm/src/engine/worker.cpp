@@ -37,6 +37,7 @@ std::shared_ptr<Pending> Worker::push(Task task, bool background) {
     const std::lock_guard lock(mutex_);
     // So that a task can fail without memory.
     failed_.reserve(std::bit_ceil(failed_.size() + entries_.size() + 1));
+    ++pushed_;
     if (background) {
       entries_.push_back({std::move(task), outcome});
       filled_.notify_one();
@@ -75,6 +76,7 @@ void Worker::serve() {
 
 void Worker::run(const Entry& entry) {
   const Worker* const outer = std::exchange(current_worker, this);
+  fresh_ = true;
   try {
     const bool found_inf = entry.task();
     entry.outcome->finish(found_inf);

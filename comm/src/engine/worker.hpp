@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "reduce/runtime/pending.hpp"
@@ -34,6 +35,11 @@ class Worker {
   // Whether this thread is running one of the tasks.
   [[nodiscard]] bool in_task() const { return used_ && is_current(); }
 
+  // Any thread may ask.
+  [[nodiscard]] std::uint64_t pushed() const { return pushed_; }
+  // True once in each task, and never outside one.
+  [[nodiscard]] bool is_first_in_task() { return in_task() && std::exchange(fresh_, false); }
+
   // Waits for all tasks, unless it is inside one. Returns false if it is interrupted first.
   [[nodiscard]] bool drain() { return !used_ || wait_until_idle(); }
   // The same, but nothing interrupts it.
@@ -56,6 +62,8 @@ class Worker {
   std::optional<std::string> find_lost_error();
 
   std::atomic<bool> used_ = false;
+  std::atomic<std::uint64_t> pushed_ = 0;
+  bool fresh_ = false;
   std::mutex mutex_;
   std::condition_variable filled_;
   std::condition_variable emptied_;

@@ -64,18 +64,10 @@ class Arena {
   // Waits until ready(peer), which once true stays true. An error names all peers that are late.
   template <class Ready>
   void wait(int peer, const Ready& ready) const {
-    Backoff::Clock::duration waited{};
-    for (Backoff backoff(kSpins); !ready(peer);) {
-      waited = backoff.pause();
-      if (waited.count() == 0 || keep_waiting(waited) || ready(peer)) continue;
-      std::vector<int> late = {members_[peer]};
-      for (int other = 0; other < size(); ++other) {
-        if (other != peer && other != index_ && !ready(other)) late.push_back(members_[other]);
-      }
-      link_.counters().waiting += waited;
-      link_.monitor().throw_late(late);
+    for (int spins = 0; !ready(peer); ++spins) {
+      if (spins == kSpins) return wait_long(peer, ready);
+      Backoff::relax();
     }
-    if (waited.count() != 0) link_.counters().waiting += waited;
   }
 
  private:
@@ -84,6 +76,29 @@ class Arena {
   // A region is the progress, the notices and the slots.
   static constexpr std::size_t kNoticesAt = kApart;
   static_assert(sizeof(Progress) <= kLine);
+
+  template <class Ready>
+  [[gnu::noinline]] void wait_long(int peer, const Ready& ready) const {
+    const auto late = [&] {
+      std::vector<int> ranks = {members_[peer]};
+      for (int other = 0; other < size(); ++other) {
+        if (other != peer && other != index_ && !ready(other)) ranks.push_back(members_[other]);
+      }
+      return ranks;
+    };
+    Wait wait(link_.waits(), Backoff::Clock::now());
+    try {
+      for (Backoff backoff(0); !ready(peer);) {
+        const Backoff::Clock::duration waited = backoff.pause();
+        const bool is_long = wait.lasted(waited);
+        if (!keep_waiting(waited) && !ready(peer)) link_.monitor().throw_late(late());
+        if (is_long) wait.report(late());
+      }
+    } catch (const Error&) {
+      wait.give_up(late());
+      throw;
+    }
+  }
 
   [[nodiscard]] const Group& group() const { return link_.group(); }
   [[nodiscard]] std::byte* region(int rank) const { return data_ + rank * region_bytes_; }

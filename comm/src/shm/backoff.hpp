@@ -35,9 +35,6 @@ class Backoff {
 
   static constexpr std::chrono::milliseconds kYieldFor{2};
 
- private:
-  static constexpr std::chrono::milliseconds kLongestSleep{1};
-
   static void relax() {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -45,6 +42,9 @@ class Backoff {
     asm volatile("isb");  // `yield` does nothing on most cores.
 #endif
   }
+
+ private:
+  static constexpr std::chrono::milliseconds kLongestSleep{1};
 
   int spins_;
   Clock::time_point start_;

@@ -33,7 +33,8 @@ std::string join_groups(std::span<const std::string> texts, const char* separato
   return joined;
 }
 
-// "rank 3" or "ranks 0, 2-7", from ascending ranks.
+}  // namespace
+
 std::string rank_list(std::span<const int> ranks) {
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
@@ -45,7 +46,26 @@ std::string rank_list(std::span<const int> ranks) {
   return text;
 }
 
-}  // namespace
+void sort_ranks(std::vector<int>& ranks) {
+  std::sort(ranks.begin(), ranks.end());
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+}
+
+std::vector<int> odd_ranks(std::span<const std::optional<std::uint64_t>> values) {
+  std::map<std::uint64_t, int> votes;
+  int most = 0;
+  for (const auto& value : values) {
+    if (value) most = std::max(most, ++votes[*value]);
+  }
+  const bool tie =
+      std::ranges::count_if(votes, [&](const auto& vote) { return vote.second == most; }) > 1;
+  std::vector<int> odd;
+  for (std::size_t rank = 0; rank < values.size(); ++rank) {
+    const auto& value = values[rank];
+    if (value && (tie || votes[*value] != most)) odd.push_back(static_cast<int>(rank));
+  }
+  return odd;
+}
 
 void check_rank(const char* subject, int rank, int size) {
   if (rank >= 0 && rank < size) return;
@@ -98,8 +118,7 @@ std::string Group::locate(std::span<const int> ranks) const {
 }
 
 void Group::throw_timeout(std::vector<int> late) const {
-  std::sort(late.begin(), late.end());
-  late.erase(std::unique(late.begin(), late.end()), late.end());
+  sort_ranks(late);
   throw Error(ErrorCode::timeout, "rank " + std::to_string(rank) + " timed out after " +
                                       number_text(std::chrono::duration<double>(timeout).count()) +
                                       " s waiting for " + locate(late) +

@@ -3,9 +3,15 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
+
+namespace mpx {
+class Communicator;
+}
 
 namespace mpx::detail {
 
@@ -32,6 +38,18 @@ struct Group {
 
   [[noreturn]] void throw_timeout(std::vector<int> late) const;
 };
+
+const Group& group_of(const Communicator& comm);
+
+// "rank 3" or "ranks 0, 2-7", from ascending ranks.
+std::string rank_list(std::span<const int> ranks);
+
+// Sorts them, and drops repeats.
+void sort_ranks(std::vector<int>& ranks);
+
+// The ranks whose value is not the most common one, or all of them after a tie. A rank with no
+// value is left out.
+std::vector<int> odd_ranks(std::span<const std::optional<std::uint64_t>> values);
 
 // Throws an Error, which starts with `subject`, unless it is one of `size` ranks.
 void check_rank(const char* subject, int rank, int size);

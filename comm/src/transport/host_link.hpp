@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "diagnostics/waits.hpp"
 #include "reduce/runtime/waiting.hpp"
 #include "shm/monitor.hpp"
 #include "transport/link.hpp"
@@ -13,13 +14,15 @@ namespace mpx::detail {
 class HostLink final : public Link {
  public:
   HostLink(std::shared_ptr<Transport> transport, const Group& group, Counters& counters,
-           std::size_t window, Monitor& monitor)
+           std::size_t window, Monitor& monitor, Waits& waits)
       : Link(host_kernels(), group, counters, window),
         transport_(std::move(transport)),
-        monitor_(monitor) {}
+        monitor_(monitor),
+        waits_(waits) {}
 
   [[nodiscard]] Transport& transport() const { return *transport_; }
   [[nodiscard]] Monitor& monitor() const { return monitor_; }
+  [[nodiscard]] Waits& waits() const { return waits_; }
   [[nodiscard]] bool takes_any_memory() const override { return transport_->takes_any_memory(); }
   void abort() noexcept {
     if (!transport_->abort()) keep_memory_forever();
@@ -31,27 +34,38 @@ class HostLink final : public Link {
     return transport_->post(sends, receives, stream);
   }
 
-  void finish(Transport::Batch batch, Stream stream) override try {
+  void finish(Transport::Batch batch, Stream stream) override {
     const bool in_turns = transport_->resumes_waits();
-    Transport::Deadline now = Monitor::Clock::now();
-    const Transport::Deadline deadline = now + group().timeout;
-    while (true) {
-      const bool stop = monitor_.must_stop(now);
-      const Transport::Deadline until = in_turns ? std::min(deadline, now + kLookEvery) : deadline;
-      std::vector<int> late = transport_->wait(batch, stream, stop ? now : until);
-      const Transport::Deadline before = std::exchange(now, Monitor::Clock::now());
-      counters().waiting += now - before;
-      if (late.empty()) return;
-      if (stop || until == deadline) monitor_.throw_late(std::move(late));
+    const Transport::Deadline start = Monitor::Clock::now();
+    const Transport::Deadline deadline = start + group().timeout;
+    Wait wait(waits_, start);
+    std::vector<int> late;
+    try {
+      for (Transport::Deadline now = start;;) {
+        const bool stop = monitor_.must_stop(now);
+        const Transport::Deadline until =
+            in_turns ? std::min(deadline, now + kLookEvery) : deadline;
+        late = transport_->wait(batch, stream, stop ? now : until);
+        now = Monitor::Clock::now();
+        const bool is_long = wait.lasted(now - start);
+        if (late.empty()) return;
+        if (stop || until == deadline) monitor_.throw_late(late);
+        if (is_long) wait.report(late);
+      }
+    } catch (const PeerLost& lost) {
+      wait.give_up({&lost.peer, 1});
+      // That peer may only have been the first to notice a failure on this host.
+      monitor_.look_now(lost.peer);
+      throw Error(lost.code(), group().locate(std::span(&lost.peer, 1)) + " " + lost.what());
+    } catch (const Error&) {
+      if (!late.empty()) wait.give_up(late);
+      throw;
     }
-  } catch (const PeerLost& lost) {
-    // That peer may only have been the first to notice a failure on this host.
-    monitor_.look_now(lost.peer);
-    throw Error(lost.code(), group().locate(std::span(&lost.peer, 1)) + " " + lost.what());
   }
 
   std::shared_ptr<Transport> transport_;
   Monitor& monitor_;
+  Waits& waits_;
 };
 
 }  // namespace mpx::detail

@@ -18,14 +18,14 @@ std::byte* Link::allocate(std::size_t bytes) {
 }
 
 void Link::send(int peer, const void* data, std::size_t bytes) {
-  if (bytes != 0) ++traffic_to(peer).messages;
+  if (bytes != 0) advance(traffic_to(peer).messages, 1);
   send_more(peer, data, bytes);
 }
 
 void Link::send_more(int peer, const void* data, std::size_t bytes) {
   if (bytes == 0) return;
   sends_.push_back({peer, data, bytes});
-  traffic_to(peer).bytes += bytes;
+  advance(traffic_to(peer).bytes, bytes);
 }
 
 void Link::receive(int peer, void* data, std::size_t bytes) {

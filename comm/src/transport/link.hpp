@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <memory>
 #include <vector>
@@ -81,9 +82,17 @@ class Link {
   std::vector<Transport::Receive> receives_;
 };
 
+// One thread at a time advances a counter, and any may read it.
+inline void advance(std::uint64_t& counter, std::uint64_t by) {
+  std::atomic_ref(counter).store(counter + by, std::memory_order_relaxed);
+}
+inline std::uint64_t read_counter(const std::uint64_t& counter) {
+  return std::atomic_ref(const_cast<std::uint64_t&>(counter)).load(std::memory_order_relaxed);
+}
+
 inline void count(Traffic& traffic, std::uint64_t messages, std::uint64_t bytes_of_each) {
-  traffic.messages += messages;
-  traffic.bytes += messages * bytes_of_each;
+  advance(traffic.messages, messages);
+  advance(traffic.bytes, messages * bytes_of_each);
 }
 
 }  // namespace mpx::detail

@@ -238,6 +238,11 @@ class MPX_EXPORT ShardedAdamW {
   /// was. It gets its size here: 8 bytes a parameter, shared among the ranks of a host.
   void set_error_feedback(const ErrorFeedback& feedback);
 
+  /// Collective. Throws `mismatch` on all ranks unless their weights have the same bits, and names
+  /// the parameter and the odd rank. Only a fault in memory or in transit, or a trainer's edit on
+  /// some ranks, makes them differ. A save calls it first.
+  void compare_weights(Stream stream = {}) const;
+
   /// Collective. Every rank's weights, and their masters, become rank 0's weights.
   void reload_weights();
 

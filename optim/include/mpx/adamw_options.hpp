@@ -82,6 +82,9 @@ struct AdamWOptions {
   MasterFormat master = MasterFormat::fp32;
   /// The type in which a rank keeps its shard of the reduced gradients: fp32 or bf16.
   DType grad_shard = DType::fp32;
+  /// Unless it is 0, one step in this many calls ShardedAdamW::compare_weights(), and
+  /// is discarded if that throws. Such a step waits for a device, so no graph can capture a step.
+  std::int64_t compare_every = 0;
 };
 
 /// A tensor to train. The optimizer keeps the views, so their memory must stay where it is. All but

@@ -56,7 +56,8 @@ struct CheckpointInfo {
 /// disk needs room for both. Files that mpx did not write are left alone.
 ///
 /// That holds with other jobs saving there too, on any clients of a shared file system. A save
-/// fails if one that began later is completed first.
+/// fails if one that began later is completed first, or with `mismatch` if the ranks' weights
+/// differ.
 MPX_EXPORT void save_checkpoint(const std::filesystem::path& directory,
                                 const ShardedAdamW& optimizer, const LossScaler& scaler,
                                 const std::vector<NamedBuffer>& buffers = {});
@@ -67,8 +68,8 @@ MPX_EXPORT void save_checkpoint(const std::filesystem::path& directory,
 /// Restores the weights, the moments, the step counts, the options, the scaler and the buffers that
 /// are listed, on any number of ranks. Parameters are matched by name, and must have the saved
 /// shapes and a dtype that can hold the weights. The optimizer keeps its own
-/// state formats, block size, `master` and `grad_shard`, and moments in another are converted. A
-/// buffer that is not loadable is left as it is. An open step is discarded.
+/// state formats, block size, `master`, `grad_shard` and `compare_every`, and moments in another
+/// are converted. A buffer that is not loadable is left as it is. An open step is discarded.
 ///
 /// Every byte is verified before anything changes. Should a file fail after that, the optimizer
 /// refuses to step or save until a load succeeds. If another job saves there meanwhile, the result

@@ -6,7 +6,7 @@
 #include "checkpoint/directory.hpp"
 #include "mpx/local.hpp"
 #include "reduce/arguments.hpp"
-#include "scaler/json_writer.hpp"
+#include "reduce/json_writer.hpp"
 
 namespace mpx {
 namespace detail {

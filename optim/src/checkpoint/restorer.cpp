@@ -57,6 +57,7 @@ Restorer::Restorer(const Path& directory, const Manifest& manifest, Optimizer& o
   options_.block_size = optimizer.options.block_size;
   options_.master = optimizer.options.master;
   options_.grad_shard = optimizer.options.grad_shard;
+  options_.compare_every = optimizer.options.compare_every;
   about([&] { return directory.string(); },
         [&] {
           match_parameters();

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "reduce/arguments.hpp"
-#include "scaler/json.hpp"
-#include "scaler/json_writer.hpp"
+#include "reduce/json.hpp"
+#include "reduce/json_writer.hpp"
 
 namespace mpx::detail {
 namespace {

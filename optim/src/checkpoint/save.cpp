@@ -4,6 +4,7 @@
 #include "checkpoint/shard_file.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/float_mode.hpp"
+#include "reduce/runtime/profiler.hpp"
 #include "state/access.hpp"
 #include "state/values.hpp"
 #include "step/group.hpp"
@@ -113,6 +114,7 @@ class Save {
   }
 
   void run() {
+    const ProfiledRange range("mpx::save_checkpoint");
     const StandardFloatMode mode;
     // Should the last step fail on the device, the next agreement throws.
     kernels_on(comm_.device()).wait_for_all();
@@ -168,6 +170,7 @@ class Save {
       if (manifest_.scaler) manifest_.scaler->describe(fingerprint);
     };
     agree(comm_, {kWhat, fault, describe_save, step_group_.is_wider()});
+    optimizer_.compare_weights({kWhat}, {});
     id_ = gather_texts(comm_, kWhat, comm_.rank() == 0 ? new_save_id() : "")[0];
     agree(comm_, {kWhat, attempt([&] {
                     if (comm_.rank() == 0) transaction_.emplace(directory_, id_);

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "comm/compare.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/names.hpp"
 #include "state/values.hpp"
@@ -13,6 +14,12 @@ namespace {
 
 auto name_in(const std::vector<Parameter>& parameters) {
   return [&](std::size_t index) { return std::string_view(parameters[index].name); };
+}
+
+std::vector<Buffer> weights_of(const std::vector<Parameter>& parameters) {
+  std::vector<Buffer> weights(parameters.size());
+  std::ranges::transform(parameters, weights.begin(), &Parameter::value);
+  return weights;
 }
 
 }  // namespace
@@ -100,10 +107,18 @@ void Optimizer::convert(const ConstBuffer& from, const Buffer& to) const {
   local.finish();
 }
 
+void Optimizer::compare_weights(const Agreement& agreement, Stream stream) const {
+  const auto difference = compare(comm, weights_of(parameters), stream, agreement,
+                                  [&](std::size_t index) { return title(parameters[index].name); });
+  if (!difference) return;
+  throw Error(ErrorCode::mismatch,
+              std::string(agreement.operation) + ": " + difference->message +
+                  ". Nothing was changed. Load a checkpoint, or call reload_weights() on all ranks "
+                  "to take those of rank 0");
+}
+
 void Optimizer::take_first_ranks_weights() {
-  std::vector<Buffer> weights;
-  weights.reserve(parameters.size());
-  for (const Parameter& parameter : parameters) weights.push_back(parameter.value);
+  const std::vector<Buffer> weights = weights_of(parameters);
   kernels().wait_for_all();
   comm.broadcast(weights, /*root=*/0).wait();
   for (const Holding& part : shard.holdings()) {

@@ -3,24 +3,19 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <random>
 #include <utility>
 #include <vector>
 
+#include "comm/agreement.hpp"
 #include "kernels/update.hpp"
 #include "mpx/adamw.hpp"
 #include "reduce/runtime/errors.hpp"
 #include "reduce/runtime/mirrored.hpp"
+#include "reduce/runtime/random.hpp"
 #include "state/part_call.hpp"
 #include "state/shard.hpp"
 
 namespace mpx::detail {
-
-// For names that must not repeat. No result depends on them.
-inline std::uint64_t random_bits() {
-  std::random_device source;
-  return std::uniform_int_distribution<std::uint64_t>()(source);
-}
 
 // All that an optimizer keeps between steps.
 struct Optimizer {
@@ -56,6 +51,7 @@ struct Optimizer {
   // These are collective.
   Result gather_weights(const std::function<bool(std::size_t parameter)>& wanted, Stream stream,
                         Status* status = nullptr);
+  void compare_weights(const Agreement& agreement, Stream stream) const;
   // It also waits for the device, before and after.
   void take_first_ranks_weights();
 

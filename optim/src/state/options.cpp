@@ -6,9 +6,9 @@
 
 #include "reduce/arguments.hpp"
 #include "reduce/host/quantizer.hpp"
+#include "reduce/json_writer.hpp"
 #include "reduce/names.hpp"
 #include "reduce/runtime/extents.hpp"
-#include "scaler/json_writer.hpp"
 #include "scaler/norm.hpp"
 #include "state/formats.hpp"
 
@@ -130,6 +130,7 @@ void check_options(const AdamWOptions& options) {
   to_string(options.state);
   check_block_size(options.block_size);
   to_string(options.master);
+  check_range("compare_every", options.compare_every, 0, kLargestCounter);
   if (options.grad_shard != DType::fp32 && options.grad_shard != DType::bf16)
     reject("grad_shard is fp32 or bf16, not " + std::string(to_string(options.grad_shard)));
 }
@@ -179,6 +180,7 @@ void describe(Fingerprint& fingerprint, const AdamWOptions& options) {
   fingerprint.add("seed", options.seed);
   fingerprint.add("master", to_string(options.master));
   fingerprint.add("grad_shard", options.grad_shard);
+  fingerprint.add("compare_every", options.compare_every);
 }
 
 void describe(Fingerprint& fingerprint, std::span<const Parameter> parameters,

@@ -7,10 +7,11 @@
 #include "mpx/adamw.hpp"
 #include "reduce/device_kernels.hpp"
 #include "reduce/runtime/place.hpp"
+#include "reduce/runtime/profiler.hpp"
 
 namespace mpx::detail {
 
-// Adds up where a step's time goes.
+// Adds up where a step's time goes, and shows its phases to profilers.
 class StepClock {
  public:
   using Phase = std::chrono::duration<double> StepTimes::*;
@@ -27,6 +28,7 @@ class StepClock {
   // Runs `work`, and adds the host's time for it to `phase`.
   template <class Work>
   void time(Phase phase, const Work& work) {
+    const ProfiledRange range(name_of(phase));
     const auto start = std::chrono::steady_clock::now();
     work();
     on_host_.*phase += std::chrono::steady_clock::now() - start;
@@ -36,6 +38,7 @@ class StepClock {
   template <class Work>
   void time(Phase phase, Stream stream, const Work& work) {
     if (device_.memory() == Memory::host) return time(phase, work);
+    const ProfiledRange range(name_of(phase));
     if (captured_) return work();
     Lap& lap = next_lap(phase);
     lap.start->take(stream);
@@ -53,6 +56,12 @@ class StepClock {
   }
 
  private:
+  static const char* name_of(Phase phase) {
+    if (phase == &StepTimes::reduce) return "mpx::step::reduce";
+    if (phase == &StepTimes::agree) return "mpx::step::agree";
+    return phase == &StepTimes::update ? "mpx::step::update" : "mpx::step::gather";
+  }
+
   struct Lap {
     Phase phase;
     std::unique_ptr<Timestamp> start;

@@ -51,6 +51,12 @@ void Step::prepare_queue(const StepGroup& group, LossScaler* scaler, const Queue
       reject("the scaler has fp8 tensors, whose scales the host computes; call step()");
     static_cast<void>(scaler->scale_on(optimizer_.device));
   }
+  if (optimizer_.options.compare_every != 0 &&
+      Place(options.stream, optimizer_.device).is_captured()) {
+    reject(
+        "a graph cannot follow compare_every; set that to 0, and call compare_weights() between "
+        "replays");
+  }
   if (options.lr_factor != nullptr) {
     const ConstBuffer factor = {options.lr_factor, 1, DType::fp32, optimizer_.device.memory()};
     check_buffer(factor, "lr_factor");
@@ -74,13 +80,14 @@ std::optional<QueuedStep> Step::queue(LossScaler* scaler, const QueueOptions& op
   std::optional<QueuedStep> queued;
   run_part(kQueueStep, scaler, [&] {
     const StepGroup group(kQueueStep, optimizer_, scaler);
-    const Rest rest = reduce_rest(group, stream, ready, [&] {
+    Rest rest = reduce_rest(group, stream, ready, [&] {
       Scaling scaling = scaling_of(rest_, scaler, stream, /*queued=*/true);
       if (!scaling.fault) scaling.fault = attempt([&] { prepare_queue(group, scaler, options); });
       return scaling;
     });
     all_ready = rest.ready;
     if (!all_ready) return;
+    compare_if_due(group, rest, stream);
     if (on_host) return agree_on_gradients(group, rest.fault, scaler, {});
 
     const Reports reports = gather_reports(group, rest.fault, scaler, options);

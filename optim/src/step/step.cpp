@@ -90,16 +90,27 @@ std::optional<GradientCheck> Step::finish(std::string_view what, LossScaler* sca
   std::optional<GradientCheck> check;
   run_part(what, scaler, [&] {
     const StepGroup group(what, optimizer_, scaler);
-    const Rest rest = reduce_rest(group, stream, ready, [&] {
+    Rest rest = reduce_rest(group, stream, ready, [&] {
       const Fault captured = attempt([&] { Place(stream, optimizer_.device).reject_capture(); });
       return captured ? Scaling{.fault = captured, .wider = group.is_wider()}
                       : scaling_of(rest_, scaler, stream);
     });
     if (!rest.ready) return;
+    compare_if_due(group, rest, stream);
     agree_on_gradients(group, rest.fault, scaler, stream);
     check = check_;
   });
   return check;
+}
+
+// Before the update, so that gradients which came from damaged weights change nothing.
+void Step::compare_if_due(const StepGroup& group, Rest& rest, Stream stream) {
+  const std::int64_t every = optimizer_.options.compare_every;
+  if (rest.fault || every == 0 || ++uncompared_ < every) return;
+  rest.fault = group.in_optimizer([&] {
+    optimizer_.compare_weights({.operation = group.what(), .wider = group.is_wider()}, stream);
+    uncompared_ = 0;
+  });
 }
 
 // The reduction itself gives the 2-norm of the parameters that are in the norm.

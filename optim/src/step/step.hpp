@@ -148,6 +148,8 @@ class Step {
   [[nodiscard]] bool measures_shard() const;
   [[nodiscard]] std::vector<const Holding*> own_parts(bool in_norm) const;
   [[nodiscard]] std::vector<ConstBuffer> own_gradients(bool in_norm) const;
+  // Collective. It adds to what the last reduction has to say.
+  void compare_if_due(const StepGroup& group, Rest& rest, Stream stream);
   void describe_decision(Fingerprint& fingerprint, const LossScaler* scaler) const;
   void agree_on_gradients(const StepGroup& group, const Fault& fault, LossScaler* scaler,
                           Stream stream);
@@ -177,6 +179,7 @@ class Step {
   std::vector<Progress> progress_;  // By parameter.
   bool sealed_ = false;             // Whether accumulate() has ended the latest micro-batch.
   std::size_t decided_ = 0;         // Steps, by the host.
+  std::int64_t uncompared_ = 0;     // Steps since the weights were compared.
   float lr_factor_ = 1;
   LossScale loss_scale_;  // These four hold from `open` on,
   bool summed_ = false;   // (with no division by the ranks yet)

@@ -1,7 +1,7 @@
 """mpx in a PyTorch trainer."""
 
 from . import _backend
-from ._adamw import ShardedAdamW, StepInfo
+from ._adamw import ShardedAdamW
 from ._backend import BackendOptions
 from ._dump import dump_gradients
 from ._grad_scaler import GradScaler
@@ -9,6 +9,7 @@ from ._hook import HookState, allreduce_hook
 from ._local_adamw import AdamW
 from ._policy import PrecisionPolicy
 from ._shards import AdamWMemory
+from ._stepping import StepInfo
 from ._weights import load_weights
 
 __all__ = [

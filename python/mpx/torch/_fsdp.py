@@ -47,13 +47,14 @@ def check_replicas(comm: Communicator, parameters: Sequence[Tensor]) -> None:
     with _tensors.on_all_ranks(comm, "ShardedAdamW"):
         shards = _local_shards()
         marks: list[int] = []
+        flat: list[Tensor] = []
         for parameter in parameters:
             if getattr(parameter, "_fsdp_flattened", False) or hasattr(parameter, "_is_flat_param"):
-                marks.append(_tensors.checksum(parameter))
+                flat.append(parameter)
             elif places := shards.get(parameter.untyped_storage().data_ptr()):
                 marks.extend(place + 1 for place in places)
         own = torch.tensor(marks, dtype=torch.int64, device="cpu")
-    if _tensors.first_unlike(comm, [own]) is not None:
+    if _tensors.first_unlike(comm, [own, *flat]) is not None:
         raise Error(
             f"ShardedAdamW: the ranks' parameters are different shards of a model. {_ADVICE}"
         )

@@ -233,7 +233,9 @@ class Plan:
         fixed = {} if lr is None else {"lr": lr}
         groups = [_tensors.hyperparameters(group | fixed) for group in self._optimizer.param_groups]
         given = self._optimizer
-        return _core.adamw_options(groups, given.max_grad_norm, given.norm_type, *self._formats)
+        return _core.adamw_options(
+            groups, given.max_grad_norm, given.norm_type, *self._formats, given.compare_every
+        )
 
     def _adopt(self, shards: Shards) -> None:
         self.shards = shards

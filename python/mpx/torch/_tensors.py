@@ -150,29 +150,10 @@ def hyperparameters(
     )
 
 
-def checksum(tensor: Tensor | None) -> int:
-    """Each place has its own weight, since the ranks' embeddings may differ only in their rows."""
-    if tensor is None or tensor.numel() == 0:
-        return 0
-    bits = torch.uint8 if tensor.element_size() == 1 else torch.int16
-    flat = in_order(tensor.detach(), memory_order(tensor)).reshape(-1).view(bits)
-    pieces = flat.split(1 << 16)
-    weights = torch.arange(1, len(pieces[0]) + 1, dtype=torch.int32, device=flat.device)
-    weights *= weights * 0x9E3779B + 1
-    weights |= 1
-    total = flat.new_zeros((), dtype=torch.int64)
-    for piece in pieces:
-        total = total * 1_000_003 + (piece * weights[: len(piece)]).sum()
-    return int(total)
-
-
-def first_unlike(comm: Communicator, tensors: Sequence[Tensor | None]) -> int | None:
-    """Collective. The index of the first tensor whose checksum differs between the ranks."""
-    own = torch.tensor([checksum(tensor) for tensor in tensors], dtype=torch.int64, device="cpu")
-    every = own.new_empty((comm.size, len(tensors)))
-    comm.allgather(own.view(torch.uint8), every.view(torch.uint8))
-    unlike = (every != own).any(dim=0).nonzero()
-    return int(unlike[0]) if len(unlike) else None
+def first_unlike(comm: Communicator, tensors: Sequence[Tensor]) -> int | None:
+    """Collective. The index of the first tensor that differs between the ranks."""
+    difference = comm.compare([in_order(tensor, memory_order(tensor)) for tensor in tensors])
+    return None if difference is None else difference.indices[0]
 
 
 def on_any_rank(comm: Communicator, flags: Sequence[bool]) -> list[bool]:

@@ -168,6 +168,8 @@ class Kernels {
   virtual void saturate(const Saturation& saturation, Stream stream) = 0;
   virtual void encode(const BlockEncoding& encoding, Stream stream) = 0;
   virtual void decode(const BlockDecoding& decoding, Stream stream) = 0;
+  // Adds a hash of the buffer's bytes to `total`. Each kind of memory has a function of its own.
+  virtual void checksum(std::uint64_t* total, const ConstBuffer& buffer, Stream stream) = 0;
 
   virtual void merge(StatusData* into, const StatusData* from, Stream stream) = 0;
 

@@ -1,6 +1,7 @@
 // In place of this folder, in a build without CUDA.
 #include "mpx/error.hpp"
 #include "reduce/device_kernels.hpp"
+#include "reduce/runtime/profiler.hpp"
 
 namespace mpx {
 namespace {
@@ -19,6 +20,7 @@ namespace detail {
 std::unique_ptr<DeviceKernels> make_device_kernels(int /*device*/) { throw_absent(); }
 void select_device(int /*device*/) { throw_absent(); }
 bool thread_has_context() { return false; }
+const ProfilerHooks* nvtx_hooks() { return nullptr; }
 
 int current_device() { throw_absent(); }
 int device_holding(const void* /*data*/, std::string_view /*role*/, Stream /*stream*/,

@@ -136,4 +136,16 @@ Kernel saturate_kernel();
 Kernel encode_kernel();
 Kernel decode_kernel();
 
+// checksum.cu
+
+inline constexpr std::size_t kChecksumTile = 4 * kMoveTile;  // In bytes.
+
+struct Checksum {
+  const std::byte* data = nullptr;
+  std::uint64_t bytes = 0;
+  std::uint64_t* total = nullptr;
+};
+
+Kernel checksum_kernel();
+
 }  // namespace mpx::detail::gpu

@@ -34,7 +34,7 @@ class CudaKernels final : public DeviceKernels {
     const OnDevice on(device_);
     for (const Kernel& kernel :
          {move_kernel(), tree_kernel(), compress_kernel(), measure_kernel(2), measure_kernel(3),
-          saturate_kernel(), encode_kernel(), decode_kernel()})
+          saturate_kernel(), encode_kernel(), decode_kernel(), checksum_kernel()})
       kernel.load();
     for (const FusedSum& fused : fused_sums()) fused.kernel.load();
     partials();
@@ -187,6 +187,13 @@ class CudaKernels final : public DeviceKernels {
     pass.format = job.from.format;
     pass.scales = job.from.scales;
     launch(decode_kernel(), pass, kThreads, stream);
+  }
+
+  void checksum(std::uint64_t* total, const ConstBuffer& buffer, Stream stream) override {
+    const Checksum job = {bytes_at(buffer.data), buffer.count * width(buffer.dtype), total};
+    flush();
+    const OnDevice on(device_);
+    checksum_kernel().launch(&job, tiles_of(job.bytes, kChecksumTile), stream, kThreads);
   }
 
   void flush() override { queue_.flush(); }

@@ -1,5 +1,6 @@
 #include <hwy/cache_control.h>
 #include <sys/mman.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <cstring>
@@ -113,6 +114,10 @@ class HostKernels final : public Kernels {
   void decode(const BlockDecoding& decoding, Stream /*stream*/) override {
     const StandardFloatMode mode;
     if (run_decoding(decoding)) decoding.status->found_inf = 1;
+  }
+
+  void checksum(std::uint64_t* total, const ConstBuffer& buffer, Stream /*stream*/) override {
+    *total += XXH3_64bits(buffer.data, buffer.count * width(buffer.dtype));
   }
 
   void merge(StatusData* into, const StatusData* from, Stream /*stream*/) override {

@@ -1,5 +1,6 @@
 #include "reduce/runtime/pending.hpp"
 
+#include "reduce/runtime/profiler.hpp"
 #include "reduce/runtime/waiting.hpp"
 
 namespace mpx::detail {
@@ -26,8 +27,9 @@ bool Pending::settled() {
 }
 
 void Pending::wait() {
-  if (!settled() && !wait_interruptibly(mutex_, finished_, [&] { return ready(); }))
-    throw interrupted();
+  if (settled()) return;
+  const ProfiledRange range("mpx::wait");
+  if (!wait_interruptibly(mutex_, finished_, [&] { return ready(); })) throw interrupted();
 }
 
 void Pending::join() {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "mpx/loss_scaler.hpp"
+#include "reduce/json.hpp"
+#include "reduce/json_writer.hpp"
 #include "reduce/runtime/mirrored.hpp"
 #include "scaler/fp8_state.hpp"
-#include "scaler/json.hpp"
-#include "scaler/json_writer.hpp"
 #include "scaler/open_step.hpp"
 #include "scaler/scaler_state.hpp"
 

@@ -15,7 +15,7 @@ import mpx
 from mpx.torch import ShardedAdamW, load_weights
 
 LEAN = {"state": "adaptive8", "master": "remainder", "grad_shard": "bf16"}
-COMMAND = [sys.executable, "-c", "import mpx._checkpoint_command as c; exit(c.main())"]
+COMMAND = [sys.executable, "-c", "import mpx._commands as c; exit(c.checkpoint())"]
 if "MPX_TEST_BIN" in os.environ:
     COMMAND = [Path(os.environ["MPX_TEST_BIN"]) / "mpx-checkpoint"]
 

@@ -1,7 +1,4 @@
-"""What ends a wait early: a signal's handler, and a rank that fails or is killed.
-
-The ranks are forked, since each would take seconds to import PyTorch.
-"""
+"""What ends a wait early: a signal's handler, and a rank that fails or is killed."""
 
 import multiprocessing
 import os
@@ -10,13 +7,10 @@ import signal
 import statistics
 import time
 from datetime import timedelta
-from multiprocessing.connection import wait
 from pathlib import Path
 
 import pytest
 import torch
-import torch._dynamo
-import torch.distributed as dist
 
 import mpx
 import mpx.torch
@@ -26,36 +20,6 @@ FORK = multiprocessing.get_context("fork")
 
 class Stop(RuntimeError):
     """PyTorch's errors are RuntimeErrors too, and this one must not be taken for them."""
-
-
-@pytest.fixture
-def ranks(tmp_path):
-    """Runs each function as a rank with a default group, and returns what they return."""
-
-    def start(*bodies, limit=timedelta(seconds=60)):
-        def run(rank, results):
-            dist.init_process_group("gloo", f"file://{tmp_path}/store", limit, len(bodies), rank)
-            try:
-                results.send(bodies[rank]())
-            except Exception as error:
-                results.send(error)
-            time.sleep(60)
-
-        pipes = [FORK.Pipe(duplex=False) for _ in bodies]
-        processes = [FORK.Process(target=run, args=(r, pipes[r][1])) for r in range(len(bodies))]
-        for process in processes:
-            process.start()
-        try:
-            return [
-                pipe.recv() if pipe in wait([pipe, process.sentinel], 60) else None
-                for (pipe, _), process in zip(pipes, processes, strict=True)
-            ]
-        finally:
-            for process in processes:
-                process.kill()
-                process.join()
-
-    return start
 
 
 def prepare_init(hosts):

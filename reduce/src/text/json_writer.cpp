@@ -1,4 +1,4 @@
-#include "scaler/json_writer.hpp"
+#include "reduce/json_writer.hpp"
 
 #include <cmath>
 #include <nlohmann/json.hpp>

@@ -1,4 +1,4 @@
-#include "scaler/json.hpp"
+#include "reduce/json.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,0 +1,22 @@
+"""What a job says about a stall."""
+
+import logging
+import os
+
+from . import _core
+
+
+def log_long_wait(message: str, call: str, rank: int, late: list[int], seconds: float) -> None:
+    """The library calls it, on a thread of its own."""
+    details = {"call": call, "rank": rank, "late": late, "seconds": seconds}
+    fields = {f"mpx_{name}": value for name, value in details.items()}
+    logging.getLogger("mpx").warning("mpx: %s", message, extra=fields)
+
+
+def dump_history(directory: str | os.PathLike[str]) -> None:
+    """Writes the last calls of each of this process's communicators, for `mpx-history`.
+
+    It is not collective, and any thread or signal handler may call it. With `MPX_HISTORY_DIR`, a
+    long wait, a failure or a mismatch does this by itself.
+    """
+    _core.dump_history(os.fspath(directory))
