@@ -47,6 +47,12 @@ if(NOT MPX_HAS_MPI)
   return()
 endif()
 
+add_executable(mpx-two-builds src/two_builds.cpp)
+mpx_configure(mpx-two-builds)
+target_include_directories(mpx-two-builds PRIVATE src $<TARGET_PROPERTY:mpx,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(mpx-two-builds PRIVATE ${MPX_MPI_DEFINITIONS})
+target_link_libraries(mpx-two-builds PRIVATE MPI::MPI_C ${CMAKE_DL_LIBS})
+
 find_package(CLI11 2.1 CONFIG QUIET)
 mpx_need(CLI11_FOUND "CLI11 2.1 or later for mpx-bench" libcli11-dev cli11-devel cli11)
 

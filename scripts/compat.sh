@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Holds today's library to the release that docs/compatibility.md names, which it takes from git:
+# Holds today's library to the release that docs/reference/compatibility.md names, which it takes from git:
 # that release's C example on its own headers, its C++ programs, its C symbols and its Python tests.
 #
 #   scripts/compat.sh
@@ -15,7 +15,7 @@ mpx_allow_mpirun
 cmake --build --preset test
 
 # shellcheck disable=SC2016
-release=$(sed -n 's/.*The last release is commit `\([0-9a-f]*\)`.*/\1/p' docs/compatibility.md)
+release=$(sed -n 's/.*The last release before this one is commit `\([0-9a-f]*\)`.*/\1/p' docs/reference/compatibility.md)
 if ! git cat-file -e "$release^{commit}"; then
   echo "compat.sh: git does not have the release '$release'; if this clone is shallow, run git fetch --unshallow" >&2
   exit 1

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Compares mpx on 2 ranks of this host with Open MPI 5, MPICH and Intel MPI. It installs those under
-# build/peers, builds mpx-bench with each, prints a table, and draws docs/images/speed.png.
+# build/peers, builds mpx-bench with each, runs its checker, and writes JSON to build/figures/peers.
 #
 #   scripts/peers.sh [RUNS]    5 by default
 #
@@ -12,7 +12,6 @@ runs=${1:-5}
 [[ $runs =~ ^[1-9][0-9]*$ ]] || { echo "peers.sh: '$runs' is not a number of runs" >&2 && exit 2; }
 command -v micromamba >/dev/null || { echo "peers.sh: install micromamba first" >&2 && exit 2; }
 mpx_require build test
-mpx_require_python plots
 mpx_use_ccache
 mpx_allow_mpirun
 root=$PWD/build/peers
@@ -39,21 +38,26 @@ build() {
   cmake --build "$prefix-build" --target mpx-bench --parallel "$(nproc)"
 }
 
-# measure PEER COLLECTIVE RUN. Each MPI binds a rank to a core, and takes its own fastest way.
-measure() {
+# bench PEER ARGUMENT... Each MPI binds a rank to a core, and takes its own fastest way.
+bench() {
   local prefix=$root/$1 bind=()
   [[ $1 != mpich ]] || bind=(-bind-to core)
   [[ $1 != intel ]] || bind=(-launcher fork -genv I_MPI_FABRICS shm -genv I_MPI_ROOT "$prefix")
-  PATH=$prefix/bin:$PATH "$prefix/bin/mpiexec" "${bind[@]}" -n 2 "$prefix-build/bin/mpx-bench" --compare -d bf16 \
-    --collective "$2" -b 1K -e 64M -f 4 -n 10 -w 2 -J "$root/runs/$1-$2-$3.json"
+  PATH=$prefix/bin:$PATH "$prefix/bin/mpiexec" "${bind[@]}" -n 2 "$prefix-build/bin/mpx-bench" "${@:2}"
 }
 
-for peer in "${peers[@]}"; do build "$peer" >&2; done
-rm -rf "$root/runs"
-mkdir "$root/runs"
+for peer in "${peers[@]}"; do
+  build "$peer" >&2
+  bench "$peer" check | tail -n 2
+done
+out=build/figures/peers
+rm -rf $out
+mkdir -p $out
 for ((run = 0; run < runs; ++run)); do
   for peer in "${peers[@]}"; do
-    for collective in allreduce allgather; do measure "$peer" "$collective" "$run" >/dev/null; done
+    for collective in allreduce allgather; do
+      bench "$peer" --compare -d bf16 --collective $collective -b 1K -e 64M -f 4 -n 10 -w 2 \
+        -J "$out/$peer-$collective-$run.json" >/dev/null
+    done
   done
 done
-build/venv/bin/python bench/python/plots.py speed docs/images/speed.png "$root"/runs/*.json

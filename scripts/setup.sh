@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Gives the other scripts their tools and libraries. Source it, then call:
 #
-#   mpx_require GROUP...              install what build, test, lint, fuzz, slurm or aarch64 lack, and export it
+#   mpx_require GROUP...              install what build, test, lint, fuzz, site, slurm or aarch64 lack, and export it
 #   mpx_require_python GROUP...       install those dependency groups of pyproject.toml in build/venv
 #   mpx_stage NAME COMMAND...         run it, and say how long it took; mpx_print_stages lists them all
 #   mpx_use_ccache                    let new build folders compile through ccache
@@ -20,6 +20,7 @@ _mpx_group_packages() {
     test) echo libgtest-dev libgmock-dev ccache iproute2 bindfs fuse3 mpich python3-dev python3-venv ;;
     aarch64) echo g++-aarch64-linux-gnu qemu-user ;;
     fuzz) echo clang libclang-rt-dev ;;
+    site) echo doxygen python3-venv ;;
     slurm) echo slurm-wlm iproute2 ;;
     lint) echo clang-format clang-22 clang-tidy-22 shellcheck ;;
     *) _mpx_say "unknown package group '$1'" && return 1 ;;

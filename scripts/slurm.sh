@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Starts a Slurm cluster of four nodes in namespaces of its own, and tries examples/slurm on it, and
-# the container layouts of docs/deploying.md. It needs root, and the build of scripts/test.sh.
+# the container layouts of docs/guides/cluster.md. It needs root, and the build of scripts/test.sh.
 set -euo pipefail
 self=$(realpath "${BASH_SOURCE[0]}")
 root=${self%/*/*}

@@ -1,7 +1,8 @@
 """Runs PyTorch's own distributed tests, from its wheel, on Gloo and on the backend "mpx".
 
-Every test that passes on Gloo must pass on mpx, unless docs/trainers.md lists it. A test that
-PyTorch runs only for the name "gloo" gets mpx through mpx.run. The exit status is 1 for any other.
+Every test that passes on Gloo must pass on mpx, unless docs/reference/pytorch.md lists it.
+A test that PyTorch runs only for the name "gloo" gets mpx through mpx.run. The exit status is 1
+for any other.
 """
 
 import argparse
@@ -76,7 +77,7 @@ def main() -> int:
     gloo = outcomes_of("gloo", given.pattern, given.ranks)
     ours = outcomes_of("mpx", only(gloo, "passed"), given.ranks)
     ours |= outcomes_of("renamed", only(ours, "skipped"), given.ranks)
-    listed = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/trainers.md").read_text()))
+    listed = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/reference/pytorch.md").read_text()))
     failed = {name for name, outcome in ours.items() if outcome != "passed"}
     for name in sorted(failed):
         print(f"{name}: as the manual says" if name in listed else f"FAILED {name}: {ours[name]}")

@@ -86,7 +86,7 @@ mpx_add_suite(optim $<TARGET_OBJECTS:optim_tests> optim/arithmetic_test.cpp opti
 target_include_directories(optim_tests PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
 target_include_directories(optim_test PRIVATE ${PROJECT_SOURCE_DIR}/optim/src)
 target_link_libraries(optim_test PRIVATE disk_hook mpx_xxhash)
-set_source_files_properties(optim/fixture_test.cpp PROPERTIES
+set_source_files_properties(optim/fixture_test.cpp faults/stall_test.cpp PROPERTIES
   COMPILE_DEFINITIONS MPX_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 mpx_add_suite(faults faults/corruption_test.cpp faults/deadline_test.cpp faults/limits_test.cpp

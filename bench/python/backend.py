@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from peers import random_bf16, say
-from timing import Contender, interleave
+from peers import random_bf16
+from timing import Contender, interleave, say
 from torch import Tensor
 
 import mpx
@@ -28,9 +28,8 @@ def race(name: str, kib: int, call: Call, groups: list[Any], rounds: int, *more:
     for own in more:
         ours.prepare = gloo.prepare = own.prepare
     interleave([ours, gloo, *more], rounds, calls_in_sample(kib))
-    over_own = [f"{ours.beyond(own) * 1e6:.1f}" for own in more]
-    times = (f"{each.median() * 1e6:.0f}" for each in (ours, gloo))
-    say(name, kib, *times, gloo.over(ours), *over_own)
+    extra = {"us_over_own": ours.beyond(more[0]) * 1e6} if more else {}
+    say(operation=name, size=kib << 10, us=ours.median() * 1e6, speed=gloo.over(ours), **extra)
 
 
 def compare_collectives(groups: list[Any], kib: int, comm: mpx.Communicator, rounds: int) -> None:
@@ -83,9 +82,12 @@ def compare_adamw(count: int, tensors: int, rounds: int) -> None:
     own, stock = Contender("mpx", ours.step), Contender("fused", with_masters)
     interleave([own, stock], rounds, calls=3)
     held = sum(kept.nbytes for state in ours.state.values() for kept in state.values())
-    say(f"AdamW on {count} bf16 parameters", "mpx, ms", "fused, ms", "Speed", "Bytes a parameter")
-    times = (f"{each.median() * 1e3:.1f}" for each in (own, stock))
-    say("", *times, stock.over(own), f"{held / count:.3f}")
+    say(
+        optimizer="mpx.torch.AdamW",
+        ms=own.median() * 1e3,
+        speed=stock.over(own),
+        bytes_per_parameter=held / count,
+    )
 
 
 def main() -> None:
@@ -100,7 +102,6 @@ def main() -> None:
     torch.set_num_threads(1)
     dist.init_process_group("gloo")
     groups, comm = [dist.new_group(backend=name) for name in ("mpx", "gloo")], mpx.init()
-    say("Operation", "KiB", "mpx, us", "Gloo, us", "Speed", "us over mpx's own call")
     for kib in given.sizes:
         compare_collectives(groups, kib, comm, given.rounds)
     for kib in given.sizes[::2]:

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from peers import random_bf16, say
-from timing import Contender, interleave
+from peers import random_bf16
+from timing import Contender, interleave, say
 from torch import Tensor
 
 import mpx
@@ -25,6 +25,7 @@ WAYS: dict[str, dict[str, Any]] = {
         "release_grads": True,
     },
     "adaptive8": {"state": "adaptive8"},
+    "compare": {"state": "fp8", "compare_every": 1},
     "fp8": {"state": "fp8"},
 }
 
@@ -49,7 +50,7 @@ def resident(field: str) -> int:
     return int(found[1]) << 10
 
 
-def peak_a_parameter(comm: mpx.Communicator, way: str, width: int) -> float:
+def peak_per_parameter(comm: mpx.Communicator, way: str, width: int) -> float:
     """Over three steps of GPT-2 small's shapes. The backward pass makes gradients and no more."""
     layer = [1, 1, 3 * width, 3, width, 1, 1, 1, 4 * width, 4, 4 * width, 1]
     counts = [rows * width for rows in [50257, 1024, *layer * 12, 1, 1]]
@@ -82,15 +83,14 @@ def main() -> None:
     dist.init_process_group("gloo")
     comm = mpx.init()
     if given.peak:
-        peak_a_parameter(comm, given.peak, width=1)  # PyTorch loads its own code.
-        say(given.peak, f"{peak_a_parameter(comm, given.peak, given.width):.2f} bytes a parameter")
+        peak_per_parameter(comm, given.peak, width=1)  # PyTorch loads its own code.
+        say(way=given.peak, peak=peak_per_parameter(comm, given.peak, given.width))
     else:
         contenders = [stepper(comm, way, given.parameters, 16) for way in WAYS]
         interleave(contenders, given.rounds)
-        say("Optimizer", "ms", "Speed against fp8", "Bytes an owned element")
         for each in contenders:
             held = each.held_bytes() * comm.size / given.parameters
-            say(each.name, f"{each.median() * 1e3:.2f}", contenders[-1].over(each), f"{held:.3f}")
+            say(way=each.name, ms=each.median() * 1e3, speed=contenders[-1].over(each), held=held)
     dist.destroy_process_group()
 
 

@@ -81,7 +81,7 @@ def main() -> None:
     print(f"# The median time of a step, and the time of '{best.name}' over it")
     for contender in contenders:
         milliseconds = contender.median() / STEPS_IN_SAMPLE * 1e3
-        print(f"{contender.name:30} {milliseconds:8.2f} ms  {best.over(contender)}")
+        print(f"{contender.name:30} {milliseconds:8.2f} ms  {best.over(contender):.2f}x")
 
 
 if __name__ == "__main__":

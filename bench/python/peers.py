@@ -2,7 +2,8 @@
 
     torchrun --nproc-per-node 2 bench/python/peers.py
 
-A peer that is not installed, or does not run on a CPU, is named and left out.
+Each result is a line of JSON, whose `speed` is the peer's time over mpx's. A peer that is not
+installed, or does not run on a CPU, is named and left out.
 """
 
 import argparse
@@ -11,14 +12,9 @@ import functools
 import steps
 import torch
 import torch.distributed as dist
-from timing import Contender, interleave
+from timing import Contender, interleave, say
 
 import mpx
-
-
-def say(*cells: object) -> None:
-    if dist.get_rank() == 0:
-        print(" | ".join(map(str, cells)), flush=True)
 
 
 def random_bf16(count: int, seed: int) -> torch.Tensor:
@@ -30,7 +26,6 @@ def mebibytes(text: str) -> float:
 
 
 def compare_allreduce(comm: mpx.Communicator, sizes: list[float], rounds: int) -> None:
-    say("bf16 allreduce, MiB", "mpx, ms", "Gloo, ms", "Speed")
     for mib in sizes:
         start = random_bf16(int(mib * 2**19), comm.rank)
         tensor = start.clone()
@@ -40,12 +35,7 @@ def compare_allreduce(comm: mpx.Communicator, sizes: list[float], rounds: int) -
         )
         gloo = Contender("Gloo", functools.partial(dist.all_reduce, tensor), refill)
         interleave([ours, gloo], rounds, calls=min(max(int(32 / mib), 2), 32))
-        say(
-            f"{mib:.4g}",
-            f"{ours.median() * 1e3:.3f}",
-            f"{gloo.median() * 1e3:.3f}",
-            gloo.over(ours),
-        )
+        say(size=int(mib * 2**20), ms=ours.median() * 1e3, speed=gloo.over(ours))
 
 
 def compare_steps(comm: mpx.Communicator, count: int, tensors: int, rounds: int) -> None:
@@ -57,15 +47,15 @@ def compare_steps(comm: mpx.Communicator, count: int, tensors: int, rounds: int)
             peer = steps.with_pytorch(name, make, weights, gradients, tensors)
             peer.run()
         except Exception as error:
-            say(f"Left out: {name}: {type(error).__name__}: {str(error).splitlines()[0]}")
+            say(left_out=name, why=f"{type(error).__name__}: {str(error).splitlines()[0]}")
         else:
             contenders.append(peer)
     interleave(contenders, rounds)
-    say(f"Step of {count} parameters in {tensors} tensors", "ms", "mpx's speed", "MB a rank")
     for each in contenders:
         held = torch.tensor(each.held_bytes())
         dist.all_reduce(held, dist.ReduceOp.MAX)
-        say(each.name, f"{each.median() * 1e3:.1f}", each.over(contenders[0]), f"{held / 1e6:.1f}")
+        speed = each.over(contenders[0])
+        say(optimizer=each.name, ms=each.median() * 1e3, speed=speed, bytes=held.item())
 
 
 def main() -> None:
@@ -86,7 +76,7 @@ def main() -> None:
     torch.set_num_threads(1)
     dist.init_process_group("gloo")
     comm = mpx.init()
-    say(f"{comm.size} ranks, PyTorch {torch.__version__}, mpx {mpx.__version__}")
+    say(ranks=comm.size, torch=torch.__version__, mpx=mpx.__version__)
     compare_allreduce(comm, arguments.sizes, arguments.rounds)
     if arguments.parameters:
         compare_steps(comm, arguments.parameters, arguments.tensors, arguments.rounds)

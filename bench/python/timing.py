@@ -1,5 +1,6 @@
 """Times contenders in turn, so that a drifting machine slows them alike."""
 
+import json
 import statistics
 import time
 from collections.abc import Callable
@@ -24,10 +25,16 @@ class Contender:
         """The median of the rounds' differences."""
         return statistics.median(a - b for a, b in zip(self.seconds, other.seconds, strict=True))
 
-    def over(self, other: "Contender") -> str:
-        """The median of the rounds' ratios, and their range."""
-        ratios = [a / b for a, b in zip(self.seconds, other.seconds, strict=True)]
-        return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+    def over(self, other: "Contender") -> float:
+        """The median of the rounds' ratios."""
+        return statistics.median(a / b for a, b in zip(self.seconds, other.seconds, strict=True))
+
+
+def say(**fields: object) -> None:
+    """A result is one line of JSON, from rank 0."""
+    if dist.get_rank() == 0:
+        short = {key: float(f"{x:.5g}") if isinstance(x, float) else x for key, x in fields.items()}
+        print(json.dumps(short), flush=True)
 
 
 def interleave(contenders: list[Contender], rounds: int, calls: int = 1) -> None:

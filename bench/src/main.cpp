@@ -4,13 +4,16 @@
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
+#include <future>
 #include <string>
+#include <thread>
 
 #include "check/check.hpp"
 #include "check/locate.hpp"
 #include "cli/cli.hpp"
 #include "job/job.hpp"
 #include "job/launcher.hpp"
+#include "oracle/thread_network.hpp"
 #include "replay/replay.hpp"
 #include "step/step.hpp"
 #include "sweep/sweep.hpp"
@@ -49,14 +52,48 @@ ExitStatus run(Job& job, const Launcher& launcher, int argc, char** argv) {
   return passed;
 }
 
-// Where the results go. It is read before MPI starts, which may fail or never return.
-ResultPaths paths_in(int argc, char** argv) {
+// What is read before MPI starts, which may fail or never return.
+struct Preview {
   ResultPaths paths;
+  std::chrono::duration<double> timeout = std::chrono::minutes(10);
+};
+
+Preview preview_of(int argc, char** argv) {
+  Preview preview;
   try {
-    if (std::holds_alternative<Notice>(parse_command(argc, argv, INT_MAX, paths))) return {};
+    const Command command = parse_command(argc, argv, INT_MAX, preview.paths);
+    if (std::holds_alternative<Notice>(command)) return {};
+    CommOptions options;
+    std::visit(
+        [&](const auto& settings) {
+          if constexpr (requires { settings.comm; }) options.timeout = settings.comm.timeout;
+        },
+        command);
+    // The library alone reads MPX_TIMEOUT.
+    oracle::ThreadNetwork alone(1);
+    preview.timeout = Communicator(alone.transport(0), options).timeout();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is thrown again in the run.
   }
-  return paths;
+  return preview;
+}
+
+// MPI_Init waits for all ranks, and has no deadline of its own. A large job may take a while.
+void start_mpi(const Preview& preview, const Launcher& launcher, Results& results) {
+  std::promise<void> started;
+  const std::jthread watch([&, done = started.get_future()] {
+    if (done.wait_for(preview.timeout + std::chrono::seconds(20)) == std::future_status::ready)
+      return;
+    const char* const why = "MPI did not start in time, so some rank has not come to MPI_Init";
+    if (launcher.is_first_or_last()) {
+      std::fprintf(stderr, "mpx-bench: %s\n", why);
+      results.fail({{"error", why}});
+    } else {
+      std::this_thread::sleep_for(std::chrono::seconds(5));  // An exit would end those two.
+    }
+    std::_Exit(failed);
+  });
+  MPI_Init(nullptr, nullptr);
+  started.set_value();
 }
 
 ExitStatus run_and_report(const Launcher& launcher, Results& results, int argc, char** argv) {
@@ -85,10 +122,12 @@ ExitStatus run_and_report(const Launcher& launcher, Results& results, int argc, 
 
 int main(int argc, char** argv) {
   using namespace mpx::bench;
-  Results results(paths_in(argc, argv));
+  const Preview preview = preview_of(argc, argv);
+  Results results(preview.paths);
   const Launcher launcher;
-  if (launcher.is_first()) results.begin();
-  MPI_Init(&argc, &argv);
+  // Two ranks, since one of them may be on the node that never starts.
+  if (launcher.is_first_or_last()) results.begin();
+  start_mpi(preview, launcher, results);
   const int status = run_and_report(launcher, results, argc, argv);
   std::fflush(stdout);
   MPI_Finalize();

@@ -185,6 +185,8 @@ void Communicator::abort() const { engine_->abort(); }
 
 std::chrono::duration<double> Communicator::timeout() const { return engine_->group().timeout; }
 
+std::chrono::duration<double> Communicator::warn_after() const { return engine_->warn_after(); }
+
 std::size_t Communicator::scratch_bytes() const { return engine_->scratch_bytes(); }
 
 Counters Communicator::counters() const { return engine_->counters(); }

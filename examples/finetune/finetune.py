@@ -29,7 +29,7 @@ def mean_over_ranks(value: torch.Tensor) -> float:
 
 def main() -> None:
     parser = argument_parser(__doc__, ["ddp", "mpx"])
-    parser.add_argument("--output", type=Path, help="a JSON file for plot.py")
+    parser.add_argument("--output", type=Path, help="a JSON file for the results and the losses")
     arguments = parser.parse_args()
     dist.init_process_group("gloo")
     rank, ranks = dist.get_rank(), dist.get_world_size()

@@ -57,7 +57,7 @@ def arguments(
 ) -> Arguments: ...
 
 class CommOptions:
-    pass
+    def warn_after(self) -> float: ...
 
 def comm_options(
     timeout: float | None,

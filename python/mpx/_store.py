@@ -12,6 +12,7 @@ from typing import NoReturn, TypeVar
 import torch.distributed as dist
 
 from . import _core
+from ._diagnostics import log_long_wait
 from ._errors import Error
 
 T = TypeVar("T")
@@ -60,16 +61,24 @@ class _RollCall:
     """
 
     def __init__(
-        self, store: dist.Store, rank: int, size: int, seconds: float, check: Check
+        self,
+        store: dist.Store,
+        rank: int,
+        size: int,
+        seconds: float,
+        warn_after: float,
+        check: Check,
     ) -> None:
         self._store, self._check = dist.PrefixStore("mpx", store), check
         self._rank, self._size, self._seconds = rank, size, seconds
+        self._warn_after = warn_after
+        self._name = ""  # Of the offer.
 
     def run(self, word: str) -> list[str]:
         return self._lead(word) if self._rank == 0 else self._follow(word)
 
     def _lead(self, word: str) -> list[str]:
-        name = secrets.token_hex(8)
+        name = self._name = secrets.token_hex(8)
         self._store.set("offer", name)
         absent = list(range(1, self._size))
         for _ in self._turns():
@@ -82,7 +91,7 @@ class _RollCall:
                 for rank, answer in answers.items():
                     self._store.set(f"reply/{rank}", answer)
                 return words
-        self._give_up(name)
+        self._give_up()
 
     def _follow(self, word: str) -> list[str]:
         name = ""
@@ -92,9 +101,9 @@ class _RollCall:
             if self._read(f"reply/{self._rank}") == f"{name} {word}":
                 return list(json.loads(self._read(f"words/{name}")))
             if offer != name:
-                name = offer
+                name = self._name = offer
                 self._store.set(f"answer/{self._rank}", f"{name} {word}")
-        self._give_up(name)
+        self._give_up()
 
     def _read(self, key: str) -> str:
         return self._store.get(key).decode() if self._store.check([key]) else ""
@@ -103,17 +112,27 @@ class _RollCall:
         return self._read(f"answer/{rank}").startswith(f"{name} ")
 
     def _turns(self) -> Iterator[None]:
-        start = time.monotonic()
+        start, report_at = time.monotonic(), self._warn_after
         while (waited := time.monotonic() - start) < self._seconds:
             yield
             self._check()
+            if waited >= report_at:
+                report_at, late = 2 * waited, self._late()
+                message = (
+                    f"set-up: rank {self._rank} of a group of {self._size} has waited "
+                    f"{round(waited, 1):g} s for rank {', '.join(map(str, late))}"
+                )
+                log_long_wait(message, "set-up", self._rank, late, waited)
             time.sleep(min(0.001 + waited / 8, 0.1))
 
-    def _give_up(self, name: str) -> NoReturn:
-        late = [r for r in range(1, self._size) if name and not self._has_answered(r, name)]
+    def _late(self) -> list[int]:
+        others = range(1, self._size) if self._name else ()
+        return [rank for rank in others if not self._has_answered(rank, self._name)] or [0]
+
+    def _give_up(self) -> NoReturn:
         raise Error(
             f"mpx.init: rank {self._rank} timed out after {self._seconds:g} s waiting for rank "
-            f"{', '.join(map(str, late or [0]))}; every rank of the group must call it "
+            f"{', '.join(map(str, self._late()))}; every rank of the group must call it "
             "(MPX_TIMEOUT sets the limit)",
             "timeout",
         )
@@ -137,7 +156,7 @@ def connect(
     except Error as error:
         word = f"!{secrets.token_hex(8)} {error.code} rank {rank}: {error}"
     try:
-        words = _RollCall(store, rank, size, seconds, check).run(word)
+        words = _RollCall(store, rank, size, seconds, options.warn_after(), check).run(word)
     except dist.DistError as error:
         raise Error(f"mpx.init: the store failed: {error}", "transport") from error
     if fault := next((word for word in words if word.startswith("!")), None):

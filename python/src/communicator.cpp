@@ -1,6 +1,8 @@
+#include <cmath>
 #include <utility>
 
 #include "binding.hpp"
+#include "mpx/error.hpp"
 #include "mpx/tcp.hpp"
 
 namespace mpx::python {
@@ -35,6 +37,15 @@ CommOptions comm_options(std::optional<double> timeout, std::optional<std::strin
   if (algorithm) options.algorithm = parse_algorithm(*algorithm);
   if (compress) options.compress = parse_compress(*compress);
   return options;
+}
+
+// The library alone reads MPX_WARN_AFTER. Set-up reports what is invalid.
+double warn_after_of(const CommOptions& options) try {
+  return Communicator(std::make_shared<Alone>(), {.warn_after = options.warn_after})
+      .warn_after()
+      .count();
+} catch (const Error&) {
+  return INFINITY;
 }
 
 // A collective's arguments. Making them is all that can fail on one rank alone.
@@ -134,7 +145,7 @@ void bind_communicator(nb::module_& module) {
              arg("feedback") = nb::none(), arg("status") = nb::none(), arg("check_inf") = false,
              arg("root") = 0);
 
-  bind_opaque<CommOptions>(module, "CommOptions");
+  nb::class_<CommOptions>(module, "CommOptions").def("warn_after", &warn_after_of);
   module.def("comm_options", &comm_options, arg("timeout").none(), arg("algorithm").none(),
              arg("device"), arg("check_arguments").none(), arg("ranks_per_host").none(),
              arg("compress") = nb::none(), arg("warn_after") = nb::none(),

@@ -40,6 +40,24 @@ class Gate : public testing::Test {
   std::string file = folder.path() / "run.json";
 };
 
+TEST_F(Gate, FailsInTimeIfItsFirstRankNeverComesToMpi) {
+  write_file(file, R"({"ok": true})");
+  const std::string script = folder.path() / "rank.sh";
+  write_file(script,
+             R"([ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" != 0 ] || exec sleep 100; exec "$@")");
+  const Outcome outcome = shell(MPX_MPIEXEC " -n 2 sh " + script +
+                                " \"" MPX_BIN_DIR "\"/mpx-bench" + kCheck + " -T 1 -J " + file);
+  EXPECT_EQ(outcome.status, 3);
+  EXPECT_THAT(results()["error"].get<std::string>(), HasSubstr("MPI did not start in time"));
+}
+
+TEST_F(Gate, LocatePassesThoughARoundOutlastsTheTimeout) {
+  const Outcome outcome =
+      run(3, "mpx-bench check --locate --iters 30 -d fp32 --slow-ratio 1000 -T 2",
+          "MPX_RANKS_PER_HOST=1 ");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+}
+
 TEST_F(Gate, RefusesToRunAloneWhereTheLauncherStartedMore) {
   for (const std::string sign : {"SLURM_STEP_NUM_TASKS=4", "SLURM_PROCID=1", "WORLD_SIZE=2"}) {
     const Outcome alone = shell(sign + " \"" MPX_BIN_DIR "\"/mpx-bench" + kCheck + " -J " + file);

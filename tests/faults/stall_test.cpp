@@ -220,6 +220,15 @@ TEST(History, BlamesTheNetworkIfAllRanksCameInTime) {
                                            "call #2, barrier.\n    Suspect the network"));
 }
 
+// These dumps are also the fixture of version 1. Rank 2 froze while it waited for rank 1.
+TEST(History, NamesARankThatFrozeInAWaitAsTheJobNumbersIt) {
+  EXPECT_THAT(merge_history({MPX_FIXTURES "/history-v1"}).text,
+              HasSubstr("  rank 2 on b (rank 6 of the job) fell behind at call #4, barrier.\n"
+                        "    rank 2 fell silent in call #3, allreduce of 8 fp32, after 2026-12-31 "
+                        "12:00:01 UTC: it is frozen or dead.\n"
+                        "    ranks 0-1 waited, for up to 8 s.\n"));
+}
+
 TEST(History, IsRefusedWithTheCauseIfItIsDamagedOrCannotBeWritten) {
   const TemporaryFolder folder;
   const auto refusal = [&](ErrorCode code) {

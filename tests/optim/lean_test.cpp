@@ -49,8 +49,8 @@ TEST(Movement, BesideAFarLargerGradientIsThatOfFp32AndFp8ReportsItsStall) {
     const double exact = movement(StateFormat::fp32, 1000, size, small).mean;
     const Movement adaptive = movement(StateFormat::adaptive8, 1000, size, small);
     const Movement fp8 = movement(StateFormat::fp8, 1000, size, small);
-    std::printf("beside %g: adaptive8 %.3f, fp8 %.3f\n", ratio, adaptive.mean / exact,
-                fp8.mean / exact);
+    std::printf("{\"beside\": %g, \"adaptive8\": %.3f, \"fp8\": %.3f}\n", ratio,
+                adaptive.mean / exact, fp8.mean / exact);
     EXPECT_NEAR(adaptive.mean / exact, 1, ratio < 1e10 ? 0.1 : 0.2);
     EXPECT_EQ(adaptive.stalled, 0);
     EXPECT_LT(fp8.mean / exact, 0.2);
@@ -68,7 +68,7 @@ TEST(Movement, OfRarelySeenRowsAndBesideDeadOnesIsThatOfFp32) {
   for (const double beta2 : {0.999, 0.95}) {
     const double exact = movement(StateFormat::fp32, 3000, size, rare, beta2).mean;
     const double adaptive = movement(StateFormat::adaptive8, 3000, size, rare, beta2).mean;
-    std::printf("rare rows, beta2 %g: adaptive8 %.3f\n", beta2, adaptive / exact);
+    std::printf("{\"beta2\": %g, \"adaptive8\": %.3f}\n", beta2, adaptive / exact);
     EXPECT_NEAR(adaptive / exact, 1, 0.1);
   }
 }

@@ -63,7 +63,7 @@ TEST_P(Moments, TheSecondTracksTheTruth) {
     for (std::size_t i = 0; i < kCount; ++i) ratios[i] = std::sqrt(stored[i] / exact[i]);
     std::sort(ratios.begin(), ratios.end());
     const auto percentile = [&](std::size_t p) { return ratios[kCount * p / 100]; };
-    std::printf("%s: percentiles 5, 50, 95: %.3f %.3f %.3f\n",
+    std::printf("{\"state\": \"%s\", \"percentiles\": [%.3f, %.3f, %.3f]}\n",
                 std::string(to_string(options.state)).c_str(), percentile(5), percentile(50),
                 percentile(95));
     const bool adaptive = options.state == StateFormat::adaptive8;

@@ -75,7 +75,8 @@ TEST(Replicas, ThatDifferAreNotSavedAndTheOldCheckpointRestoresThem) {
     EXPECT_THAT(
         error_of(ErrorCode::mismatch, [&] { save_checkpoint(folder.path(), adam); }),
         HasSubstr("save_checkpoint: parameter 'p0' differs from the other ranks' on rank 0"));
-    error_of(ErrorCode::mismatch, [&] { adam.compare_weights(); });
+    EXPECT_THAT(error_of(ErrorCode::mismatch, [&] { adam.compare_weights(); }),
+                testing::Not(HasSubstr("reload_weights")));
 
     adam.set_options({.compare_every = 5});
     load_checkpoint(folder.path(), adam);

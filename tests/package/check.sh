@@ -33,19 +33,6 @@ c=("$cc" -std=c99 -Wall -Wextra -Wpedantic -Werror)
 "${c[@]}" "$here/../../examples/c/fit.c" "${flags[@]}" -o fit
 "$mpiexec" -n 2 ./fit fitted | grep -F 'after 200 steps, the weights are 1.50'
 "$mpiexec" -n 3 ./fit fitted | grep -F 'after 400 steps, the weights are 2.00'
-{
-  echo '#include <mpx/mpx_mpi.h>'
-  echo '#define check(call) if ((call) != MPX_SUCCESS) return 1'
-  echo 'int main(void) { short data[4] = {0}; size_t count = 4; MPI_Init(NULL, NULL);'
-  blocks c "$here/../../docs/c.md"
-  echo 'MPI_Finalize(); return found_inf; }'
-} >manual.c
-"${c[@]}" manual.c "${flags[@]}" -o manual
-"$mpiexec" -n 2 ./manual
-ln -s "$here/../../examples" examples
-blocks sh "$here/../../docs/c.md" >manual.sh
-PKG_CONFIG_PATH=$(dirname "$pc") PATH=$(dirname "$mpiexec"):$PATH LD_LIBRARY_PATH=$(dirname "$pc")/..:${LD_LIBRARY_PATH:-} \
-  bash -e manual.sh | grep -F 'after 200 steps'
 
 # Under add_subdirectory, the program is compiled. The library would take minutes, and is not.
 cmake -S "$here" -B nested -G Ninja -DMPX_SOURCE="$here/../.." -DMPX_WITH_CUDA=OFF -DCMAKE_CXX_COMPILER="$cxx"
@@ -58,10 +45,10 @@ ninja -C nested -f dry.ninja -n | grep -F 'Linking CXX executable user'
 echo '#include <mpx/mpx.h>' | "${c[@]}" -Imoved/include -fsyntax-only -x c -
 echo '#include <mpx/mpx.hpp>' | "$cxx" -std=c++20 -Imoved/include -fsyntax-only -x c++ -
 
-# The manual's snippets are the body of one program, given the names that they leave to the reader.
+# The manual's fragments are the body of one program, given the names that they leave to the reader.
 snippets() {
   echo '{'
-  blocks cpp "$@" | grep -v '^#include'
+  blocks cpp "$@"
   echo '}'
 }
 {
@@ -82,9 +69,7 @@ int main() {
   MPI_Init(nullptr, nullptr);
   short data[4] = {}, values[4] = {};
   char bytes[4] = {};
-  std::size_t count = 4;
   double loss_scale = 1;
-  auto skip_step = [] { throw 1; };
   auto backward = [](float) {};
   auto own_optimizer_step = [] {};
   mpx::Communicator comm = mpx::from_mpi(MPI_COMM_WORLD);
@@ -92,14 +77,11 @@ int main() {
   mpx::Buffer codes{bytes, 4, mpx::DType::e5m2};
   std::vector bucket = {grads};
 PROGRAM
-  snippets "$here/../../README.md"
-  snippets "$here"/../../docs/{training,checkpoints}.md
-  snippets "$here"/../../docs/clusters.md
+  snippets "$here"/../../docs/reference/{optimizer,checkpoints}.md
   echo 'if (comm.size() == 3) { char codes[16] = {}; float sums[11], inverse_scale = 1;'
-  snippets "$here"/../../docs/api.md
+  snippets "$here"/../../docs/reference/collectives.md
   echo '} MPI_Finalize(); }'
 } >readme.cpp
 "$cxx" -std=c++20 readme.cpp "${flags[@]}" -o readme
-rm -r run
 "$mpiexec" -n 3 ./readme
 "$mpiexec" -n 2 ./readme

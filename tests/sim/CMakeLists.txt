@@ -67,7 +67,7 @@ if(TARGET mpx-bench)
 endif()
 
 if(MPX_HAS_MPI)
-  set(page ${PROJECT_SOURCE_DIR}/docs/gpu.md)
+  set(page ${PROJECT_SOURCE_DIR}/docs/guides/gpu.md)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
   file(READ ${page} text)
   set(snippets "")

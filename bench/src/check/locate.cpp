@@ -322,9 +322,13 @@ bool run_locate(Job& job, const CheckSettings& settings) {
     Group rest(job.size());
     std::iota(rest.begin(), rest.end(), 0);
     std::erase_if(rest, [&](int rank) { return stopped.contains(rank); });
-    if (survivors.emplace_back(job, nullptr, rest).is_first())
-      std::fprintf(witness.results().text(),
-                   "# A rank has stopped. The %zu that are left start again.\n", rest.size());
+    if (!survivors.emplace_back(job, nullptr, rest).is_first()) continue;
+    std::FILE* const text = witness.results().text();
+    for (const int rank : stopped)
+      std::fprintf(text, "# rank %d on %s has stopped.\n", rank,
+                   witness.mailbox().host(rank).c_str());
+    std::fprintf(text, "# The %zu that are left start again.\n", rest.size());
+    std::fflush(text);
   }
 }
 

@@ -49,7 +49,9 @@ double quickest(const Job& own, const Implementation& implementation, std::size_
   return best;
 }
 
-ProbeResult examine(Job& own, const Communicator& comm, const CheckSettings& settings) {
+// All of `job` meet after each pass, so that those with nothing to do wait no longer than one.
+ProbeResult examine(const Job& job, Job& own, const Communicator& comm,
+                    const CheckSettings& settings) {
   const Implementation implementation(own, settings.impl, comm);
   oracle::Findings findings;
   for (std::uint64_t seed = settings.seed; seed - settings.seed < settings.iterations; ++seed) {
@@ -60,6 +62,7 @@ ProbeResult examine(Job& own, const Communicator& comm, const CheckSettings& set
         findings.merge(implementation.examine(trial, seed));
       }
     }
+    job.rest();
   }
   findings = combine(own, findings);
   return {findings.mismatches, quickest(own, implementation, probe_bytes(own)), findings.first};
@@ -96,7 +99,7 @@ std::vector<ProbeResult> probe(const Job& job, const Communicator& world,
     Job own(job, &world, *mine);
     ProbeResult result;
     try {
-      result = examine(own, connect(own, world, settings, *mine), settings);
+      result = examine(job, own, connect(own, world, settings, *mine), settings);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::timeout && error.code() != ErrorCode::transport) throw;
       throw Error(error.code(), title_of(job, *mine, world) + error.what());
@@ -104,6 +107,8 @@ std::vector<ProbeResult> probe(const Job& job, const Communicator& world,
     mismatches[index] = result.mismatches;
     seconds[index] = result.seconds;
     first = result.first;
+  } else {
+    for (std::uint64_t pass = 0; pass < settings.iterations; ++pass) job.rest();
   }
   job.rest();
   job.reduce(mismatches, MPI_MAX);

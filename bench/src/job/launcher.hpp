@@ -11,8 +11,10 @@ class Launcher {
   // It must come before MPI_Init, which may set such variables itself.
   Launcher();
 
-  // Whether it made this process its first, or there is no launcher.
-  [[nodiscard]] bool is_first() const { return rank_.value == 0; }
+  // Whether it made this process its first or its last, or there is no launcher.
+  [[nodiscard]] bool is_first_or_last() const {
+    return rank_.value == 0 || rank_.value == size_.value - 1;
+  }
   // Why a job of this many ranks is not what it started, or nothing.
   [[nodiscard]] std::string missing_ranks(int ranks) const;
 

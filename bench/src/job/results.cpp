@@ -1,10 +1,9 @@
 #include "job/results.hpp"
 
-#include <unistd.h>
-
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
+#include <random>
 #include <system_error>
 
 #include "job/page.hpp"
@@ -34,7 +33,8 @@ bool write_atomically(const fs::path& name, const std::string& text) {
   std::error_code error;
   const fs::path path = fs::weakly_canonical(name, error);
   if (error || fs::is_symlink(fs::symlink_status(path, error))) return false;
-  const fs::path draft = path.parent_path() / (".mpx-bench-" + std::to_string(getpid()));
+  const fs::path draft =
+      path.parent_path() / (".mpx-bench-" + std::to_string(std::random_device()()));
   bool done = write_whole(draft, text);
   if (done) {
     if (const fs::file_status old = fs::status(path, error); fs::exists(old))

@@ -72,6 +72,7 @@ class MPX_EXPORT Communicator {
   /// The forced algorithm. Without one, `shm` if all ranks share memory, and otherwise `automatic`.
   [[nodiscard]] Algorithm algorithm() const;
   [[nodiscard]] std::chrono::duration<double> timeout() const;
+  [[nodiscard]] std::chrono::duration<double> warn_after() const;
   /// The bytes of scratch and shared memory that this rank has set aside, for messages of any size.
   [[nodiscard]] std::size_t scratch_bytes() const;
   /// They only grow, so the difference of two readings is what happened between them. Any thread

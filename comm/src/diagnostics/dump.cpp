@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <climits>
 #include <cmath>
 #include <fstream>
 #include <sstream>
@@ -37,13 +38,17 @@ std::string to_json(const Dump& dump) {
       for (const auto& item : items) json.object([&] { fill(item); });
     });
   };
+  const auto place = [&](const Dump::Place& where) {
+    json.member("host", where.host);
+    if (where.job_rank >= 0) json.member("job_rank", where.job_rank);
+  };
   json.object([&] {
     json.member("format", kDumpFormat);
     json.member("version", kDumpVersion);
     json.member("communicator", id_text(dump.communicator));
     json.member("rank", dump.rank);
     json.member("ranks", dump.ranks);
-    json.member("host", dump.host);
+    place(dump.place);
     json.member("pid", dump.pid);
     json.member("time", dump.time);
     json.member("error", dump.error);
@@ -60,7 +65,7 @@ std::string to_json(const Dump& dump) {
       json.member("seconds", dump.wait->seconds);
       objects("late", dump.wait->late, [&](const auto& late) {
         json.member("rank", late.first);
-        json.member("host", late.second);
+        place(late.second);
       });
     });
   });
@@ -88,6 +93,11 @@ std::string line_of(const Field& field) {
   return text;
 }
 
+Dump::Place place_in(const Field& rank) {
+  return {line_of(rank["host"]),
+          rank.has("job_rank") ? number_below(rank["job_rank"], INT_MAX) : -1};
+}
+
 Dump from_json(const Field& root) {
   if (root.kind() != Document::Kind::object || !root.has("format") ||
       root["format"].text() != kDumpFormat)
@@ -97,7 +107,7 @@ Dump from_json(const Field& root) {
   dump.communicator = id_of(root["communicator"]);
   dump.ranks = number_below(root["ranks"], kMostRanks);
   dump.rank = number_below(root["rank"], dump.ranks);
-  dump.host = line_of(root["host"]);
+  dump.place = place_in(root);
   dump.pid = root["pid"].whole();
   dump.time = root["time"].number();
   dump.error = line_of(root["error"]);
@@ -111,7 +121,7 @@ Dump from_json(const Field& root) {
   dump.wait = {static_cast<std::uint64_t>(wait["call"].whole()), wait["since"].number(),
                wait["seconds"].number()};
   for (const Field late : wait["late"].items())
-    dump.wait->late[number_below(late["rank"], dump.ranks)] = line_of(late["host"]);
+    dump.wait->late[number_below(late["rank"], dump.ranks)] = place_in(late);
   return dump;
 }
 

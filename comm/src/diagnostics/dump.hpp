@@ -18,17 +18,21 @@ struct Dump {
     std::string call;             // "allreduce of 1000 bf16"
     std::uint64_t arguments = 0;  // Their hash, or 0 if this rank refused the call.
   };
+  struct Place {
+    std::string host;
+    int job_rank = -1;  // As in a Group.
+  };
   struct Wait {
     std::uint64_t call = 0;
     double since = 0;  // In seconds since 1970, as is `time`.
     double seconds = 0;
-    std::map<int, std::string> late = {};  // With their hosts.
+    std::map<int, Place> late = {};
   };
 
   std::uint64_t communicator = 0;
   int rank = 0;
   int ranks = 0;
-  std::string host;
+  Place place;
   std::int64_t pid = 0;
   double time = 0;
   std::vector<Run> runs;     // Oldest first.

@@ -28,6 +28,10 @@ Histories& histories() {
   return *kept;
 }
 
+Dump::Place place_of(const Group& group, int rank) {
+  return {group.hosts.at(rank), group.job_ranks.empty() ? -1 : group.job_ranks[rank]};
+}
+
 double unix_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
@@ -115,7 +119,7 @@ void History::note_wait(Memory where, std::uint64_t call, std::span<const int> l
                         std::chrono::duration<double> waited) {
   if (call == 0) return;
   Dump::Wait wait = {call, unix_time() - waited.count(), waited.count()};
-  for (const int rank : late) wait.late[rank] = group_.hosts.at(rank);
+  for (const int rank : late) wait.late[rank] = place_of(group_, rank);
   if (where == Memory::host) host_waits_ = true;
   const std::lock_guard lock(mutex_);
   waits_[static_cast<std::size_t>(where)] = std::move(wait);
@@ -152,7 +156,7 @@ std::optional<Dump> History::snapshot() const {
   if (pid_ != getpid()) return std::nullopt;  // It is a forked child's copy.
   const std::lock_guard lock(mutex_);
   if (id_ == 0) return std::nullopt;
-  Dump dump = {id_,   group_.rank, group_.size, group_.hosts[group_.rank],
+  Dump dump = {id_,   group_.rank, group_.size, place_of(group_, group_.rank),
                pid_,  unix_time(), {},          waits_[1] ? waits_[1] : waits_[0],
                error_};
   const std::uint64_t latest = latest_;

@@ -41,15 +41,20 @@ class Merge {
  public:
   Merge(const std::vector<Dump>& every, const Dump& newest) : every_(every), newest_(newest) {
     group_.hosts.resize(newest.ranks);
+    group_.job_ranks.assign(newest.ranks, -1);
+    const auto note = [&](int rank, const Dump::Place& place) {
+      group_.hosts[rank] = place.host;
+      group_.job_ranks[rank] = place.job_rank;
+    };
     for (const Dump& dump : every) {
       if (dump.communicator != newest.communicator) continue;
       if (dump.ranks != newest.ranks)
         bad_format("the dumps of communicator " + id_text(dump.communicator) + " differ in size");
       if (!dumps_.emplace(dump.rank, &dump).second) continue;  // An older copy.
-      group_.hosts[dump.rank] = dump.host;
-      if (!dump.wait) continue;
-      for (const auto& [rank, host] : dump.wait->late) {
-        group_.hosts[rank] = host;
+      note(dump.rank, dump.place);
+      if (!is_waiting(dump)) continue;
+      for (const auto& [rank, place] : dump.wait->late) {
+        note(rank, place);
         waiting_for_[rank].push_back(&dump);
       }
     }
@@ -73,6 +78,13 @@ class Merge {
   void say(const std::string& line) { text_.append("  ").append(line).append("\n"); }
 
   [[nodiscard]] std::string locate(int rank) const { return group_.locate(std::span(&rank, 1)); }
+
+  // One that goes on waiting dumps again by the time that its wait has doubled.
+  [[nodiscard]] bool is_waiting(const Dump& dump) const {
+    constexpr double kSlack = 1;
+    return dump.wait && (!dump.error.empty() ||
+                         newest_.time < dump.wait->since + 2.2 * dump.wait->seconds + kSlack);
+  }
 
   void find_other_ways() {
     std::set<std::uint64_t> changes;
@@ -105,10 +117,10 @@ class Merge {
     }
   }
 
-  // Whether its wait began in the second half of another's for it, or after that.
+  // Whether another gave up on it, having waited half of its time before this one came.
   [[nodiscard]] bool came_late(const Dump& dump) const {
     return std::ranges::any_of(waiting_for_.at(dump.rank), [&](const Dump* other) {
-      return dump.wait && other->wait &&
+      return dump.wait && other->wait && !other->error.empty() &&
              dump.wait->since > other->wait->since + other->wait->seconds / 2;
     });
   }
@@ -121,7 +133,7 @@ class Merge {
     double seconds = 0;
     for (const auto& [rank, others] : waiting_for_) {
       const auto own = dumps_.find(rank);
-      if (own == dumps_.end() || !own->second->wait) {
+      if (own == dumps_.end() || !is_waiting(*own->second)) {
         absent.push_back(rank);
       } else if (came_late(*own->second)) {
         late.push_back(rank);
@@ -129,7 +141,7 @@ class Merge {
     }
     std::uint64_t call = 0;
     for (const auto& [rank, dump] : dumps_) {
-      if (!dump->wait) continue;
+      if (!dump->wait || !is_waiting(*dump)) continue;
       waiting.push_back(rank);
       if (longest != nullptr && dump->wait->seconds <= seconds) continue;
       longest = dump;
@@ -143,7 +155,8 @@ class Merge {
     if (behind.empty()) {
       say("No rank fell behind, but they wait for each other in " + call_in(*longest, call) + ".");
       if (text_.find(" at call #") == std::string::npos)
-        say("  Suspect the network between them, or a GPU that is stuck.");
+        say("  Suspect the network between them, a GPU that is stuck, or a rank that has just "
+            "frozen.");
     } else {
       say(group_.locate(behind) + " fell behind at " + call_in(*longest, call) + ".");
     }
@@ -162,12 +175,18 @@ class Merge {
   // Of a rank that was missed in `call`.
   [[nodiscard]] std::string whereabouts(int rank, std::uint64_t call) const {
     const auto found = dumps_.find(rank);
-    if (found == dumps_.end())
-      return " left no dump: it is busy or stuck outside mpx, or it is dead.";
+    if (found == dumps_.end()) {
+      return " left no dump: it is busy or stuck outside mpx, is dead, or has only just begun to "
+             "wait.";
+    }
     const Dump& own = *found->second;
+    if (own.wait && !is_waiting(own)) {
+      return " fell silent in " + call_in(own, own.wait->call) + ", after " + time_text(own.time) +
+             ": it is frozen or dead.";
+    }
     for (const Dump& other : every_) {
       if (other.communicator == own.communicator || !other.wait || other.pid != own.pid ||
-          other.host != own.host)
+          other.place.host != own.place.host)
         continue;
       return " was waiting on communicator " + id_text(other.communicator) + " instead, in " +
              call_in(other, other.wait->call) + ".";

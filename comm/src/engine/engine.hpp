@@ -28,6 +28,7 @@ class Engine {
   // Any thread may call it.
   [[nodiscard]] Counters counters() const;
   [[nodiscard]] Device device() const { return context_ ? context_->device() : Device::cpu(); }
+  [[nodiscard]] std::chrono::nanoseconds warn_after() const { return settings_.warn_after; }
   [[nodiscard]] Algorithm algorithm() const;
   [[nodiscard]] std::size_t scratch_bytes() const;
 

@@ -192,6 +192,19 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kPadding) + 1);
 }
 
+int launchers_rank() {
+  // The innermost launcher comes first. torchrun may run under any other.
+  const char* const torchrun = std::getenv("TORCHELASTIC_RUN_ID") != nullptr ? "RANK" : "";
+  for (const char* name :
+       {torchrun, "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "RANK", "SLURM_PROCID"}) {
+    int rank = -1;
+    with_variable(
+        name, [&](auto text) { std::from_chars(text.data(), text.data() + text.size(), rank); });
+    if (rank >= 0) return rank;
+  }
+  return -1;
+}
+
 std::string_view socket_interface() {
   std::string_view names;
   for (const char* variable : {"GLOO_SOCKET_IFNAME", "MPX_SOCKET_IFNAME"})

@@ -38,6 +38,9 @@ struct Settings {
 // Files of variables leave spaces and carriage returns around a value, and sometimes its quotes.
 std::string_view trimmed(std::string_view text);
 
+// This process among those that torchrun, mpirun or Slurm has started, or -1.
+int launchers_rank();
+
 // MPX_SOCKET_IFNAME, or else GLOO_SOCKET_IFNAME. Empty if neither is set.
 std::string_view socket_interface();
 

@@ -21,6 +21,25 @@ std::string forcing(Algorithm algorithm) {
   return "algorithm " + std::string(to_string(algorithm)) + " is forced";
 }
 
+struct Identity {
+  std::uint64_t random;
+  std::int64_t job_rank;
+};
+
+// Threads, or the processes of one pod, all have one rank from their launcher.
+std::vector<int> job_ranks_of(const std::vector<Identity>& identities) {
+  std::vector<int> ranks;
+  bool renumbered = false;
+  for (const Identity& identity : identities) {
+    renumbered = renumbered || identity.job_rank != std::ssize(ranks);
+    ranks.push_back(static_cast<int>(identity.job_rank));
+  }
+  std::vector<int> distinct = ranks;
+  sort_ranks(distinct);
+  return renumbered && distinct.size() == ranks.size() && distinct[0] >= 0 ? ranks
+                                                                           : std::vector<int>();
+}
+
 bool shares_hosts(const Group& group) {
   return std::ranges::max(group.host_indices) + 1 < group.size;
 }
@@ -37,7 +56,9 @@ Fault Engine::connect(const Parts& parts) {
                  "the ranks run different versions of mpx; their protocol differs: " +
                      values_by_rank(protocols));
   }
-  id_ = control_.gather(random_bits())[0] | 1;
+  const auto identities = control_.gather(Identity{random_bits(), launchers_rank()});
+  id_ = identities[0].random | 1;
+  group_.job_ranks = job_ranks_of(identities);
   group_.set_hosts(control_.gather_text(parts.host->host()), settings_.ranks_per_host);
   const auto describe = [&](Fingerprint& fingerprint) {
     settings_.describe(fingerprint);

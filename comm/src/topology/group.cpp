@@ -112,8 +112,15 @@ std::string Group::locate(std::span<const int> ranks) const {
   if (hosts.empty()) return rank_list(ranks);
   std::vector<std::string> places(hosts.size());
   for (const int other : ranks) places.at(other) = " on " + hosts.at(other);
-  return join_groups(places, "; ", [](const std::vector<int>& group, const std::string& place) {
-    return rank_list(group) + place;
+  return join_groups(places, "; ", [&](const std::vector<int>& group, const std::string& place) {
+    std::vector<int> in_job;
+    for (const int other : group) {
+      if (!job_ranks.empty() && job_ranks[other] >= 0) in_job.push_back(job_ranks[other]);
+    }
+    sort_ranks(in_job);
+    return rank_list(group) + place +
+           (in_job.empty() ? ""
+                           : std::string(" (").append(rank_list(in_job)).append(" of the job)"));
   });
 }
 

@@ -23,6 +23,8 @@ struct Group {
   std::vector<int> host_indices = {};   // Likewise. Hosts count in the order of their first ranks.
   std::vector<int> local_ranks = {};    // Those of this host.
   std::vector<int> machine_ranks = {};  // Those on this rank's machine, whatever it poses as.
+  // As the launcher numbers them, if that is known and not as this group does. -1 is unknown.
+  std::vector<int> job_ranks = {};
 
   // From the name of each rank's machine, which poses as hosts of `ranks_per_host` if that is set.
   void set_hosts(std::span<const std::string> machines, int ranks_per_host);
@@ -33,7 +35,7 @@ struct Group {
     return host_indices.empty() || host_indices[other] == host_indices[rank];
   }
 
-  // "rank 1 on a; ranks 4-7 on b"
+  // "rank 1 on a; ranks 4-7 on b", or "rank 1 on a (rank 5 of the job)"
   [[nodiscard]] std::string locate(std::span<const int> ranks) const;
 
   [[noreturn]] void throw_timeout(std::vector<int> late) const;

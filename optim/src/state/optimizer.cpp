@@ -111,10 +111,12 @@ void Optimizer::compare_weights(const Agreement& agreement, Stream stream) const
   const auto difference = compare(comm, weights_of(parameters), stream, agreement,
                                   [&](std::size_t index) { return title(parameters[index].name); });
   if (!difference) return;
-  throw Error(ErrorCode::mismatch,
-              std::string(agreement.operation) + ": " + difference->message +
-                  ". Nothing was changed. Load a checkpoint, or call reload_weights() on all ranks "
-                  "to take those of rank 0");
+  const bool first_is_right = difference->odd_ranks[0] != 0;
+  throw Error(
+      ErrorCode::mismatch,
+      std::string(agreement.operation) + ": " + difference->message +
+          ". Nothing was changed. Load a checkpoint" +
+          (first_is_right ? ", or call reload_weights() on all ranks to take rank 0's" : ""));
 }
 
 void Optimizer::take_first_ranks_weights() {

@@ -37,6 +37,7 @@ class SavingOptimizer(Optimizer):
         if to is not None and not 0 <= to < self.comm.size:
             self.comm.refuse(f"ShardedAdamW.consolidate_state_dict: there is no rank {to}")
         self._plan.synchronize("ShardedAdamW.consolidate_state_dict")
+        self._plan.shards.core.compare_weights(self._plan.shards.stream())
         keep = to is None or to == self.comm.rank
         states, self._consolidated_at = self._plan.gather(keep), self._plan.shards.step_counts()
         self._consolidated, self._consolidated_elsewhere = (states if keep else None), not keep

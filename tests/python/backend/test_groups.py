@@ -150,5 +150,27 @@ def test_the_flight_recorder_has_each_call(async_op):
     assert (entry["retired"], entry["state"]) == (True, "completed")
 
 
+def test_the_profiler_shows_an_asynchronous_call():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+        dist.all_reduce(torch.ones(4), async_op=True).wait()
+    assert "mpx::allreduce (async)" in {event.name for event in profiler.events()}
+
+
+@pytest.mark.parametrize("connected", [False, True])
+def test_a_late_rank_of_a_subgroup_is_logged(caplog, monkeypatch, connected):
+    monkeypatch.setenv("MPX_WARN_AFTER", "0.2")
+    group, rank = dist.new_group([1, 2]), dist.get_rank()
+    if rank > 0 and connected:
+        dist.barrier(group)
+    dist.barrier()
+    if rank == 2:
+        time.sleep(1.5)
+    if rank > 0:
+        dist.barrier(group)
+    if rank == 1:
+        assert "(rank 2 of the job)" in caplog.text if connected else "for rank 1" in caplog.text
+    dist.barrier()
+
+
 def test_mpx_init_takes_its_ranks(size):
     assert mpx.init().size == size

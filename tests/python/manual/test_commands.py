@@ -1,4 +1,7 @@
-"""The shell commands of the README and the manual run, on this build and with less work."""
+"""The shell commands of the README and the manual run, on this build.
+
+One whose output the page shows runs as it is, and must print that. The others run with less work.
+"""
 
 import os
 import re
@@ -13,18 +16,19 @@ from safetensors.numpy import save_file
 
 ROOT = Path(__file__).parents[3]
 BIN = Path(os.environ["MPX_TEST_BIN"])
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MPIEXEC = shlex.quote(os.environ["MPX_TEST_MPIEXEC"])
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NO_NAMESPACES = 77
 LOOPBACK = "--standalone --local-addr 127.0.0.1"
 
 NOT_RUN = {
-    r"scripts/(test|lint|compat|fuzz|pip-check|aarch64|slurm)\.sh|build/test/bin/": "it is a check",
+    r"scripts/test\.sh": "it is a check",
     r"gpu-check\.sh": "it needs a GPU",
-    r"^cmake |^pip |scripts/peers\.sh": "it builds the library again",
-    r"\bfit\b": "the package's test runs it",
-    r"finetune": "it downloads a model",
+    r"^cmake |^pip ": "it builds the library again",
+    r"apt-get|^export ": "it sets up a machine",
 }
 
+TORCHRUN = (r"\btorchrun", f"{sys.executable} -m torch.distributed.run {LOOPBACK}")
 # In this order. The scripts would build build/release, so their programs stand in for them.
 REWRITES = [
     (r"^sudo scripts/hosts\.sh", f"{ROOT}/scripts/hosts.sh --limit 60"),
@@ -45,26 +49,27 @@ REWRITES = [
     (r"mpx-bench(?=.* --device cuda)", "simulated-bench"),
     (r"(simulated-bench .*)-e 32K", r"\1-e 16 -n 1 -w 0"),
     (r"simulated-bench check", r"\g<0> --collective broadcast --algorithm auto"),
-    (
-        r"\btorchrun",
-        f"{sys.executable} -m torch.distributed.run {LOOPBACK}",
-    ),
-    (r"bench/python/backend\.py.*", rf"{ROOT}/\g<0> --sizes 1024 --parameters 4096 --rounds 1"),
-    (r"bench/python/lean\.py.*", rf"{ROOT}/\g<0> --width 4 --parameters 4096 --rounds 1"),
-    (r"bench/python/peers\.py.*", rf"{ROOT}/\g<0> --sizes 1 --parameters 4096 --rounds 1"),
+    TORCHRUN,
 ]
 
 
-def commands():
+def blocks():
     for page in PAGES:
-        for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.S):
-            # A block with a loop over several lines is one command.
-            for line in [block] if "\ndone\n" in block else block.splitlines():
-                command = re.sub(r" +#.*", "", line)
-                yield pytest.param(command, id=f"{page.name}: {command.splitlines()[0]}")
+        found = re.findall(r"```sh\n(.*?)```(?:\n\n```text\n(.*?)```)?", page.read_text(), re.S)
+        yield from ((page.name, block, output) for block, output in found)
 
 
-COMMANDS = list(commands())
+COMMANDS = [
+    pytest.param(re.sub(r" +#.*", "", line), id=f"{page}: {line}")
+    for page, block, output in blocks()
+    for line in ([] if output else block.splitlines())
+]
+SESSIONS = [
+    pytest.param(block, output, id=f"{page}: {block.splitlines()[0]}")
+    for page, block, output in blocks()
+    if output
+]
+PROGRAM = re.compile(r"```\w+\n((?:#|//) (\w+\.\w+)\n.*?)```", re.S)
 
 
 @pytest.fixture(scope="module")
@@ -74,19 +79,54 @@ def folder(tmp_path_factory):
     (path / "book.txt").write_text((ROOT / "README.md").read_text())
     for rank in range(4):
         save_file({"weight": np.full(300, rank, np.float32)}, path / f"rank{rank}.safetensors")
+    for page in PAGES:
+        for code, name in PROGRAM.findall(page.read_text()):
+            (path / name).write_text(code)
+    subprocess.run(["cmake", "--install", BIN.parent, "--prefix", path / "prefix"], check=True)
     return path
 
 
+def shell(script, folder):
+    packages = next(folder.glob("prefix/**/pkgconfig"))
+    paths = {
+        "PATH": f"{BIN}:{Path(sys.executable).parent}",
+        "PKG_CONFIG_PATH": packages,
+        "LD_LIBRARY_PATH": packages.parent,
+    }
+    own = {name: f"{path}:{os.environ.get(name, '')}".rstrip(":") for name, path in paths.items()}
+    return subprocess.run(
+        ["bash", "-e", "-c", script],
+        cwd=folder,
+        env=os.environ | own | {"MPX_SIM_FOLDER": str(folder)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=300,
+    )
+
+
 def test_every_snippet_is_in_a_language_that_a_test_takes():
-    """tests/package and tests/sim compile C and C++, and test_manual.py runs Python."""
+    """tests/package and tests/sim compile C++ fragments, and test_manual.py runs Python's."""
     pages = {}
     for page in PAGES:
-        for language in re.findall(r"^```(\w*)\n.*?^```$", page.read_text(), re.S | re.M):
+        fragments = PROGRAM.sub("", page.read_text())
+        for language in re.findall(r"^```(\w*)\n.*?^```$", fragments, re.S | re.M):
             pages.setdefault(language, set()).add(page.stem)
-    assert set(pages) == {"c", "cpp", "diff", "python", "sh", "text"}
-    assert pages["c"] == {"c"}
-    assert pages["cpp"] == {"README", "api", "checkpoints", "clusters", "gpu", "training"}
-    assert len(COMMANDS) > 30
+        for _, name in PROGRAM.findall(page.read_text()):
+            assert any(name in session.values[0] for session in SESSIONS)
+    assert set(pages) == {"cpp", "diff", "python", "sh", "text"}
+    assert pages["cpp"] == {"collectives", "checkpoints", "gpu", "optimizer"}
+    assert len(COMMANDS) > 25 and len(SESSIONS) > 8
+
+
+@pytest.mark.parametrize(("block", "output"), SESSIONS)
+def test_a_program_prints_what_the_page_shows(folder, block, output):
+    run = shell(re.sub(*TORCHRUN, block).replace("mpirun", MPIEXEC), folder)
+    assert run.returncode == 0, run.stdout
+    printed = iter(run.stdout.splitlines())
+    for line in output.splitlines():
+        pattern = ".*".join(map(re.escape, line.split("...")))
+        assert any(re.fullmatch(pattern, each) for each in printed), f"{line}\n{run.stdout}"
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -102,16 +142,7 @@ def test_a_command_runs(folder, command):
     if "simulated-bench" in command and not (BIN / "simulated-bench").exists():
         pytest.skip("this build has no CUDA")
 
-    mpiexec = shlex.quote(os.environ["MPX_TEST_MPIEXEC"])
-    script = f'ranks() {{ {mpiexec} -n "${{MPX_RANKS:-2}}" "$@"; }}; {command}'
-    run = subprocess.run(
-        ["bash", "-e", "-c", script],
-        cwd=folder,
-        env=os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}", "MPX_SIM_FOLDER": str(folder)},
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
+    run = shell(f'ranks() {{ {MPIEXEC} -n "${{MPX_RANKS:-2}}" "$@"; }}; {command}', folder)
     if run.returncode == NO_NAMESPACES:
-        pytest.skip(run.stderr)
-    assert run.returncode == 0 and run.stdout, f"{command}\n{run.stdout}{run.stderr}"
+        pytest.skip(run.stdout)
+    assert run.returncode == 0 and run.stdout, f"{command}\n{run.stdout}"

@@ -33,6 +33,7 @@ def test_a_flipped_bit_stops_a_step_and_a_save(comm, folder):
     for call in (
         optimizer.step,
         optimizer.compare_weights,
+        optimizer.consolidate_state_dict,
         lambda: optimizer.save_checkpoint(folder),
     ):
         with pytest.raises(mpx.Error, match="parameter 'bias' differs") as caught:

@@ -1,4 +1,4 @@
-"""The Python snippets of the README and the manual run as written."""
+"""The Python fragments of the README and the manual run as written."""
 
 import re
 from collections import namedtuple
@@ -16,9 +16,11 @@ ROOT = Path(__file__).parents[3]
 
 
 def snippets():
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
         blocks = re.findall(r"```(python|diff)\n(.*?)```", page.read_text(), re.S)
         for number, (language, code) in enumerate(blocks):
+            if re.match(r"# \w+\.py\n", code):  # tests/python/manual runs whole programs.
+                continue
             if language == "python":
                 yield pytest.param(code, id=f"{page.name}:{number}")
                 continue
@@ -51,6 +53,8 @@ def test_a_snippet_runs(comm, folder, monkeypatch, code):
         pytest.skip("it needs a GPU, on which test_cuda.py takes the same steps")
     if "mpx.trainers" in code:
         pytest.skip("it needs a trainer's own set-up, which tests/python/trainers has")
+    if "init_process_group" in code:
+        pytest.skip("these ranks have a default group, and the whole program ddp.py has that line")
     if 'backend="mpx"' in code and torch.__version__ < "2.14":
         pytest.skip("this PyTorch is too old for the backend")
     monkeypatch.chdir(folder)

@@ -7,12 +7,14 @@ import queue
 import subprocess
 import sys
 import threading
+from datetime import timedelta
 from logging.handlers import QueueHandler
 
 import pytest
 import torch
 
 import mpx
+import mpx.torch
 
 FORK = multiprocessing.get_context("fork")
 
@@ -88,6 +90,23 @@ def test_the_dumps_name_a_rank_that_is_stuck_outside_mpx(ranks, tmp_path):
     merged = merge(tmp_path / "dumps")
     assert "#0 fell behind at call #1, barrier.\n    rank 1 left no dump" in merged.stdout
     assert "ranks 0, 2 waited" in merged.stdout
+
+
+def test_the_flight_recorder_has_dumped_when_the_backends_timeout_is_raised(ranks, tmp_path):
+    failed = FORK.Event()
+
+    def rank():
+        os.environ["TORCH_FR_DUMP_TEMP_FILE"] = str(tmp_path / "trace")
+        group = torch.distributed.new_group(backend="mpx", timeout=timedelta(seconds=2))
+        torch.distributed.barrier(group)
+        if group.rank() == 1:
+            return failed.wait(40)
+        with pytest.raises(mpx.Error, match="timed out"):
+            torch.distributed.barrier(group)
+        failed.set()
+        return (tmp_path / "trace0").exists()
+
+    assert ranks(rank, rank) == [True, True]
 
 
 def test_the_command_tells_a_healthy_job_from_a_mistake_in_its_use(tmp_path):

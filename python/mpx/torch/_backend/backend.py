@@ -1,5 +1,6 @@
 """The backend: which operations are mpx's, and which are passed on."""
 
+import os
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -118,7 +119,7 @@ class MpxBackend(Backend):
     def barrier(self, opts: Any) -> Any:
         for lane in self._gpus.values():
             lane.synchronize()
-        return self._run(lambda comm: comm._core.barrier(0), opts, [])
+        return self._run(exact.barrier, opts, [])
 
     # The rest is passed on.
 
@@ -246,6 +247,9 @@ class MpxBackend(Backend):
         self._error = ErrorType.TIMEOUT if error.code == "timeout" else ErrorType.COMM_ERROR
         text = str(error).replace("mpx.init: ", "the group's first collective: ")
         error.args = (text.replace("MPX_TIMEOUT", "the process group's timeout"),)
+        # The flight recorder's hook holds the GIL while it waits for a thread, which would need
+        # that for Python's stacks. It would give up after 15 s, with no trace written.
+        os.environ["TORCH_INCLUDE_STACK_TRACE"] = "0"
         for hook in list(self._abort_hooks.values()):
             hook()
 
@@ -262,7 +266,12 @@ class MpxBackend(Backend):
                 raise
 
         used = () if device == _CPU else _tensors_in(given)
-        return self._noted(self._lane(device).run(action, outputs, used, not opts.asyncOp))
+        lane = self._lane(device)
+        if opts.asyncOp and device == _CPU and torch.autograd.profiler._is_profiler_enabled:
+            # The profiler does not see the lane's thread.
+            with torch.profiler.record_function(_range_of(call)):
+                return self._noted(lane.run(action, outputs, used, False))
+        return self._noted(lane.run(action, outputs, used, not opts.asyncOp))
 
     def _pass(self, outputs: Tensors, inputs: Tensors, opts: Any, start: Any) -> Any:
         self._collectives += 1
@@ -306,6 +315,11 @@ class MpxBackend(Backend):
             self._coalescing_nccl = inner
             inner._start_coalescing()
         return start(passed.as_native(tensors), *more)
+
+
+def _range_of(call: Callable[..., object]) -> str:
+    name = call.__name__.removesuffix("_list").replace("scatter", "reduce_scatter")
+    return f"mpx::{name} (async)"
 
 
 def _tensors_in(value: Any) -> Tensors:

@@ -129,6 +129,10 @@ def reduction(tensors: Sequence[Tensor], op: Any, options: BackendOptions) -> Re
     return Reduction(_OPS[kind], float(op.factor) if kind == _PREMUL_SUM else 1.0, options)
 
 
+def barrier(comm: Communicator) -> None:
+    comm._core.barrier(0)
+
+
 def broadcast(comm: Communicator, tensors: list[Tensor], root: int) -> None:
     _call(comm, "broadcast", tensors, tensors, root=root)
 
