@@ -12,7 +12,9 @@ def span(ratios: BySize) -> str:
 def headline(results: Results) -> Table:
     best, bytes_ = results.speeds_over_the_best_mpi, "mpi_fp32_same_bytes"
     mpi, tcp = (speeds(results.rows(f"hosts/fast-{way}-*"), bytes_) for way in ("mpi", "tcp"))
-    (slow,) = speeds(results.rows("hosts/slow-1-compressed"), bytes_).values()
+    # MPI has a fast and a slow mode on that link, so this takes the better of two baselines.
+    race = results.rows("hosts/slow-1-compressed")[0]["compare"]
+    slow = min(race[name]["ratio"] for name in (bytes_, "mpi_user_op"))
     python = results.load("python/peers-*")
     step = median(having(python, optimizer="fused AdamW"), "speed")
     return [

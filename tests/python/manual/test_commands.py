@@ -25,7 +25,7 @@ NOT_RUN = {
     r"scripts/test\.sh": "it is a check",
     r"gpu-check\.sh": "it needs a GPU",
     r"^cmake |^pip ": "it builds the library again",
-    r"apt-get|^export ": "it sets up a machine",
+    r"apt-get|^export PATH": "it sets up a machine",
 }
 
 TORCHRUN = (r"\btorchrun", f"{sys.executable} -m torch.distributed.run {LOOPBACK}")
