@@ -233,8 +233,8 @@ class Communicator:
     def compare(self, tensors: Array) -> Difference | None:
         """None if these have the same bytes on all ranks. If not, it names the odd rank.
 
-        It reads them once, and sends 8 bytes a rank unless they differ. On a GPU it waits for them.
-        They may have any dtype, as `model.parameters()` or a state dict's `values()` do.
+        It reads them once, and sends 8 bytes per rank unless they differ. On a GPU it waits for
+        them. They may have any dtype, as `model.parameters()` or a state dict's `values()` do.
         """
         try:
             several = isinstance(tensors, list | tuple | Iterator | ValuesView)

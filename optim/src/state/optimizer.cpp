@@ -119,6 +119,7 @@ void Optimizer::compare_weights(const Agreement& agreement, Stream stream) const
           (first_is_right ? ", or call reload_weights() on all ranks to take rank 0's" : ""));
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the weights.
 void Optimizer::take_first_ranks_weights() {
   const std::vector<Buffer> weights = weights_of(parameters);
   kernels().wait_for_all();
