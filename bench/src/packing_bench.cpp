@@ -78,7 +78,9 @@ int main() try {
       measure("Random bits", [&] { return static_cast<std::uint32_t>(random()); })};
   std::cout << nlohmann::ordered_json{{"simd", mpx::simd_target()}, {"results", results}}.dump(1)
             << "\n";
-  return std::ranges::all_of(results, [](const auto& row) { return row["ok"] == true; }) ? 0 : 1;
+  return std::ranges::all_of(results, [](const auto& row) { return static_cast<bool>(row["ok"]); })
+             ? 0
+             : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";
   return 1;

@@ -53,11 +53,13 @@ void run_over_tcp(int ranks, int ranks_per_host, const CommOptions& given,
                   const std::function<void(const Communicator&)>& body) {
   std::vector<TcpEndpoint> endpoints;
   std::vector<std::string> addresses;
+  addresses.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank)
     addresses.push_back(endpoints.emplace_back("lo").address());
   CommOptions options = given;
   options.ranks_per_host = ranks_per_host;
   std::vector<std::jthread> threads;
+  threads.reserve(ranks);
   for (TcpEndpoint& endpoint : endpoints)
     threads.emplace_back([&] { EXPECT_NO_THROW(body(endpoint.connect(addresses, options))); });
 }
