@@ -108,10 +108,6 @@ measure_trainers() {
     torchrun 2 "$examples/with_fsdp.py" "${flags[@]}" --with "${way%:*}" --checkpoint saved --batch 3 --stop-at 10 >/dev/null
     torchrun 3 "$examples/with_fsdp.py" "${flags[@]}" --with "${way%:*}" --checkpoint saved --batch 2 | loss_as "fsdp-${way#*:}"
   done
-  for way in fp32:reference lean:mpx; do
-    rm -rf saved
-    torchrun 2 "$examples/micro_batches.py" "${flags[@]}" --with "${way%:*}" --checkpoint saved | loss_as "lean-${way#*:}"
-  done
   rm -rf saved
 }
 

@@ -122,7 +122,6 @@ def trainers(results: Results) -> Table:
     names = {
         "trainer": "Trainer, on the backend with `mpx.torch.AdamW`",
         "fsdp": "FSDP2 with the same, resumed from 2 ranks on 3",
-        "lean": "bf16 weights, and `ShardedAdamW` with all lean options",
     }
     table = [["DistilGPT2", "mpx", "Reference"]]
     for key, name in names.items():
