@@ -53,7 +53,7 @@ TEST_F(Gate, FailsInTimeIfItsFirstRankNeverComesToMpi) {
 
 TEST_F(Gate, LocatePassesThoughARoundOutlastsTheTimeout) {
   const Outcome outcome =
-      run(3, "mpx-bench check --locate --iters 30 -d fp32 --slow-ratio 1000 -T 2",
+      run(3, "mpx-bench check --locate --iters 150 -d fp32 --slow-ratio 1000 -T 2",
           "MPX_RANKS_PER_HOST=1 ");
   EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
