@@ -46,10 +46,10 @@ void about_buffer(std::size_t index, const Check& check) {
 
 void check_dtype(DType dtype);
 
-// False for device memory.
+// False for device memory and for addresses that are not mapped.
 bool host_can_read(const void* data);
 
-// `role` names the buffer in messages: "input" or "output".
+// `role` names the buffer in messages, such as "input".
 void check_buffer(const ConstBuffer& buffer, std::string_view role);
 
 // Whether elements of `input` can become elements of `output`.

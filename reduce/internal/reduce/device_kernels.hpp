@@ -54,8 +54,8 @@ struct Tick {
   bool next_epoch = false;  // Advance the guard's epoch.
 };
 
-// The kernels of one GPU. One thread at a time may call an object. A fault of CUDA's throws an
-// Error with the code `device`.
+// The kernels of one GPU. One thread at a time may call an object. A CUDA error is thrown as an
+// Error with the code `device`, or `system` if memory has run out.
 class DeviceKernels : public Kernels {
  public:
   [[nodiscard]] virtual int device() const = 0;

@@ -1,4 +1,4 @@
-// A compression, as Steps and block passes over tiles that stay in the first-level cache.
+// A compression, as passes and block conversions over tiles that stay in the first-level cache.
 #include "host/loops.hpp"
 
 #include <algorithm>
@@ -35,7 +35,7 @@ class Compressor {
                              .sinks = {y_.data()},
                              .count = count_},
                             first_);
-    const auto& [now, before, load, store, on_device] = job_.residuals;
+    const auto& [now, before, load, store, factors_at] = job_.residuals;
     if (now == nullptr) return;
     std::memcpy(before + first_, now + first_, count_ * sizeof(float));
     pass({.a = y(),

@@ -4,11 +4,11 @@
 // quad that is anything else. The general loops, which decode, combine and encode a tile with the
 // full rules, take over for one tile, and the fused loop resumes.
 
-#if defined(MPX_REDUCE_STEP_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef MPX_REDUCE_STEP_INL_H
-#undef MPX_REDUCE_STEP_INL_H
+#if defined(MPX_REDUCE_PASS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MPX_REDUCE_PASS_INL_H
+#undef MPX_REDUCE_PASS_INL_H
 #else
-#define MPX_REDUCE_STEP_INL_H
+#define MPX_REDUCE_PASS_INL_H
 #endif
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// The numeric contract's tree, as Steps over tiles that stay in the first-level cache.
+// The numeric contract's tree, as passes over tiles that stay in the first-level cache.
 //
 // Sources are pushed in rank order. The top two are combined while their levels match, and what
 // is left is folded from the right. Where the sources and the output have the accumulator's type,

@@ -13,7 +13,7 @@ namespace mpx::detail::gpu {
 
 [[noreturn]] void throw_cuda_error(cudaError_t result, const char* function);
 
-// Throws an Error with the code `device`.
+// Throws an Error with the code `device`, or `system` if memory has run out.
 inline void check(cudaError_t result, const char* function) {
   if (result != cudaSuccess) throw_cuda_error(result, function);
 }

@@ -32,9 +32,9 @@ class Place {
   [[nodiscard]] Stream stream() const { return stream_; }
   [[nodiscard]] Kernels& kernels() const { return kernels_on(device()); }
 
-  // Whether a graph is capturing the stream. Throws an Error if that is another device's.
+  // Whether a graph is capturing the stream. Throws an Error if the stream is another device's.
   [[nodiscard]] bool is_captured() const;
-  // For work whose outcome the host needs. Throws an Error if so.
+  // For work whose outcome the host needs. Throws an Error if the stream is being captured.
   void reject_capture() const;
 
  private:
