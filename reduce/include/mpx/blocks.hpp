@@ -19,8 +19,8 @@ enum class BlockScale : std::uint8_t {
 };
 
 struct BlockFormat {
-  /// Of the codes: e4m3fn or e5m2. With an amax scale also fp16, hif8, or uint8, whose bytes then
-  /// hold int8 codes in two's complement.
+  /// The type of the codes: e4m3fn or e5m2. With an amax scale also fp16, hif8, or uint8, whose
+  /// bytes then hold int8 codes in two's complement.
   DType dtype = DType::e4m3fn;
   BlockScale scale = BlockScale::amax;
   /// Elements in a block with an amax scale: a power of two from 32 to 4096. MX blocks have 32.
@@ -38,7 +38,7 @@ MPX_EXPORT std::size_t block_count(const BlockFormat& format, std::size_t count)
 MPX_EXPORT Result quantize(const ConstBuffer& input, const BlockFormat& format, const Buffer& codes,
                            const Buffer& scales, const LocalOptions& options = {});
 
-/// The way back, into any float type. It flags inf, NaN and overflow.
+/// The inverse of quantize(), into any float type. It flags inf, NaN and overflow.
 MPX_EXPORT Result dequantize(const ConstBuffer& codes, const ConstBuffer& scales,
                              const BlockFormat& format, const Buffer& output,
                              const LocalOptions& options = {});

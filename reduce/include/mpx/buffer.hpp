@@ -11,8 +11,8 @@ struct CUstream_st;  // NOLINT(readability-identifier-naming): what a cudaStream
 
 namespace mpx {
 
-/// Where a buffer's bytes are. Device memory is a GPU's, as from `cudaMalloc`. Pinned memory is the
-/// host's, and managed memory may be passed as either. An empty buffer goes with both.
+/// Where a buffer's bytes are. Device memory is a GPU's, as from `cudaMalloc`. Pinned memory is
+/// host memory, and managed memory may be passed as either. An empty buffer is valid as either.
 enum class Memory : std::uint8_t { host = 0, device = 1 };
 
 /// A queue of work on a device. A `cudaStream_t` converts to it, and the default is CUDA's legacy

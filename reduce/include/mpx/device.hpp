@@ -16,9 +16,9 @@ struct Device {
   static constexpr int kAutomatic = -1;
 
   DeviceType type = DeviceType::cpu;
-  /// As for `cudaSetDevice`. With kAutomatic a rank takes the only GPU that it sees. Of several, it
-  /// takes its thread's current one, or else that of its launcher's local rank, or else that of its
-  /// index on its host: the first rule that gives each rank of the host a GPU of its own.
+  /// As for `cudaSetDevice`. With kAutomatic, a rank that sees one GPU takes it. Otherwise the
+  /// first of these that gives each rank on the host its own GPU is used: the thread's current
+  /// device, the launcher's local rank, and the rank's index on its host.
   int index = kAutomatic;
 
   static constexpr Device cpu() { return {}; }
@@ -31,17 +31,17 @@ struct Device {
   constexpr bool operator==(const Device&) const = default;
 };
 
-/// `cpu`, `cuda` or such as `cuda:1`.
+/// `cpu`, `cuda`, or with an index, as in `cuda:1`.
 MPX_EXPORT std::string to_string(const Device& device);
-/// Reads those, and `host` and `gpu`. Throws an Error that lists the names.
+/// Parses those names, and also `host` and `gpu`. For any other it throws an Error.
 MPX_EXPORT Device parse_device(std::string_view name);
 
-/// How many GPUs this process can use. If it is none, that throws an Error with the code `device`,
-/// which names the cause.
+/// How many GPUs this process can use. If there is none, it throws an Error with the code `device`
+/// that names the cause.
 MPX_EXPORT int cuda_device_count();
 
-/// If a GPU has no memory for mpx, it calls `release` and tries once more. That is for an allocator
-/// that keeps what was freed, as PyTorch's does. There is one for the process, and null removes it.
+/// When a GPU allocation runs out of memory, mpx calls `release` and retries once. Use it to empty
+/// a caching allocator, such as PyTorch's. The process has one such callback, and null removes it.
 /// It must not throw.
 MPX_EXPORT void set_device_memory_release(void (*release)());
 

@@ -26,7 +26,7 @@ enum class DType : std::uint8_t {
 /// Every dtype, in the order of their numbers.
 MPX_EXPORT std::span<const DType> all_dtypes();
 
-/// Bytes an element.
+/// Bytes per element.
 MPX_EXPORT std::size_t size_of(DType dtype);
 
 MPX_EXPORT bool is_float(DType dtype);

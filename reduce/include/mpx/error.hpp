@@ -13,9 +13,9 @@ enum class ErrorCode {
   mismatch = 2,          ///< The ranks' arguments disagree. The communicator stays usable.
   timeout = 3,           ///< A rank did not answer in time. The communicator has failed.
   transport = 4,         ///< The transport reported a fault. The communicator has failed.
-  aborted = 5,           ///< The communicator failed in an earlier call, or an interrupt came.
+  aborted = 5,           ///< The communicator failed in an earlier call, or was interrupted.
   system = 6,            ///< The operating system refused a resource.
-  diverged = 7,          ///< As many steps in a row were skipped as the loss scaler allows.
+  diverged = 7,          ///< The loss scaler's limit on consecutive skipped steps was reached.
   file = 8,              ///< A file is missing, or cannot be read or written.
   format = 9,            ///< Stored data is damaged, is not mpx's, or is from a newer version.
   device = 10,           ///< No usable GPU, or a fault in CUDA. A communicator has then failed.

@@ -13,7 +13,8 @@ namespace mpx {
 /// a wait for a device, nor inside a Transport's wait() unless that `resumes_waits()`.
 MPX_EXPORT void set_interrupt_check(bool (*check)());
 
-/// Calls that check, if there is one.
+/// Calls that check and returns its answer, or false if none is set. A Transport can poll it in
+/// its own wait().
 MPX_EXPORT bool interrupt_requested();
 
 }  // namespace mpx

@@ -5,16 +5,17 @@
 
 namespace mpx {
 
-/// They are called on the thread that does the work, which may be one of mpx's, around each
-/// collective and each phase of an optimizer's step. A thread's ranges nest. `name`, such as
-/// "mpx::allreduce", is a literal. They must not throw, or call mpx.
+/// Callbacks that open and close a range around each collective and each phase of an optimizer
+/// step. They run on the thread that does the work, which may be one of mpx's, and a thread's
+/// ranges nest. `name` is a string literal, such as "mpx::allreduce". They must not throw or call
+/// mpx.
 struct ProfilerHooks {
   void (*begin)(const char* name) = nullptr;
   void (*end)() = nullptr;
 };
 
-/// There is one set for the process, and null removes it. It must outlive the ranges that it
-/// begins.
+/// Installs the hooks for the whole process, and null removes them. `*hooks` is not copied, and
+/// must outlive every range that it begins. Throws an Error unless both callbacks are set.
 MPX_EXPORT void set_profiler_hooks(const ProfilerHooks* hooks);
 
 }  // namespace mpx

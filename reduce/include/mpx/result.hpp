@@ -20,8 +20,8 @@ struct StatusState;
 /// it returns, unless it is asynchronous. A call on device memory has only been queued, and its
 /// flag stays on the device until it is asked for. Any thread may wait for a Result.
 ///
-/// The Result of a call that a CUDA graph captured is of no one run, and asking it throws an Error.
-/// Give such a call a Status.
+/// A call captured in a CUDA graph may be replayed many times, so querying its Result throws an
+/// Error. Give such a call a Status.
 class MPX_EXPORT Result {
  public:
   Result() = default;
@@ -50,8 +50,8 @@ class MPX_EXPORT Result {
 class MPX_EXPORT Status {
  public:
   Status();
-  /// With its place on `device` set aside now, as graph capture needs. Each replay of a call then
-  /// adds to it. The device has an index, as a communicator's has.
+  /// Allocates the flag on `device` now, as graph capture requires. Each replay of a captured call
+  /// then adds to it. A GPU needs an explicit index, as in Communicator::device().
   explicit Status(const Device& device);
   Status(const Status&) = default;  // There is no move, so a Status is never empty.
   Status& operator=(const Status&) = default;
@@ -60,7 +60,8 @@ class MPX_EXPORT Status {
   /// Error if one failed after it had returned.
   [[nodiscard]] bool found_inf() const;
 
-  /// It does not wait. On a device it is queued on `stream`, after the calls so far.
+  /// Clears the flag without waiting. On a device this is queued on `stream`, after the calls so
+  /// far.
   void reset(Stream stream = {});
 
  private:
