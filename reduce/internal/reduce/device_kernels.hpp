@@ -37,11 +37,11 @@ class Timestamp {
 // Host memory through which a device and a thread that watches it talk, with no call to CUDA. The
 // host reads and writes each word atomically.
 struct Heartbeat {
-  std::uint64_t progress = 0;  // Another value after each tick.
+  std::uint64_t progress = 0;  // Changes with each tick.
   std::uint64_t tag = 0;       // That of the last tick.
   std::uint64_t failed = 0;    // What the guard said at the last tick.
-  std::uint64_t give_up = 0;   // The host's word to the device.
-  // One for each thread of a kernel that may wait for a peer. It is 0 unless that has waited long.
+  std::uint64_t give_up = 0;   // The host sets it to abort the device's work.
+  // One for each thread of a kernel that may wait for a peer. Nonzero after a long wait.
   std::array<std::uint64_t, 1024> stalls = {};
   Heartbeat* on_device = nullptr;  // Where kernels find it.
 };
@@ -60,6 +60,7 @@ class DeviceKernels : public Kernels {
  public:
   [[nodiscard]] virtual int device() const = 0;
 
+  // Zeroes the flag and the sum of squares, and keeps the failure and the epoch.
   virtual void clear(StatusData* status, Stream stream) = 0;
 
   // Loads every kernel and sets all scratch aside, so that no later call waits or allocates.
@@ -74,7 +75,7 @@ class DeviceKernels : public Kernels {
   // Adds the flag, the sum of squares and the failure.
   virtual void add(StatusData* into, const StatusData* from, Stream stream) = 0;
 
-  // Throws an Error if it is another device's.
+  // Throws an Error if the stream belongs to another device.
   virtual void check_stream(Stream stream) = 0;
   [[nodiscard]] virtual bool capturing(Stream stream) const = 0;
   virtual std::unique_ptr<Sequence> make_sequence() = 0;

@@ -31,7 +31,7 @@ auto as_stored(const Read& read) {
 // values in the order of the text, in 16 bytes each.
 class Document {
  public:
-  // Takes a byte-order mark. Refuses deep nesting, and more values than a real file has.
+  // Accepts a UTF-8 byte-order mark. Refuses deep nesting, and more values than a real file has.
   explicit Document(std::string_view text);
 
   enum class Kind : std::uint8_t { null, flag, number, text, list, object };

@@ -61,7 +61,7 @@ struct Reduction {
   Op op = Op::sum;            // A mean is a sum here; its divisor is part of `factor`.
   DType accum = DType::fp32;  // From partial_type().
   float factor = 1;
-  const float* factor_at = nullptr;  // On a device, this may stand in for it.
+  const float* factor_at = nullptr;  // On a device, it overrides `factor` if set.
   DType out = DType::fp32;
   Sinks sinks = {};
   std::size_t count = 0;
@@ -76,7 +76,7 @@ struct Residuals {
   float* before = nullptr;            // Gets what `now` held.
   float load = 1;                     // Multiplies a residual as it is read,
   float store = 1;                    // and as it is written.
-  const float* factors_at = nullptr;  // On a device, two that may stand in for those.
+  const float* factors_at = nullptr;  // On a device, two floats that override those.
 };
 
 // A sum on its way to a lossy wire, in one pass. Each operation is one in fp32:
@@ -136,7 +136,7 @@ struct BlockEncoding {
   StatusData* status = nullptr;
 };
 
-// The way back, from a format with scales. It flags inf, NaN and overflow.
+// Decodes a format with scales. It flags inf, NaN and overflow.
 struct BlockDecoding {
   Quantized from;
   DType out = DType::fp32;
@@ -171,6 +171,7 @@ class Kernels {
   // Adds a hash of the buffer's bytes to `total`. Each kind of memory has a function of its own.
   virtual void checksum(std::uint64_t* total, const ConstBuffer& buffer, Stream stream) = 0;
 
+  // Merges in a status that another rank sent, as StatusData describes.
   virtual void merge(StatusData* into, const StatusData* from, Stream stream) = 0;
 
   virtual void flush() = 0;

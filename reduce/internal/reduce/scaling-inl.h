@@ -1,5 +1,5 @@
-// The arithmetic of scaled values, without branches: a block's factors, the way to its codes and
-// back. An amax or a scale is passed as its fp32 bits.
+// The arithmetic of scaled values, without branches: a block's factors, and its encoding and
+// decoding. An amax or a scale is passed as its fp32 bits.
 
 #if defined(MPX_REDUCE_SCALING_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef MPX_REDUCE_SCALING_INL_H

@@ -61,7 +61,8 @@ class CudaKernels final : public DeviceKernels {
     return owner;
   }
 
-  // CUDA would free pinned memory of its own at a reset or an exit, under the watching thread.
+  // Registered, not allocated by CUDA, which would free it at a reset or at exit while the watching
+  // thread still reads it.
   std::shared_ptr<Heartbeat> allocate_heartbeat() override {
     struct alignas(kLargestPage) Pages : Heartbeat {};
     const OnDevice on(device_);

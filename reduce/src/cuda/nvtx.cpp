@@ -5,7 +5,7 @@
 namespace mpx::detail {
 namespace {
 
-// The tool makes it, so without one it is null.
+// Null unless a profiler is attached.
 nvtxDomainHandle_t domain() {
   static auto* const handle = nvtxDomainCreateA("mpx");
   return handle;

@@ -70,7 +70,7 @@ class LaunchQueue {
   Footprint waiting_;  // Of all but the chores.
   Footprint chores_;
   Footprint last_wave_;
-  bool guard_changes_ = false;  // By a chore. All other jobs read it.
+  bool guard_changes_ = false;  // A waiting chore writes the guard, which other jobs read.
 
   Moves moves_;
   const FusedSum* fused_ = nullptr;

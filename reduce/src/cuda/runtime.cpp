@@ -27,7 +27,8 @@ std::string cause_of(cudaError_t result) {
          version_text(CUDART_VERSION);
 }
 
-// The driver is not linked. Unlike the runtime's calls, these two of its own make no context.
+// Looks up a function of the driver, which is not linked. Unlike the runtime's calls, the two used
+// here create no context.
 template <class Function>
 Function* driver_function(const char* name) {
   void* found = nullptr;
@@ -85,7 +86,7 @@ bool thread_has_context() {
 int current_device() {
   int device = 0;
   const cudaError_t result = cudaGetDevice(&device);
-  if (result != cudaSuccess) cuda_device_count();
+  if (result != cudaSuccess) cuda_device_count();  // It throws a clearer message.
   gpu::check(result, "cudaGetDevice");
   return device;
 }
@@ -125,7 +126,7 @@ void release_on(int device, const std::function<void()>& release) noexcept {
     const OnDevice on(device);
     const BesideCapture beside;
     release();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it went with CUDA.
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): CUDA has shut down and freed it.
   }
 }
 

@@ -65,8 +65,8 @@ FusedSum entry() {
           kernel_of(fused_sum<In, Out, kSources>)};
 }
 
-// Owners sum within a type, into fp32, or from fp8 into bf16. The way back from fp32 has one
-// source, or two.
+// Owners sum within a type, into fp32, or from fp8 into bf16. Narrowing from fp32 has one
+// or two sources.
 template <DType... kNarrow>
 std::vector<FusedSum> all_entries() {
   using enum DType;

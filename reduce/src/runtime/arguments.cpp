@@ -34,8 +34,9 @@ void check_dtype(DType dtype) {
   if (index_of(dtype) >= kDTypes) reject(std::to_string(index_of(dtype)) + " is not a valid dtype");
 }
 
-// Asking CUDA would start it in programs that never use it. But the addresses of device memory are
-// mapped without access, in ranges of 2 MiB, so the kernel can say: once for each range.
+// Asking CUDA would initialize it in programs that never use it. Device memory is mapped without
+// access rights, in ranges of 2 MiB, so a read through the OS detects it. Readable ranges are
+// cached.
 bool host_can_read(const void* data) {
   static std::array<std::atomic<std::uintptr_t>, 509> readable;
   const std::uintptr_t range = (address(data) >> 21) + 1;
@@ -44,7 +45,7 @@ bool host_can_read(const void* data) {
   char byte = 0;
   const iovec to{&byte, 1};
   const iovec from{const_cast<void*>(data), 1};
-  // Where the call itself is denied, the caller is believed.
+  // If the system call itself is denied, as under seccomp, the memory is assumed readable.
   if (process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT) return false;
   known.store(range, std::memory_order_relaxed);
   return true;

@@ -12,13 +12,13 @@ namespace {
 
 using Kind = Document::Kind;
 
-// Code that recurses must survive it.
+// A limit on nesting, so that readers that recurse cannot overflow the stack.
 constexpr std::size_t kDeepest = 32;
 // A text may have this many keys and values, or one for every so many bytes.
 constexpr std::size_t kAlwaysAllowed = std::size_t{1} << 22;
 constexpr std::size_t kLeastBytesEach = 4;
 
-// At most how many keys and values there are.
+// An upper bound on the number of keys and values.
 std::size_t count_nodes(std::string_view text) {
   std::size_t nodes = 1;
   bool quoted = false;

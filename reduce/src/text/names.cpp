@@ -10,7 +10,7 @@
 namespace mpx::detail {
 namespace {
 
-// Levenshtein's.
+// The Levenshtein distance.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);

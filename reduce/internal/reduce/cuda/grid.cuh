@@ -22,7 +22,8 @@ Kernel kernel_of(void (*function)(Parameter)) {
           }};
 }
 
-// The first of `count` jobs whose end(job) is above `position`. The ends rise, and the last is.
+// The first of `count` jobs whose end(job) is above `position`. The ends are sorted, and the last
+// one is above it.
 template <class End>
 MPX_LANE unsigned first_above(std::uint64_t position, unsigned count, const End& end) {
   unsigned low = 0;

@@ -1,6 +1,6 @@
 // A thread's reads and writes of a run of neighbouring elements. Kernels touch global memory only
 // through CUDA's load and store functions, and so say how each access is cached. A kernel
-// touches a payload once, so that is the first to leave the cache.
+// touches a payload once, so payloads are accessed as evict-first.
 #pragma once
 
 #include <array>

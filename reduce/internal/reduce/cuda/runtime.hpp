@@ -20,9 +20,9 @@ inline void check(cudaError_t result, const char* function) {
 
 inline cudaStream_t handle_of(Stream stream) { return static_cast<cudaStream_t>(stream.handle); }
 
-// Makes a device current for its lifetime. Any call on a thread that has none would make a context
-// on device 0, which takes hundreds of MiB there. So would going back to it, so such a thread
-// stays.
+// Makes a device current for its lifetime. On a thread with no context, any CUDA call would create
+// one on device 0, which takes hundreds of MiB there. Restoring device 0 would too, so such a
+// thread keeps the new device.
 class OnDevice {
  public:
   explicit OnDevice(int device);

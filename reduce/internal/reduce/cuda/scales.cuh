@@ -33,7 +33,7 @@ MPX_LANE Bits scale_for(const BlockFormat& format, Bits amax) {
   return mx_scale(amax, format.target, format.scale == BlockScale::mx_floor);
 }
 
-// Stores the scale, if the run from `first` starts its block, and gives the way to the codes.
+// Stores the scale, if the run from `first` starts its block, and returns the encoding factors.
 MPX_LANE Factors encoding(const BlockFormat& format, Bits amax, std::byte* scales,
                           std::size_t first, int count) {
   const bool stores = count > 0 && (first & (format.block_size - 1)) == 0;

@@ -1,4 +1,4 @@
-// How a kernel is told of a sum.
+// The parameters that describe a sum to a kernel.
 #pragma once
 
 #include "reduce/cuda/launch.hpp"

@@ -18,7 +18,7 @@ constexpr float largest_code(DType codes) { return codes == kInt8 ? 127 : larges
 // Throws an Error unless it is a size that blocks can have.
 void check_block_size(std::size_t block_size);
 
-// Fills in what is implied: the size of MX blocks, and the target. All else takes such a format.
+// Fills in what is implied: the size of MX blocks, and the target. Everything below expects that.
 BlockFormat completed(BlockFormat format);
 
 // The blocks of a lossy wire, whose codes are e4m3fn or int8.
@@ -29,7 +29,7 @@ constexpr BlockFormat wire_blocks(DType codes, BlockScale scale) {
 
 constexpr bool is_scaled(DType codes) { return codes != DType::fp32 && codes != DType::bf16; }
 
-// Bytes a scale.
+// Bytes per scale.
 constexpr std::size_t scale_width(const BlockFormat& format) {
   if (!is_scaled(format.dtype)) return 0;
   return format.scale == BlockScale::amax ? sizeof(float) : 1;

@@ -19,7 +19,7 @@ class Alarm {
   // Only the first counts.
   void raise(const Error& error);
   [[nodiscard]] bool raised() const { return raised_.load(std::memory_order_acquire); }
-  // These need it raised. The second gives the error to a caller, and later ones get `aborted`.
+  // These require raised(). report() hands the error to one caller, and later calls get `aborted`.
   [[nodiscard]] const Error& error() const { return *error_; }
   Error report();
   [[nodiscard]] bool reported() const { return reported_; }

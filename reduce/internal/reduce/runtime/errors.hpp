@@ -11,7 +11,8 @@ namespace mpx::detail {
 // It allocates nothing, and neither does a copy of an Error.
 Error out_of_memory() noexcept;
 
-// The exception being handled, as an Error. Any other comes from a transport or from memory.
+// The exception being handled, as an Error. One of another type is taken to come from a
+// transport, unless it is bad_alloc.
 Error current_error();
 
 // `error` with `subject()` in front, if there is memory for that.

@@ -22,7 +22,7 @@ class Extents {
     add(output, item, true);
   }
 
-  // Two such items, the lower first.
+  // The indices of two items that clash, the lower first.
   std::optional<std::pair<std::size_t, std::size_t>> find_clash();
   void check_apart();
 

@@ -12,7 +12,7 @@
 
 namespace mpx::detail {
 
-// Values that the host keeps, and from place() on a GPU too, where kernels may change them.
+// Values on the host that place() mirrors on a GPU, where kernels may change them.
 template <class T>
 class Mirrored {
   static_assert(std::is_trivially_copyable_v<T>);
@@ -46,7 +46,8 @@ class Mirrored {
     return changed_there_ && device == device_;
   }
 
-  // Where they are on this device. Throws an Error if they are on another.
+  // Their address on `device`, after a copy on first use. Throws an Error if they are on another
+  // GPU.
   T* place(const Device& device) {
     if (device.memory() == Memory::host) return const_cast<T*>(read().data());
     if (!memory_) {

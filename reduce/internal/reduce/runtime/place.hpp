@@ -9,7 +9,8 @@
 
 namespace mpx::detail {
 
-// This thread's own, so that each user flushes them before it returns. A GPU has its index.
+// A GPU's kernels belong to the calling thread, so each user must flush them before it returns.
+// The device needs an explicit index.
 Kernels& kernels_on(const Device& device);
 DeviceKernels& device_kernels_on(int device);
 
