@@ -45,7 +45,9 @@ TEST_F(Trainer, LearnsOnALossyWireAndResumesWithItsFeedback) {
   EXPECT_NEAR(whole / number_after(train(2, ""), "held-out loss "), 1, 0.02);
   const std::string saving = flags + " --checkpoint " + (folder.path() / "saved").string();
   train(2, saving + " --stop-at 70");
-  EXPECT_EQ(number_after(train(2, saving), "held-out loss "), whole);
+  const Outcome resumed = train(2, saving);
+  EXPECT_THAT(resumed.out, HasSubstr("resumed after step 70"));
+  EXPECT_EQ(number_after(resumed, "held-out loss "), whole);
   EXPECT_EQ(train(3, saving).status, 0);
 }
 
