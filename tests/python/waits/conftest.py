@@ -14,7 +14,10 @@ FORK = multiprocessing.get_context("fork")
 
 @pytest.fixture
 def ranks(tmp_path):
-    """Runs each function as a rank with a default group, and returns what they return."""
+    """Runs each function as a rank with a default group, and returns what they return or raise.
+
+    A rank that dies, hangs or fails a pytest.raises gives None, so None proves nothing.
+    """
 
     def start(*bodies, limit=timedelta(seconds=60)):
         def run(rank, results):

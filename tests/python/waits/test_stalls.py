@@ -61,10 +61,11 @@ def test_the_dumps_show_a_rank_that_waits_on_another_communicator(ranks, tmp_pat
             first.allreduce(torch.ones(8))
             with pytest.raises(mpx.Error, match="timed out"):
                 second.barrier() if strays else first.allreduce(torch.ones(8))
+            return True
 
         return body
 
-    assert ranks(rank(False), rank(False), rank(True)) == [None] * 3
+    assert ranks(rank(False), rank(False), rank(True)) == [True] * 3
     merged = merge(tmp_path / "dumps")
     assert merged.returncode == 1
     assert "fell behind at call #2, allreduce of 8 fp32." in merged.stdout
@@ -83,10 +84,11 @@ def test_the_dumps_name_a_rank_that_is_stuck_outside_mpx(ranks, tmp_path):
                 with pytest.raises(mpx.Error):
                     comm.barrier()
             failed.wait(30)
+            return True
 
         return body
 
-    assert ranks(rank(False), rank(True), rank(False)) == [None] * 3
+    assert ranks(rank(False), rank(True), rank(False)) == [True] * 3
     merged = merge(tmp_path / "dumps")
     assert "#0 fell behind at call #1, barrier.\n    rank 1 left no dump" in merged.stdout
     assert "ranks 0, 2 waited" in merged.stdout
