@@ -40,7 +40,8 @@ TEST(Memory, ALackOfItAnywhereInSetUpOrACallReachesEveryRankAtOnce) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   int size = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  if (size != 2) return;  // Each failure costs MPI a communicator for good.
+  if (size != 2)
+    GTEST_SKIP() << "it runs on 2 ranks only, since each failure leaks an MPI communicator";
   std::vector<float> values(100'000);
   for (int point = 0, failed = 1; failed != 0; ++point) {
     int left = point;

@@ -191,6 +191,8 @@ def test_a_dump_has_each_ranks_own_gradients_and_replays(comm, folder):
     model(0).backward()
     with pytest.warns(UserWarning, match="no_sync"):
         mpx.torch.dump_gradients(model, comm, folder)
+    if not os.path.exists(bench):
+        pytest.skip("the dump was not replayed, since there is no mpx-bench")
 
 
 def test_a_newer_record_is_refused_before_anything_is_loaded(comm, folder, monkeypatch):
