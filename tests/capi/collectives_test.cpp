@@ -141,15 +141,6 @@ TEST_F(CApi, OneRanksBadArgumentFailsTheCallOnAll) {
   expect_usable(comm);
 }
 
-TEST_F(CApi, OneRanksBadOptionFailsSetUpOnAll) {
-  mpx_comm_options_t options = MPX_COMM_OPTIONS_INIT;
-  if (last()) options.algorithm = 77;
-  mpx_comm_t other = comm;
-  EXPECT_FAILS(mpx_comm_from_mpi(MPI_COMM_WORLD, &options, &other), MPX_ERROR_INVALID_ARGUMENT,
-               last() ? "algorithm is 77" : "rank " + std::to_string(size - 1));
-  EXPECT_EQ(other, nullptr);
-}
-
 TEST_F(CApi, StructsOfOlderAndNewerHeadersWork) {
   Floats values = {own()};
   const mpx_buffer_t buffer = view(values);
@@ -223,13 +214,14 @@ struct Network {
   int destroyed = 0;
 };
 
-TEST_F(CApi, OneRanksUnreadableOptionsFailSetUpOnAll) {
+TEST_F(CApi, OneRanksBadOptionFailsSetUpOnAll) {
   mpx_comm_options_t options = MPX_COMM_OPTIONS_INIT;
   if (last()) options.algorithm = 99;
-  mpx_comm_t made = nullptr;
+  mpx_comm_t made = comm;
   EXPECT_FAILS(
       mpx_comm_from_mpi(MPI_COMM_WORLD, &options, &made), MPX_ERROR_INVALID_ARGUMENT,
       last() ? "algorithm is 99" : std::to_string(size - 1) + ": its arguments are invalid");
+  EXPECT_EQ(made, nullptr);
 }
 
 TEST_F(CApi, TcpConnectsRanksThatHaveEachOthersAddresses) {
