@@ -182,9 +182,9 @@ TEST(Step, SendsManyTensorsTogether) {
     const auto calls_in_a_step = [&](std::size_t tensors) {
       Net net(std::vector<std::size_t>(tensors, 10));
       ShardedAdamW adam(comm, net.parameters());
-      const int before = count_calls(comm);
+      const std::uint64_t before = comm.counters().calls;
       adam.step();
-      return count_calls(comm) - before;
+      return comm.counters().calls - before;
     };
     EXPECT_EQ(calls_in_a_step(1000), calls_in_a_step(1));
   });

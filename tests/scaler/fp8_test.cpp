@@ -73,13 +73,13 @@ TEST(Fp8Scaler, SharesTensorsThatOnlySomeRanksSeeAndDoesNotAgeUnseenOnes) {
 TEST(Fp8Scaler, UpdatesAllTensorsInOneCollective) {
   World{2}.run([](const Communicator& comm) {
     Fp8Scaler fp8(comm);
-    int before = 0;
+    std::uint64_t before = 0;
     for (int step = 0; step < 2; ++step) {
       for (int tensor = 0; tensor < 100; ++tensor) fp8.observe(std::to_string(tensor), forward, 1);
-      before = count_calls(comm);
+      before = comm.counters().calls;
       fp8.update();
     }
-    EXPECT_EQ(count_calls(comm) - before, 2) << "the update, and the call that counts";
+    EXPECT_EQ(comm.counters().calls - before, 1);
   });
 }
 

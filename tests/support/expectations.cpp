@@ -44,10 +44,4 @@ void expect_usable(const Communicator& comm) {
   }
 }
 
-int count_calls(const Communicator& comm) {
-  const std::string message =
-      error_of(ErrorCode::invalid_argument, [&] { comm.broadcast(Buffer(), -1); });
-  return std::stoi(message.substr(message.find('#') + 1));
-}
-
 }  // namespace mpx::test

@@ -23,7 +23,4 @@ void expect_right(oracle::Trial& trial, bool flag);
 // Collective. A small and a large allreduce.
 void expect_usable(const Communicator& comm);
 
-// Collective. How many calls the communicator has had, with this one.
-int count_calls(const Communicator& comm);
-
 }  // namespace mpx::test
