@@ -11,9 +11,7 @@ namespace {
 constexpr std::size_t kPackedCount = 1 << 20;
 
 Elements gaussian_bf16(std::size_t count, int rank) {
-  Elements data(DType::bf16, count);
-  data.assign(normal(count, rank));
-  return data;
+  return elements_of(DType::bf16, normal(count, rank));
 }
 
 // What the first host sends in an allreduce of bf16, as a share of the buffer.
@@ -121,7 +119,6 @@ double share_after_trial(int each_batch_ms, int each_byte_ns,
     for (int number = 0; number < 7; ++number) {
       const std::uint64_t before = comm.counters().between_hosts.bytes;
       Elements zeros(DType::bf16, 50'000);
-      zeros.assign(Values(50'000));
       call(comm, zeros.buffer());
       shares[rank] = static_cast<double>(comm.counters().between_hosts.bytes - before) / 100'000;
     }

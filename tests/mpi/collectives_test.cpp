@@ -5,6 +5,7 @@
 #include "oracle/suite.hpp"
 #include "support/elements.hpp"
 #include "support/expectations.hpp"
+#include "support/variable.hpp"
 
 namespace mpx::test {
 namespace {
@@ -111,12 +112,11 @@ TEST(FromMpi, ALongRefusalTravelsInMessagesOfTheLengthThatIsSet) {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   const std::string reason(5000, 'x');
-  setenv("MPX_MPI_MESSAGE_BYTES", "4K", 1);
+  const Variable length("MPX_MPI_MESSAGE_BYTES", "4K");
   const CommOptions options{.timeout = std::chrono::seconds(60),
                             .refusal = rank == 0 ? reason : ""};
   EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { from_mpi(MPI_COMM_WORLD, options); }),
               testing::HasSubstr(reason));
-  unsetenv("MPX_MPI_MESSAGE_BYTES");
 }
 
 TEST(FromMpi, RefusesANullCommunicator) {

@@ -5,8 +5,9 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <sstream>
+
+#include "support/folder.hpp"
 
 namespace mpx::test {
 
@@ -18,11 +19,7 @@ TemporaryFile::TemporaryFile() {
 
 TemporaryFile::~TemporaryFile() { unlink(path_.c_str()); }
 
-std::string TemporaryFile::text() const {
-  std::ostringstream text;
-  text << std::ifstream(path_).rdbuf();
-  return text.str();
-}
+std::string TemporaryFile::text() const { return read_file(path_); }
 
 std::string launch_line(int ranks, const std::string& command) {
   return "\"" MPX_MPIEXEC "\" -n " + std::to_string(ranks) + " \"" MPX_BIN_DIR "\"/" + command;

@@ -13,6 +13,11 @@ PYTHON = [sys.executable]
 MPIRUN = [MPIEXEC, "-n", "2", sys.executable]
 AGENT = [sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1"]
 TORCHRUN = [*AGENT, "--standalone"]
+each_launcher = pytest.mark.parametrize(
+    "launcher",
+    [pytest.param(MPIRUN, marks=needs_mpi), [*TORCHRUN, "--nproc-per-node=2"]],
+    ids=["mpirun", "torchrun"],
+)
 
 
 def free_port():

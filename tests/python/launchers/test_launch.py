@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from jobs import MPIRUN, TORCHRUN, free_port, needs_mpi
+from jobs import MPIRUN, TORCHRUN, each_launcher, free_port, needs_mpi
 
 
 def test_torchrun_needs_no_process_group_and_no_mpi(run):
@@ -159,11 +159,7 @@ time.sleep(2 * comm.rank)
     assert (job.returncode, job.stdout) == (0, "timeout\n"), job.stderr
 
 
-@pytest.mark.parametrize(
-    "launcher",
-    [pytest.param(MPIRUN, marks=needs_mpi), [*TORCHRUN, "--nproc-per-node=2"]],
-    ids=["mpirun", "torchrun"],
-)
+@each_launcher
 def test_an_exit_while_daemon_threads_are_in_collectives_is_clean(run, launcher):
     code = """
 import threading

@@ -5,7 +5,16 @@ import shutil
 import subprocess
 
 import pytest
-from jobs import AGENT, MPIEXEC, MPIRUN, PYTHON, TORCHRUN, free_port, needs_mpi, run_together
+from jobs import (
+    AGENT,
+    MPIEXEC,
+    MPIRUN,
+    PYTHON,
+    each_launcher,
+    free_port,
+    needs_mpi,
+    run_together,
+)
 
 REPORT = """
 def report(who):
@@ -41,11 +50,11 @@ def agents(port, *flags):
     return [([*common, f"--node-rank={node}"], {}) for node in range(2)]
 
 
-def in_user_namespaces(_):
+def in_user_namespaces(port):
     unshare = ["unshare", "--user", "--map-root-user"]
     if subprocess.run([*unshare, "true"]).returncode != 0:
         pytest.skip("there are no user namespaces here")
-    return [([*unshare, *PYTHON], pod(rank, 2, _)) for rank in range(2)]
+    return [([*unshare, *PYTHON], pod(rank, 2, port)) for rank in range(2)]
 
 
 def under_hydra(_):
@@ -131,11 +140,7 @@ if not os.path.exists({str(tmp_path / "fell")!r}):
     assert said(jobs, "rank") == sorted(TWO * 2)
 
 
-@pytest.mark.parametrize(
-    "launcher",
-    [pytest.param(MPIRUN, marks=needs_mpi), [*TORCHRUN, "--nproc-per-node=2"]],
-    ids=["mpirun", "torchrun"],
-)
+@each_launcher
 def test_a_child_of_a_rank_gets_an_error_and_the_job_goes_on(run, launcher):
     code = """
 import subprocess

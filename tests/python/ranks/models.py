@@ -1,5 +1,7 @@
 """A tiny model, its data, and PyTorch's own way to train it."""
 
+import io
+
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -58,3 +60,8 @@ def from_all_ranks(tensor):
     every = [torch.empty_like(tensor) for _ in range(dist.get_world_size())]
     dist.all_gather(every, tensor.detach().contiguous())
     return every
+
+
+def through_a_file(state):
+    torch.save(state, stream := io.BytesIO())
+    return torch.load(io.BytesIO(stream.getvalue()))

@@ -1,13 +1,12 @@
 """mpx.torch.AdamW, against PyTorch's."""
 
 import copy
-import io
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from models import Tiny, assert_close, assert_equal, from_all_ranks, stock, train
+from models import Tiny, assert_close, assert_equal, from_all_ranks, stock, through_a_file, train
 from torch import nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
@@ -18,11 +17,6 @@ import mpx
 from mpx.torch import AdamW
 
 STATES = ["fp32", "bf16", "fp16", "fp8", "hif8", "mxfp8", "adaptive8"]
-
-
-def saved(value):
-    torch.save(value, stream := io.BytesIO())
-    return torch.load(io.BytesIO(stream.getvalue()))
 
 
 @pytest.mark.parametrize("options", [{}, {"amsgrad": True, "maximize": True, "betas": (0.5, 0.7)}])
@@ -79,7 +73,7 @@ def test_any_layout_and_dtype_goes_to_and_from_stock():
         torch.optim.AdamW(odd_parameters(), 0.1),
     )
     torch.testing.assert_close(take_steps(ours, range(3)), take_steps(theirs, range(3)))
-    mine, stocks = saved(ours.state_dict()), saved(theirs.state_dict())
+    mine, stocks = through_a_file(ours.state_dict()), through_a_file(theirs.state_dict())
     torch.testing.assert_close(mine["state"], stocks["state"])
     ours.load_state_dict(stocks)
     theirs.load_state_dict(mine)
@@ -95,7 +89,7 @@ def test_a_resume_continues_bit_for_bit(state):
     unbroken, first, second = fresh(), fresh(), fresh()
     weights = take_steps(first, range(4))
     torch._foreach_copy_([p.detach() for p in second.param_groups[0]["params"]], weights)
-    second.load_state_dict(saved(first.state_dict()))
+    second.load_state_dict(through_a_file(first.state_dict()))
     expected = take_steps(unbroken, range(9))
     for optimizer in (copy.deepcopy(first), second):
         assert all(map(torch.equal, take_steps(optimizer, range(4, 9)), expected))
@@ -114,7 +108,7 @@ def test_mistakes_are_named_and_change_nothing():
         ("exp_avg", torch.ones(4), r"shape is \(3,\), not \(4,\)"),
         ("exp_avg_sq", -torch.ones(3), "not negative"),
     ]:
-        state = saved(optimizer.state_dict())
+        state = through_a_file(optimizer.state_dict())
         state["state"][0][name] = wrong
         with pytest.raises(mpx.Error, match=f"parameter 0: .*{message}"):
             optimizer.load_state_dict(state)

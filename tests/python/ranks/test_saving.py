@@ -1,6 +1,5 @@
 """State dicts, checkpoints and dumps."""
 
-import io
 import os
 import subprocess
 from pathlib import Path
@@ -8,18 +7,12 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from models import Tiny, assert_close, assert_equal, from_all_ranks, stock, train
+from models import Tiny, assert_close, assert_equal, from_all_ranks, stock, through_a_file, train
 from safetensors import safe_open
 from safetensors.torch import load_file
 
 import mpx
 from mpx.torch import ShardedAdamW
-
-
-def through_a_file(state):
-    stream = io.BytesIO()
-    torch.save(state, stream)
-    return torch.load(io.BytesIO(stream.getvalue()))
 
 
 @pytest.mark.parametrize("amsgrad", [False, True])
