@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Cross-compiles for aarch64, and runs the tests of the kernels under QEMU. It needs Debian.
 #
-#   scripts/aarch64.sh [ctest arguments]    in place of the choice of tests
+#   scripts/aarch64.sh [ctest arguments]    they replace the default selection of tests
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/setup.sh

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Holds today's library to the release that docs/reference/compatibility.md names, which it takes from git:
-# that release's C example on its own headers, its C++ programs, its C symbols and its Python tests.
+# Checks this tree against the last release, which docs/reference/compatibility.md names and git supplies:
+# its C symbols, its C example compiled with its own headers, its C++ programs and its Python tests.
 #
 #   scripts/compat.sh
 set -euo pipefail

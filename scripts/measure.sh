@@ -23,7 +23,7 @@ torchrun() { "$python" -m torch.distributed.run --standalone --local-addr 127.0.
 loss_as() { sed -n 's/.*held-out loss:\? \([0-9.]*\)$/{"loss": \1}/p' | tail -n 1 >"$1.json"; }
 licences() { cat /usr/share/common-licenses/{GPL-3,GFDL-1.3,Apache-2.0,MPL-2.0,LGPL-2.1} >licences.txt; }
 
-measure_peers() { env -u OMP_NUM_THREADS "$root/scripts/peers.sh"; } # nproc would believe it.
+measure_peers() { env -u OMP_NUM_THREADS "$root/scripts/peers.sh"; } # It would cap nproc.
 
 measure_sweeps() {
   for run in "${runs[@]}"; do

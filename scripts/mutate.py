@@ -46,7 +46,7 @@ def run(*command: str | Path) -> None:
 
 
 def failing_test(usual_seconds: dict[str, float]) -> str | None:
-    """The first run fills `usual_seconds`. Tests that take far longer in a later one hang."""
+    """The first run fills `usual_seconds`. Far slower tests in a later run count as hung."""
     run("cmake", "--build", BUILD, "--target", "device_sim_test")
     for tests in SIMULATED:
         program = [f"{BUILD}/bin/device_sim_test", "--gtest_fail_fast", f"--gtest_filter={tests}"]
@@ -73,7 +73,7 @@ def main() -> int:
         return 0
 
     shutil.rmtree(SOURCES, ignore_errors=True)
-    # With today's dates, or an object of a run that was cut short would keep its mutant.
+    # The copies get new timestamps, or an object file of an interrupted run would keep its mutant.
     left_out = shutil.ignore_patterns("build", "dist", ".*")
     shutil.copytree(ROOT, SOURCES, ignore=left_out, copy_function=shutil.copy)
     options = ["BUILD_TESTS=ON", "BUILD_BENCH=OFF", "WITH_CUDA=ON", "WITH_MPI=OFF"]

@@ -38,7 +38,7 @@ build() {
   cmake --build "$prefix-build" --target mpx-bench --parallel "$(nproc)"
 }
 
-# bench PEER ARGUMENT... Each MPI binds a rank to a core, and takes its own fastest way.
+# bench PEER ARGUMENT... Each MPI binds a rank to a core, and uses its fastest transport.
 bench() {
   local prefix=$root/$1 bind=()
   [[ $1 != mpich ]] || bind=(-bind-to core)

@@ -39,7 +39,7 @@ def commands_of(build: Path) -> dict[Path, tuple[list[str], str | None]]:
         for source in sources_of(Path(entry["file"])):
             if not source.is_relative_to(build):
                 commands.setdefault(source.resolve(), (flags, header[1] if header else None))
-    # A build has either these or the files beside them.
+    # A build with CUDA leaves these stubs out, so they borrow the flags of a neighbouring file.
     for absent in (
         path for depth in ("*/*", "*/src/*") for path in ROOT.glob(f"{depth}/cuda/absent.cpp")
     ):

@@ -3,7 +3,7 @@
 //   cc -std=c99 fit.c $(pkg-config --cflags --libs mpx) -o fit
 //   mpirun -n 2 ./fit CHECKPOINT_DIRECTORY
 //
-// A second run goes on from the checkpoint, on any number of ranks.
+// A second run resumes from the checkpoint, on any number of ranks.
 #include <mpx/mpx_mpi.h>
 #include <stdio.h>
 

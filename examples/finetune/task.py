@@ -1,4 +1,4 @@
-"""What the fine-tuning examples share: their flags, their data and their measure."""
+"""What the fine-tuning examples share: their flags, their data and the held-out loss."""
 
 import argparse
 from pathlib import Path
@@ -25,7 +25,7 @@ def argument_parser(description: str, ways: list[str], batch: int = 2) -> argpar
 
 
 def read_sequences(arguments: argparse.Namespace) -> tuple[torch.Tensor, torch.Tensor]:
-    """Those that are held out, and those to train on."""
+    """Returns the held-out sequences and the training sequences."""
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     text = " ".join(arguments.text.read_text(encoding="utf-8-sig", errors="replace").split())
     tokens = torch.tensor(tokenizer(text, verbose=False)["input_ids"])

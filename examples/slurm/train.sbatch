@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains until it is done or gets SIGUSR1, and saves. Submit it again to go on, on any number of nodes.
+# Trains until it is done or gets SIGUSR1, and saves. Submit it again to resume, on any number of nodes.
 #
 #   sbatch --nodes 4 --ntasks-per-node 2 train.sbatch train.py CHECKPOINT
 #

@@ -52,7 +52,7 @@ class Model {
   // The sum of the samples' losses, in nats.
   double forward(std::span<const Sample> samples, const Rounding& round);
 
-  // After forward(). Sets every gradient, of that sum times `factor`.
+  // Call it after forward(). Sets the gradients of that sum of losses, times `factor`.
   void backward(std::span<const Sample> samples, float factor, const Rounding& round);
 
  private:

@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 // No sample crosses the edge of a page, so no held-out symbol is ever trained on.
 constexpr std::size_t kPage = 256;
-constexpr std::size_t kSamplesAPage = kPage - kContext;
+constexpr std::size_t kSamplesPerPage = kPage - kContext;
 constexpr std::size_t kMostHeldOutPages = 100;
 
 std::set<fs::path> files_at(const fs::path& path) {
@@ -65,7 +65,7 @@ std::vector<Sample> Text::batch(std::uint64_t seed, int step, int size, int rank
   std::vector<Sample> samples;
   for (int i = 0; i < size; ++i) {
     const std::size_t page = random() % (pages - pages / 10);
-    const std::size_t offset = random() % kSamplesAPage;
+    const std::size_t offset = random() % kSamplesPerPage;
     if (i % ranks == rank) samples.push_back(sample(page + page / 9, offset));
   }
   return samples;
@@ -75,8 +75,9 @@ std::vector<Sample> Text::held_out(int rank, int ranks) const {
   const std::size_t available = size() / kPage / 10;
   const std::size_t pages = std::min(available, kMostHeldOutPages);
   std::vector<Sample> samples;
-  for (std::size_t i = rank; i < pages * kSamplesAPage; i += ranks) {
-    samples.push_back(sample(i / kSamplesAPage * available / pages * 10 + 9, i % kSamplesAPage));
+  for (std::size_t i = rank; i < pages * kSamplesPerPage; i += ranks) {
+    samples.push_back(
+        sample(i / kSamplesPerPage * available / pages * 10 + 9, i % kSamplesPerPage));
   }
   return samples;
 }

@@ -18,7 +18,7 @@ class Text {
   [[nodiscard]] std::size_t size() const { return symbols_.size(); }
   [[nodiscard]] std::size_t vocabulary() const { return vocabulary_; }
 
-  // Rank r's share of a step's samples. The samples do not depend on the number of ranks.
+  // One rank's share of a step's samples. The samples do not depend on the number of ranks.
   [[nodiscard]] std::vector<Sample> batch(std::uint64_t seed, int step, int size, int rank,
                                           int ranks) const;
   [[nodiscard]] std::vector<Sample> held_out(int rank, int ranks) const;

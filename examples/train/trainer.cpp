@@ -39,7 +39,8 @@ mpx::AdamWOptions adam_options(const Flags& flags) {
   return options;
 }
 
-// Residuals suit one layout of hosts, so their name says which. On another, they start from zero.
+// Residuals are valid for one layout of hosts, which their name encodes. On another layout they
+// start from zero.
 std::string feedback_name(const mpx::Communicator& comm) {
   std::string name = "feedback " + std::string(mpx::to_string(comm.algorithm()));
   std::map<std::string, std::size_t> hosts;
@@ -152,7 +153,7 @@ double Trainer::held_out_loss() {
                          samples.size());
 }
 
-// The samples follow from the step, so that is all the position in the data.
+// The samples depend only on the step, so no other position in the data needs saving.
 std::vector<mpx::NamedBuffer> Trainer::own_state(bool with_feedback) {
   std::vector<mpx::NamedBuffer> state = {{"step", {&step_, 1, mpx::DType::int32}}};
   if (with_feedback) state.push_back({feedback_name(comm_), feedback_.state(), /*per_rank=*/true});
@@ -167,7 +168,7 @@ void Trainer::resume() {
   if (flags_.checkpoint.empty()) return;
   const std::optional<mpx::CheckpointInfo> saved =
       mpx::inspect_checkpoint(flags_.checkpoint, comm_);
-  if (!saved) return save();  // Fails now, if it will.
+  if (!saved) return save();  // So that an unwritable folder fails before training.
   const bool has_feedback = std::ranges::count(saved->buffers, feedback_name(comm_),
                                                &mpx::CheckpointInfo::Entry::name) != 0;
   const mpx::CheckpointInfo info = mpx::load_checkpoint(

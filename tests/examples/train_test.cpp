@@ -16,7 +16,7 @@ using testing::HasSubstr;
 
 class Trainer : public testing::Test {
  protected:
-  // Eight words of eight bytes in random order: ln(8) / 8 = 0.26 nats a byte.
+  // Eight words of eight bytes in random order: ln(8) / 8 = 0.26 nats per byte.
   void SetUp() override {
     const std::array<std::string, 8> words = {"allgood ", "buckets ", "compute ", "dividen ",
                                               "epsilon ", "factors ", "gathers ", "halving "};

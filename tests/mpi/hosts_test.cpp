@@ -29,7 +29,7 @@ class Hosts : public testing::Test {
                              signal == SIGKILL ? "OMPI_MCA_orte_enable_recovery=1" : "");
     };
     Outcome run = attempt();
-    // After a failed write to a socket, Open MPI 4 may never return from MPI_Testall. That befalls
+    // After a failed write to a socket, Open MPI 4 may never return from MPI_Testall. That affects
     // about one run in twenty, and says nothing about mpx.
     for (int again = 0; again < 4 && run.err.find("writev failed") != std::string::npos; ++again)
       run = attempt();
@@ -37,7 +37,7 @@ class Hosts : public testing::Test {
     for (int rank = 0; rank < 4; ++rank) {
       const std::string said = read_file(folder.path() / ("rank " + std::to_string(rank)));
       EXPECT_THAT(said, testing::StartsWith("process ")) << run.err;
-      // One that nobody has reaped has no command line.
+      // The process must have ended. A zombie has no command line either.
       EXPECT_EQ(read_file("/proc/" + std::to_string(std::stoi(said.substr(8))) + "/cmdline"), "");
       if (rank == victim) continue;
       EXPECT_THAT(said, ContainsRegex(": error [34]: allreduce #[0-9]+: "));

@@ -84,7 +84,7 @@ TEST(Soak, NoWrongBitAndNoGrowthInMemory) {
   }
   EXPECT_EQ(comms[0].counters().calls + comms[1].counters().calls, calls_before + kCalls);
   EXPECT_EQ(comms[0].scratch_bytes(), scratch);
-  // That is less than one allocation a call. MPI's own pools may still grow.
+  // That is less than one allocation per call. MPI's own pools may still grow.
   const long growth = resident_bytes() - warm;
   EXPECT_LT(growth, 512 << 10);
   std::printf("rank %d grew by %ld bytes\n", comms[0].rank(), growth);
