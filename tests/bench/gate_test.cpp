@@ -82,6 +82,11 @@ TEST_F(Gate, FailsUnderEachFloor) {
                 testing::ElementsAre(HasSubstr("ranks is 2, but --expect-ranks asks for 3"),
                                      HasSubstr("hosts is 1, but --expect-hosts asks for 2"),
                                      HasSubstr("--min-busbw asks for 1e+06")));
+    // The sweep ends with nccl-tests' two lines instead.
+    if (command != kSweep) {
+      EXPECT_THAT(lines_starting(missed.out, "# ").back(),
+                  ContainsRegex("FAILED: the number of ranks is 2, .*--min-busbw asks for"));
+    }
     EXPECT_EQ(results()["ok"], false);
   }
 }

@@ -133,11 +133,14 @@ class Checker {
         if (tallies_[c][i].findings.mismatches > 0) ++failed;
       }
     }
-    const bool ok = report_.meets_floors() && failed == 0;
-    report_.print("#\n# %s: %zu of %zu cases %s, in %" PRIu64 " %s from seed %" PRIu64
+    const std::string missed = report_.check_floors();
+    const bool ok = missed.empty() && failed == 0;
+    // The last line starts with the cause. Wrong results take precedence over missed floors.
+    const std::string cause = ok || failed > 0 ? "" : missed + ". Results: ";
+    report_.print("#\n# %s: %s%zu of %zu cases %s, in %" PRIu64 " %s from seed %" PRIu64
                   " and %.1f s\n",
-                  ok ? "PASSED" : "FAILED", rows.size() - failed, rows.size(), standard(), passes,
-                  passes == 1 ? "pass" : "passes", settings_.seed, elapsed());
+                  ok ? "PASSED" : "FAILED", cause.c_str(), rows.size() - failed, rows.size(),
+                  standard(), passes, passes == 1 ? "pass" : "passes", settings_.seed, elapsed());
     report_.json().update({{"seed", settings_.seed},
                            {"passes", passes},
                            {"seconds", elapsed()},

@@ -5,7 +5,7 @@
 
 namespace mpx::bench {
 
-// Collective. Returns whether every result had the contract's bits.
+// Collective. Returns whether every result was right and every floor was met.
 bool run_check(Job& job, const CheckSettings& settings);
 
 }  // namespace mpx::bench

@@ -288,8 +288,10 @@ class Locator {
     }
     for (const Json& entry : list)
       report_.print("# %s\n", entry["text"].get<std::string>().c_str());
-    const bool ok = report_.meets_floors() && list.empty();
+    const std::string missed = report_.check_floors();
+    const bool ok = missed.empty() && list.empty();
     if (ok) report_.print("# PASSED: no host or device corrupts data or is slow\n");
+    if (!ok && list.empty()) report_.print("# FAILED: %s\n", missed.c_str());
     report_.json().update({{"seed", settings_.seed}, {"ok", ok}, {"findings", list}});
     report_.finish();
     return ok;

@@ -63,7 +63,7 @@ void Report::introduce(const Communicator& comm, const std::set<std::string>& le
   if (!job_.witness().mailbox().works())
     print("# UDP does not get from each rank to the next, so one that stops will not be named\n");
   results_.describe(json_);
-  meets_floors();
+  check_floors();
 }
 
 bool Report::wants_bandwidth() const {
@@ -92,13 +92,15 @@ void Report::add_waits(std::span<const Communicator> comms) {
   }
 }
 
-bool Report::meets_floors() {
+std::string Report::check_floors() {
   const std::vector<std::string> misses = misses_of(json_, floors_, baseline_);
+  std::string line;
   for (const std::string& miss : misses) {
+    line += (line.empty() ? "" : "; ") + miss;
     if (printed_misses_.insert(miss).second) print("# MISSED: %s\n", miss.c_str());
   }
   json_["misses"] = misses;
-  return misses.empty();
+  return line;
 }
 
 // No rank that stops before the others have finished leaves a pass.

@@ -30,8 +30,9 @@ class Report {
                      const std::string& of);
   // Collective. How long each host's ranks have waited in these communicators.
   void add_waits(std::span<const Communicator> comms);
-  // Prints the floors that have been missed since the last call. Returns whether all hold so far.
-  bool meets_floors();
+  // Prints the floors that have been missed since the last call. Returns all misses so far as
+  // one line, which is empty if there are none.
+  std::string check_floors();
 
   // Collective. Writes the results.
   void finish();

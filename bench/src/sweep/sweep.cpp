@@ -57,7 +57,7 @@ class Sweep {
     }
     comparison_.print(report_);
     report_.add_waits({&comm_, 1});
-    const bool ok = report_.meets_floors() && wrong_ == 0;
+    const bool ok = report_.check_floors().empty() && wrong_ == 0;
     print_footer();
     report_.json()["ok"] = ok;
     report_.finish();
