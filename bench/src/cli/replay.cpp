@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
-#include <utility>
 
 #include "cli/flags.hpp"
 #include "job/job.hpp"
@@ -34,7 +33,7 @@ std::vector<std::string> files_in(const std::vector<std::string>& paths) {
 
 class ReplayFlags {
  public:
-  ReplayFlags(Flags& app, int ranks) : ranks_(ranks) {
+  explicit ReplayFlags(Flags& app) {
     app.add_words("FILE", "Each rank's gradients, in a safetensors file, or a directory of those",
                   settings_.files);
     app.add("-d,--dtype,--datatype", "LIST",
@@ -62,13 +61,7 @@ class ReplayFlags {
 
   ReplaySettings finish() {
     settings_.files = files_in(settings_.files);
-    const std::size_t files = settings_.files.size();
-    if (files < 2) throw UsageError("replay needs the files of two or more ranks");
-    if (ranks_ != 1 && std::cmp_not_equal(ranks_, files)) {
-      throw UsageError("there are " + std::to_string(files) + " files, but " +
-                       std::to_string(ranks_) +
-                       " ranks; start one for each file, or a single one for all");
-    }
+    if (settings_.files.size() < 2) throw UsageError("replay needs the files of two or more ranks");
     for (const DType dtype : settings_.dtypes) {
       for (const DType accum : parse_accumulators(accum_, dtype)) {
         if (!is_float(accum)) throw UsageError(refusal({dtype, accum, dtype, Op::sum}));
@@ -86,7 +79,6 @@ class ReplayFlags {
     return parse_dtype(name);
   }
 
-  int ranks_;
   ReplaySettings settings_;
   std::string accum_ = "fp32,native";
   std::vector<Wire> wires_{all_wires().begin(), all_wires().end()};
@@ -94,8 +86,8 @@ class ReplayFlags {
 
 }  // namespace
 
-Finisher add_replay_flags(Flags& app, int ranks) {
-  return [flags = std::make_shared<ReplayFlags>(app, ranks)] { return flags->finish(); };
+Finisher add_replay_flags(Flags& app, int /*ranks*/) {
+  return [flags = std::make_shared<ReplayFlags>(app)] { return flags->finish(); };
 }
 
 }  // namespace mpx::bench

@@ -1,6 +1,7 @@
 #include "replay/replay.hpp"
 
 #include <future>
+#include <utility>
 
 #include "job/report.hpp"
 #include "oracle/thread_network.hpp"
@@ -102,6 +103,11 @@ void print(Report& report, const ReplaySettings& settings, const Replay& result)
 }  // namespace
 
 void run_replay(Job& job, const ReplaySettings& settings) {
+  if (job.size() != 1 && std::cmp_not_equal(job.size(), settings.files.size())) {
+    throw UsageError("there are " + std::to_string(settings.files.size()) + " files, but " +
+                     std::to_string(job.size()) +
+                     " ranks; start one for each file, or a single one for all");
+  }
   Report report(job, "replay");
   if (job.size() == 1) {
     print(report, settings, replay_on_threads(report, settings));
