@@ -59,7 +59,7 @@ class KernelBench {
     return array;
   }
 
-  double seconds_a_call(const std::function<void()>& call) {
+  double seconds_per_call(const std::function<void()>& call) {
     return gpu_->time([&] {
       for (int i = 0; i < kCallsInSample; ++i) call();
     }) / kCallsInSample;
@@ -71,7 +71,7 @@ class KernelBench {
     std::vector<double> rates;
     std::vector<double> copy_rates;
     for (int i = -2; i < samples_; ++i) {
-      const double copy = seconds_a_call(
+      const double copy = seconds_per_call(
           [&] { gpu_->copy(copy_to_.all().data, copy_from_.all().data, copy_from_.bytes()); });
       const double own = sample();
       if (i < 0) continue;
@@ -90,7 +90,7 @@ class KernelBench {
 
   void report_calls(const std::string& kernel, std::size_t bytes, bool has_goal,
                     const std::function<void()>& call) {
-    report(kernel, bytes, has_goal, [&] { return seconds_a_call(call); });
+    report(kernel, bytes, has_goal, [&] { return seconds_per_call(call); });
   }
 
   void sum(std::size_t sources, DType in, DType accum, DType out, bool has_goal) {

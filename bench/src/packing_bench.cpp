@@ -20,7 +20,7 @@ constexpr std::size_t kMessage = 256 << 10;
 constexpr std::size_t kMessages = 64;
 
 template <class Work>
-double gigabytes_a_second(const Work& work) {
+double gigabytes_per_second(const Work& work) {
   const auto start = std::chrono::steady_clock::now();
   work();
   return kMessage / 1e9 /
@@ -45,8 +45,8 @@ nlohmann::ordered_json measure(const char* name, const Make& make) {
     std::copy_n(&all[message * values.size()], values.size(), values.begin());
     std::size_t bytes = 0;
     packing.push_back(
-        gigabytes_a_second([&] { bytes = detail::pack_losslessly(raw, code.data()); }));
-    unpacking.push_back(gigabytes_a_second([&] {
+        gigabytes_per_second([&] { bytes = detail::pack_losslessly(raw, code.data()); }));
+    unpacking.push_back(gigabytes_per_second([&] {
       intact = detail::unpack_losslessly({code.data(), bytes}, back) && intact;
     }));
     intact = intact && std::ranges::equal(raw, back);

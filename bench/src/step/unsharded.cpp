@@ -135,14 +135,15 @@ UnshardedAdamW::UnshardedAdamW(const Array& weights, const Array& gradients,
 }
 
 void UnshardedAdamW::mark(std::size_t edge) {
-  moments_[edge] = std::chrono::steady_clock::now();
-  if (gpu_ != nullptr) marks_[edge] = gpu_->mark();
+  host_marks_[edge] = std::chrono::steady_clock::now();
+  if (gpu_ != nullptr) gpu_marks_[edge] = gpu_->mark();
 }
 
 StepTimes UnshardedAdamW::times() const {
   const auto phase = [&](std::size_t edge) -> std::chrono::duration<double> {
-    if (gpu_ == nullptr) return moments_[edge + 1] - moments_[edge];
-    return std::chrono::duration<double>(gpu_->seconds_between(marks_[edge], marks_[edge + 1]));
+    if (gpu_ == nullptr) return host_marks_[edge + 1] - host_marks_[edge];
+    return std::chrono::duration<double>(
+        gpu_->seconds_between(gpu_marks_[edge], gpu_marks_[edge + 1]));
   };
   return {phase(0), phase(1), phase(2)};
 }

@@ -45,8 +45,8 @@ class UnshardedAdamW {
   Array total_;  // Room for one double.
   std::int64_t steps_ = 0;
   // The edges of the three phases, on the host's clock or the GPU's.
-  std::array<std::chrono::steady_clock::time_point, 4> moments_;
-  std::array<std::size_t, 4> marks_ = {};
+  std::array<std::chrono::steady_clock::time_point, 4> host_marks_;
+  std::array<std::size_t, 4> gpu_marks_ = {};
 };
 
 }  // namespace mpx::bench
