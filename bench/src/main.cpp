@@ -52,7 +52,7 @@ ExitStatus run(Job& job, const Launcher& launcher, int argc, char** argv) {
   return passed;
 }
 
-// What is read before MPI starts, which may fail or never return.
+// The flags that are needed before MPI_Init, which may fail or never return.
 struct Preview {
   ResultPaths paths;
   std::chrono::duration<double> timeout = std::chrono::minutes(10);
@@ -69,7 +69,7 @@ Preview preview_of(int argc, char** argv) {
           if constexpr (requires { settings.comm; }) options.timeout = settings.comm.timeout;
         },
         command);
-    // The library alone reads MPX_TIMEOUT.
+    // Only the library parses MPX_TIMEOUT, so a one-rank communicator is asked for it.
     oracle::ThreadNetwork alone(1);
     preview.timeout = Communicator(alone.transport(0), options).timeout();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is thrown again in the run.
@@ -83,12 +83,12 @@ void start_mpi(const Preview& preview, const Launcher& launcher, Results& result
   const std::jthread watch([&, done = started.get_future()] {
     if (done.wait_for(preview.timeout + std::chrono::seconds(20)) == std::future_status::ready)
       return;
-    const char* const why = "MPI did not start in time, so some rank has not come to MPI_Init";
+    const char* const why = "MPI did not start in time, so some rank has not reached MPI_Init";
     if (launcher.is_first_or_last()) {
       std::fprintf(stderr, "mpx-bench: %s\n", why);
       results.fail({{"error", why}});
     } else {
-      std::this_thread::sleep_for(std::chrono::seconds(5));  // An exit would end those two.
+      std::this_thread::sleep_for(std::chrono::seconds(5));  // Exiting would kill the writers.
     }
     std::_Exit(failed);
   });

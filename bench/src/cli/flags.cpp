@@ -54,7 +54,8 @@ void add_floor_flags(Flags& app, Floors& floors) {
   add_whole(app, "--expect-hosts", "Fail with fewer hosts", floors.hosts, 1, kMostIterations);
   app.add("--min-busbw", "GBPS", "Fail with less bus bandwidth at the largest size, in GB/s",
           [&](Text text) { floors.busbw = parse_above(text, 0); });
-  app.add("--baseline-share", "X", "How much of the baseline's bandwidth is enough [0.8]",
+  app.add("--baseline-share", "X",
+          "The fraction of the baseline's bandwidth that is required [0.8]",
           [&](Text text) { floors.baseline_share = parse_above(text, 0); });
 }
 

@@ -52,8 +52,8 @@ class ReplayFlags {
             [&](Text text) { settings_.loss_scale = parse_above(text, 0); });
     add_whole(app, "--worst", "Tensors to name for each setting [3]", settings_.worst, 0,
               1'000'000);
-    app.add("--ranks-per-host", "N", "The layout to pose as [MPX_RANKS_PER_HOST, or the real one]",
-            [&](Text text) {
+    app.add("--ranks-per-host", "N",
+            "The host layout to simulate [MPX_RANKS_PER_HOST, or the real one]", [&](Text text) {
               settings_.comm.ranks_per_host = static_cast<int>(parse_whole(text, 1, 1'000'000));
             });
     add_timeout_flag(app, settings_.comm);

@@ -45,19 +45,20 @@ class SweepFlags {
             });
     app.add_switch("--compare", "Also time MPI or NCCL, and a copy, interleaved with mpx",
                    [&](bool on) { settings_.compare = on; });
-    app.add_switch("--gaussian", "Use Gaussian data, which packs as gradients do, not uniform",
+    app.add_switch("--gaussian",
+                   "Use Gaussian data, which compresses like gradients, instead of uniform",
                    [&](bool on) { settings_.gaussian = on; });
     add_algorithm_flag(app, settings_.comm);
     add_device_flag(app, settings_.comm);
     add_timeout_flag(app, settings_.comm);
     add_floor_flags(app, settings_.floors);
-    add_whole(app, "-m,--agg_iters", "The fewest calls in a sample [1]", settings_.least_calls, 1,
+    add_whole(app, "-m,--agg_iters", "Minimum calls per sample [1]", settings_.least_calls, 1,
               1024);
-    add_whole(app, "-N,--run_cycles", "Sweeps; 0 is until it is ended [1]", settings_.cycles, 0,
-              kMostIterations);
+    add_whole(app, "-N,--run_cycles", "Times to run the sweep; 0 repeats until interrupted [1]",
+              settings_.cycles, 0, kMostIterations);
     add_whole(app, "-z,--blocking", "With 1, wait for each call on a GPU before the next [0]",
               settings_.blocking, 0, 1);
-    add_whole(app, "-C,--report_cputime", "With 1, print the time that a call takes the host [0]",
+    add_whole(app, "-C,--report_cputime", "With 1, print each call's host time [0]",
               settings_.cpu_time, 0, 1);
     add_whole(app, "-g,--ngpus", "For scripts written for nccl-tests; must be 1", ignored_, 1, 1);
     add_whole(app, "-t,--nthreads", "Likewise; must be 1", ignored_, 1, 1);

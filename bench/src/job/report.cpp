@@ -61,7 +61,7 @@ void Report::introduce(const Communicator& comm, const std::set<std::string>& le
   }
   for (const std::string& reason : left_out) print("# Left out: %s\n", reason.c_str());
   if (!job_.witness().mailbox().works())
-    print("# UDP does not get from each rank to the next, so one that stops will not be named\n");
+    print("# UDP between the ranks is blocked, so a rank that stops cannot be identified\n");
   results_.describe(json_);
   check_floors();
 }
@@ -103,7 +103,7 @@ std::string Report::check_floors() {
   return line;
 }
 
-// No rank that stops before the others have finished leaves a pass.
+// The barrier keeps a pass from being written if some rank stops before the end.
 void Report::finish() {
   job_.barrier();
   job_.refuse_if(job_.is_first() ? results_.finish(json_) : "");
