@@ -105,7 +105,7 @@ Span Data::kept(int rank) const {
 }
 
 Code Data::input(int rank, std::size_t position) const {
-  // Where one rank alone gives an element, its position says all.
+  // Without a reduction only one rank supplies an element, so it depends on the position alone.
   const bool sums = reduces(collective_);
   const std::uint64_t element =
       mix(spec_.seed, position < spec_.period ? position : position % spec_.period);

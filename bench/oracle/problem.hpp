@@ -35,7 +35,7 @@ enum class Pattern : std::uint8_t {
   one_overflow,  // where every rank has the largest value.
 };
 
-// A period under which an element that is put in the wrong place does not find its own value there.
+// A prime, so that a misplaced chunk is unlikely to land on a copy of its own values.
 inline constexpr std::size_t kPrimePeriod = 65521;
 
 // One input and its output.

@@ -1,4 +1,4 @@
-"""The backend beside Gloo, and mpx.torch.AdamW beside fused AdamW, with one thread a rank.
+"""The backend beside Gloo, and mpx.torch.AdamW beside fused AdamW, with one thread per rank.
 
 torchrun --nproc-per-node 2 bench/python/backend.py
 """

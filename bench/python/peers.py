@@ -1,4 +1,4 @@
-"""mpx from Python beside Gloo and PyTorch's optimizers, on the CPU with one thread a rank.
+"""mpx from Python beside Gloo and PyTorch's optimizers, on the CPU with one thread per rank.
 
     torchrun --nproc-per-node 2 bench/python/peers.py
 

@@ -41,14 +41,14 @@ def _bytes_in(value: Any) -> int:
 def with_pytorch(
     name: str, make: MakeOptimizer, weights: Tensor, gradients: Tensor, tensors: int
 ) -> Contender:
-    """One flat Gloo allreduce, then fp32 masters, all in memory that was set aside."""
+    """One flat Gloo allreduce, then fp32 masters, all in preallocated memory."""
     narrow, bucket = weights.clone(), gradients.clone()
     master, wide = weights.float(), gradients.float()
     parameters: list[Tensor] = [torch.nn.Parameter(piece) for piece in master.chunk(tensors)]
     for parameter, gradient in zip(parameters, wide.chunk(tensors), strict=True):
         parameter.grad = gradient
     optimizer = make(parameters)
-    # The mean's division rides in the scale.
+    # The scale includes the division by the number of ranks.
     scaler = torch.amp.GradScaler("cpu", LOSS_SCALE * dist.get_world_size())
     scaler.scale(torch.zeros(()))
 

@@ -1,4 +1,4 @@
-// The speed of lossless packing on one core, for messages of the default size. It prints JSON.
+// The speed of lossless compression on one core, for messages of the default size. It prints JSON.
 #include <algorithm>
 #include <bit>
 #include <chrono>
@@ -16,7 +16,7 @@ namespace mpx::bench {
 namespace {
 
 constexpr std::size_t kMessage = 256 << 10;
-// So many differ that the processor cannot learn their branches.
+// Enough different messages that the branch predictor cannot learn them.
 constexpr std::size_t kMessages = 64;
 
 template <class Work>

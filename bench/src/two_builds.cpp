@@ -1,4 +1,4 @@
-// Races two builds of the library in one process, to show a change of a percent in a small call.
+// Times two builds of the library in turn in one process, to resolve a 1% change in a small call.
 //
 //   mpirun -n 2 mpx-two-builds OLD/libmpx.so NEW/libmpx.so
 #include <dlfcn.h>
@@ -15,7 +15,7 @@
 namespace mpx::bench {
 namespace {
 
-// Where its shared memory lies changes a communicator's speed, so each build has several.
+// A communicator's speed depends on where its shared memory lies, so each build has several.
 constexpr std::size_t kCommunicators = 12;
 constexpr std::size_t kSamples = 200 * kCommunicators;
 constexpr std::size_t kCalls = 300;

@@ -6,8 +6,8 @@
 
 namespace mpx::bench {
 
-// One member stays, and the others move round a circle. Among an odd number, the one that stays is
-// nobody, and its partner rests.
+// A round robin by the circle method: one member is fixed and the others rotate. With an odd
+// number, the fixed member is a dummy, and its partner sits the round out.
 std::vector<std::vector<Pair>> tournament(int members, int most) {
   const int circle = members % 2 == 0 ? members - 1 : members;
   std::vector<std::vector<Pair>> rounds(members < 2 ? 0 : std::min(circle, most));
@@ -27,7 +27,7 @@ Blame blame(std::span<const PairResult> results) {
   for (const auto& [pair, failed] : results) {
     if (!failed) passed.insert({pair.first, pair.second});
   }
-  // The worst goes first, so that a member is not blamed for meeting two that fail now and then.
+  // The worst is removed first, so that a good member is not blamed for meeting two flaky ones.
   Blame verdict;
   for (const auto& [pair, failed] : results) {
     if (failed) verdict.pairs.push_back(pair);

@@ -103,7 +103,7 @@ class Checker {
     }
     for (std::size_t i = 0; i < comms_.size(); ++i) {
       const Findings all = combine(job_, mine[i].findings);
-      // At once, since a burn-in may be stopped; and once a case, since a fault may be permanent.
+      // Printed at once, as a burn-in may be killed, and once per case, as a fault may persist.
       if (all.mismatches > 0 && tallies[i].findings.mismatches == 0) {
         progress_.clear();
         report_.print("# FAIL %s\n", all.first.c_str());

@@ -26,8 +26,8 @@ std::string Implementation::lacks(const oracle::Case& subject) const {
 
 std::vector<Problem> Implementation::problems(const oracle::Case& subject,
                                               std::uint64_t seed) const {
-  // Enough for several rounds of every algorithm. The arithmetic of a rarer accumulator has no
-  // need of them all, since the default one covers the routes.
+  // Enough for several rounds of every algorithm. Other accumulators than fp32 use smaller
+  // sizes, since the fp32 cases already cover the communication.
   const std::size_t several_rounds = std::size_t{job_.gpu() != nullptr ? 36U : 2U} << 20;
   const std::size_t bytes = subject.accum == DType::fp32 ? several_rounds : std::size_t{256} << 10;
   std::vector<Problem> all = impl_ == Impl::mpx

@@ -82,7 +82,7 @@ class Locator {
     return tests;
   }
 
-  // One that seems slow is timed again with nothing beside it, since others may have held it up.
+  // A group that seems slow is timed again alone, since other groups may have slowed it.
   void judge_speed(Test& test, double usual) {
     const auto too_long = [&] { return test.result.seconds > settings_.slow_ratio * usual; };
     if (too_long()) {

@@ -17,7 +17,7 @@ Communicator connect(Job& own, const Communicator& world, const CheckSettings& s
   CommOptions options = settings.comm;
   options.algorithm = settings.algorithms.front();
   options.device = world.device();
-  // Hosts that one machine poses as stay apart, however few of their ranks are here.
+  // Simulated hosts, whose names have a '#', must stay separate within the group.
   const auto on_first_host = [&](int rank) { return world.host(rank) == world.host(group[0]); };
   if (world.host(group[0]).find('#') != std::string::npos)
     options.ranks_per_host = static_cast<int>(std::ranges::count_if(group, on_first_host));
@@ -40,7 +40,7 @@ double quickest(const Job& own, const Implementation& implementation, std::size_
                        .memory = own.memory()},
                       own.rank());
   double best = INFINITY;
-  // A long call is its own average.
+  // Slow calls vary little, so sampling stops after about half a second.
   for (int sample = 0; sample < kSamples && (sample < 2 || best * sample < 0.5); ++sample) {
     own.barrier();
     const double seconds = time_on_host([&] { implementation.run(trial); });
@@ -49,7 +49,7 @@ double quickest(const Job& own, const Implementation& implementation, std::size_
   return best;
 }
 
-// All of `job` meet after each pass, so that those with nothing to do wait no longer than one.
+// All of `job` meets after each pass, so that the timeout of idle ranks need only cover one pass.
 ProbeResult examine(const Job& job, Job& own, const Communicator& comm,
                     const CheckSettings& settings) {
   const Implementation implementation(own, settings.impl, comm);

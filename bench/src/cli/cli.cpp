@@ -27,7 +27,7 @@ class AppFlags final : public Flags {
     app_.add_option_function<std::string>(names, checked, help)->type_name(kind)->take_last();
   }
 
-  // It is taken at once, before any other flag can be refused.
+  // The path is stored as it is parsed, so that a later usage error can be written to it.
   void add_path(Text names, Text help, std::string& path) {
     const auto fault = [](Text text) { return text.empty() ? "the file's name is empty" : ""; };
     app_.add_option(names, path, help)

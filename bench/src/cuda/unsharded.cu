@@ -1,4 +1,4 @@
-// A fused AdamW and a norm as frameworks write them: four elements a thread, and fp32 throughout.
+// A fused AdamW and a norm as frameworks write them: four elements per thread, all in fp32.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 

@@ -1,4 +1,4 @@
-// What a run must reach to pass, besides being right.
+// Floors: the minimum ranks, hosts and bandwidth that a run needs to pass.
 #pragma once
 
 #include <string>
@@ -9,10 +9,10 @@
 
 namespace mpx::bench {
 
-// Of an earlier run that passed, the keys that floors judge. Throws a UsageError.
+// Reads the keys that floors need from the JSON of a run that passed. Throws a UsageError.
 Json read_baseline(const std::string& path);
 
-// What the keys that `run` has so far fall short of. `baseline` may be null.
+// A message for each floor that `run` misses, judged by the keys it has. `baseline` may be null.
 std::vector<std::string> misses_of(const Json& run, const Floors& floors, const Json& baseline);
 
 }  // namespace mpx::bench

@@ -91,7 +91,7 @@ Job::Watchdog::Watchdog(const Job& job) : witness_(job.witness_) {
                             std::chrono::ceil<Witness::Clock::duration>(limit));
 }
 
-// MPI works on a copy, which it keeps if the wait fails, since the run may go on.
+// MPI works on a copy. If the wait fails the copy is leaked, since MPI may still write to it.
 template <class T, class Start>
 void Job::in_place(std::span<T> values, const Start& start) const {
   auto copy = std::make_unique<std::vector<T>>(values.begin(), values.end());
@@ -182,8 +182,8 @@ void Job::refuse_if(const std::string& fault) const {
   if (!first.empty()) throw UsageError(first);
 }
 
-// It seldom sleeps, since a rank that overslept a barrier would be timed as a slow collective.
-// One that rests outwaits those at work, who know more about a stall.
+// Spins unless `resting`, since leaving a barrier late would be timed as a slow collective. A
+// resting rank waits twice as long, so that the working ranks, which know more, report a stall.
 void Job::wait(MPI_Request& request, bool resting) const {
   const auto start = std::chrono::steady_clock::now();
   const auto limit = resting ? 2 * timeout_ : timeout_;

@@ -93,8 +93,7 @@ class Job {
   // Throws a UsageError on every rank if any has a fault.
   void refuse_if(const std::string& fault) const;
 
-  // Ends the process if its scope outlasts the deadline. It is for calls of MPI and NCCL that
-  // block.
+  // Ends the process if its scope outlasts the timeout. For blocking MPI and NCCL calls.
   class Watchdog {
    public:
     explicit Watchdog(const Job& job);
@@ -113,7 +112,7 @@ class Job {
 
   Witness& witness_;
   MPI_Comm comm_ = MPI_COMM_WORLD;
-  const Communicator* world_ = nullptr;  // That of a wider job, which names the hosts.
+  const Communicator* world_ = nullptr;  // The parent job's, for host names.
 
   int rank_ = 0;
   int size_ = 0;

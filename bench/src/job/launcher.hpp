@@ -8,14 +8,14 @@ namespace mpx::bench {
 
 class Launcher {
  public:
-  // It must come before MPI_Init, which may set such variables itself.
+  // Construct it before MPI_Init, which may set such variables itself.
   Launcher();
 
-  // Whether it made this process its first or its last, or there is no launcher.
+  // Whether this process is the launcher's first or last rank, or there is no launcher.
   [[nodiscard]] bool is_first_or_last() const {
     return rank_.value == 0 || rank_.value == size_.value - 1;
   }
-  // Why a job of this many ranks is not what it started, or nothing.
+  // An error message if the launcher started more than `ranks` processes, and otherwise empty.
   [[nodiscard]] std::string missing_ranks(int ranks) const;
 
  private:

@@ -18,7 +18,7 @@ sockaddr_in socket_address(std::uint32_t address, std::uint16_t port) {
   return {.sin_family = AF_INET, .sin_port = port, .sin_addr = {address}, .sin_zero = {}};
 }
 
-// Nothing says which of them the other hosts can reach.
+// Lists every external address, since it is unknown which ones the other hosts can reach.
 void list_addresses(std::span<std::uint32_t> addresses) {
   ifaddrs* all = nullptr;
   if (getifaddrs(&all) != 0) return;
@@ -34,7 +34,7 @@ void list_addresses(std::span<std::uint32_t> addresses) {
 
 }  // namespace
 
-// If the socket fails, no first message gets through.
+// Socket errors need no checks here: the test message is then lost, and works() is false.
 Mailbox::Mailbox() : socket_(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   std::random_device random;
@@ -86,7 +86,7 @@ std::optional<Json> Mailbox::receive(std::chrono::milliseconds within) const {
   if (poll(&readable, 1, static_cast<int>(within.count())) != 1) return {};
   std::string text(65536, '\0');
   text.resize(std::max<ssize_t>(0, recv(socket_, text.data(), text.size(), 0)));
-  // A stranger's text is not even parsed.
+  // A datagram without the job's key is dropped before it is parsed.
   if (text.find(std::to_string(cards_[0].key)) == std::string::npos) return {};
   Json message = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!message.is_object()) return {};

@@ -24,7 +24,7 @@ class Mailbox {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return static_cast<int>(cards_.size()); }
   [[nodiscard]] std::string host(int rank) const { return cards_[rank].host.data(); }
-  // Whether a first message got from each rank to the next.
+  // Whether a test message from each rank reached the next.
   [[nodiscard]] bool works() const { return works_; }
 
   // It adds "from", with this rank.
@@ -34,7 +34,7 @@ class Mailbox {
  private:
   struct Card {
     std::array<char, 65> host;
-    std::uint64_t key;  // Rank 0's counts.
+    std::uint64_t key;  // Only rank 0's is used.
     std::uint16_t port;
     std::array<std::uint32_t, 8> addresses;  // Until the first 0.
   };

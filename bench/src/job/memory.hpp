@@ -25,9 +25,9 @@ class MemoryMeter {
   long long peak_ = 0;
 };
 
-// Collective. Throws a UsageError if a host lacks `bytes` for each of its ranks. The kernel would
-// grant them, and end a process once they were used. With a GPU, that needs the bytes, and the host
-// needs `beside_gpu`.
+// Collective. Throws a UsageError if a host lacks `bytes` per rank, since the kernel would
+// overcommit and later kill a process. With a GPU, the GPU needs `bytes` and the host needs
+// `beside_gpu` per rank.
 void require_memory(const Job& job, const Communicator& comm, const std::string& what, double bytes,
                     double beside_gpu = 0);
 

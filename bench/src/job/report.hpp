@@ -23,9 +23,9 @@ class Report {
 
   Json& json() { return json_; }
 
-  // Whether anything would judge or keep a bandwidth.
+  // Whether a floor or a results file needs the bandwidth.
   [[nodiscard]] bool wants_bandwidth() const;
-  // One point of the plot. The least at the largest size is the run's, which `of` describes.
+  // Adds a point to the plot. Floors judge the lowest at the largest size, which `of` describes.
   void add_bandwidth(const std::string& series, std::size_t bytes, double busbw,
                      const std::string& of);
   // Collective. How long each host's ranks have waited in these communicators.
@@ -49,7 +49,7 @@ class Report {
 
 std::size_t count_hosts(const Communicator& comm);
 
-// The one that moves the job's buffers. Shared memory never moves a device's.
+// The algorithm that moves the job's buffers. Shared memory is never used for device buffers.
 std::string algorithm_of(const Communicator& comm);
 
 }  // namespace mpx::bench

@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// No text has a zero byte, and the length that starts a safetensors file has several.
+// Text has no zero bytes, but the length at the start of a safetensors file has several.
 bool is_binary_file(const fs::path& path) {
   std::string start(8, ' ');
   std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
@@ -45,7 +45,7 @@ bool write_atomically(const fs::path& name, const std::string& text) {
   return done;
 }
 
-// A pipe, a device or an open descriptor gets only the last text.
+// A pipe, a device or an open descriptor cannot be rewritten, so it gets only the final results.
 std::string replace(const char* flag, const char* kind, const std::string& name,
                     const std::string& text, bool is_last) {
   std::error_code ignored;

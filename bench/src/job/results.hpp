@@ -15,14 +15,14 @@ class Results {
   explicit Results(ResultPaths paths) : paths_(std::move(paths)) {}
 
   [[nodiscard]] bool are_wanted() const { return !paths_.json.empty() || !paths_.page.empty(); }
-  // Where the tables go, which must leave the JSON alone.
+  // Where the tables go: standard error if the JSON takes standard output.
   [[nodiscard]] std::FILE* text() const { return paths_.json == "-" ? stderr : stdout; }
   [[nodiscard]] const std::string& baseline() const { return paths_.baseline; }
 
-  // What a failure's record says of the run.
+  // Sets the keys that are also written if the run fails.
   void describe(const Json& run);
 
-  // A failure, which stands if nothing else is ever written.
+  // Writes a provisional failure, which remains if the run never finishes.
   std::string begin();
   // After either of these two, nothing more is written.
   std::string finish(const Json& all);

@@ -29,7 +29,7 @@ struct Schedule {
 struct ResultPaths {
   std::string json;  // Or "-".
   std::string page;
-  std::string baseline;  // It is read, and so must not be one of those.
+  std::string baseline;  // An input, so it must differ from the two above.
 };
 
 struct Floors {
@@ -75,13 +75,13 @@ struct CheckSettings {
   bool locate = false;
   double slow_ratio = 2;
   std::vector<oracle::Case> cases;
-  std::vector<std::optional<Algorithm>> algorithms;  // One that is not set is the environment's.
+  std::vector<std::optional<Algorithm>> algorithms;  // Unset means MPX_ALGORITHM.
   std::uint64_t iterations = 1;
   std::uint64_t seed = 0;
   double duration = 0;  // In seconds.
   std::optional<bool> progress;
   Floors floors;
-  // Damage to a packed message would end the run, and not be counted and located.
+  // A damaged compressed message would end the run instead of being counted and located.
   CommOptions comm = {.compress = Compress::off};
   std::set<std::string> left_out;  // Why combinations that were named do not exist.
 };
@@ -93,7 +93,7 @@ struct ReplaySettings {
   Op op = Op::sum;
   double loss_scale = 1;
   int worst = 3;                                   // How many tensors are named.
-  CommOptions comm = {.compress = Compress::off};  // So that the bytes repeat.
+  CommOptions comm = {.compress = Compress::off};  // For repeatable byte counts.
 };
 
 struct StepSettings {

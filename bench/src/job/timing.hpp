@@ -40,10 +40,10 @@ double time_on_host(const std::function<void()>& work);
 // Collective. This rank's seconds for `work`, which all ranks start together.
 double time_between_barriers(const Job& job, bool has_deadline, const std::function<void()>& work);
 
-// Collective. This rank's seconds a call, in one sample.
+// Collective. This rank's seconds per call, in one sample.
 double take_sample(const Job& job, const Contender& contender);
 
-// Collective. Each contender's seconds a call in each sample, over the ranks as `average` says.
+// Collective. Each contender's seconds per call in each sample, over the ranks as `average` says.
 // The contenders take turns, in rotating order, so that drift hits them alike.
 std::vector<std::vector<double>> race(const Job& job,
                                       const std::vector<std::function<double()>>& samplers,

@@ -15,11 +15,11 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::array kEndingSignals = {SIGHUP, SIGINT, SIGTERM, SIGXCPU};
-// A launcher may kill a second after its signal.
+// A launcher may send SIGKILL one second after its first signal.
 constexpr auto kRollAfterSignal = 400ms;
 constexpr auto kRoll = 2s;
 constexpr auto kCallEvery = 50ms;
-// The first rank to exit has the launcher end the others, so all but the writer stay this long.
+// The launcher kills all ranks once one exits, so the others wait this long for the writer.
 constexpr auto kForWriter = 300ms;
 // By then a verdict has come, and the main thread has taken it if it ever will.
 constexpr auto kLongestRoll = 4s;
@@ -31,7 +31,7 @@ std::atomic<bool> roll_is_called = false;
 
 Witness::Witness(Results& results) : results_(results) {
   for (const int number : kEndingSignals) {
-    // One that is ignored, as under nohup, stays so.
+    // A signal that is ignored, as under nohup, stays ignored.
     if (std::signal(number, [](int caught) { caught_signal = caught; }) == SIG_IGN)
       std::signal(number, SIG_IGN);
   }
@@ -71,7 +71,7 @@ void Witness::hear() {
   roll_is_called = true;
 }
 
-// A rank that has been woken reads its mail first, and so does not blame those who have left.
+// Pending messages come first, so that a rank that was suspended does not blame ranks that exited.
 void Witness::serve() {
   for (std::chrono::milliseconds pause = kCallEvery;;) {
     const std::optional<Json> message = mailbox_.receive(pause);
@@ -83,7 +83,7 @@ void Witness::serve() {
 
     const Clock::time_point now = Clock::now();
     const int signal = caught_signal;
-    // The rank that has called may not have had the signal, and so take too long.
+    // The leader may not have had the signal. It would then wait too long, so this rank takes over.
     const bool is_overdue =
         roll_.heard && roll_.answers.empty() && now - *roll_.heard > kRollAfterSignal + kCallEvery;
     if (signal != 0 && (!roll_.heard || is_overdue)) {
@@ -162,7 +162,7 @@ bool Witness::give_up(const std::string& reason, bool timed_out) {
     roll_.timed_out = timed_out;
   }
   roll_.gave_up = true;
-  // One that has stopped waits here until the launcher ends it.
+  // A rank that the verdict lists as stopped waits here until the launcher kills it.
   decided_.wait(lock,
                 [&] { return !roll_.verdict.is_null() && !stopped().contains(mailbox_.rank()); });
   roll_.is_taken = true;
@@ -177,7 +177,7 @@ void Witness::go_on() {
 }
 
 void Witness::end() {
-  mutex_.lock();  // For good.
+  mutex_.lock();  // Never released.
   record();
   MPI_Abort(MPI_COMM_WORLD, failed);
   std::_Exit(failed);

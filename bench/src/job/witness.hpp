@@ -1,8 +1,9 @@
 // Finds out which ranks have stopped when a run fails, and records that.
 //
-// Each rank has a thread for it, since the main one may be stuck in MPI. A rank that fails, gets a
-// signal or passes a deadline calls the roll, unless another already has. That also ends the
-// others' waits. It then sends all a verdict, and the first rank that is left writes the results.
+// Each rank has a thread for this, since the main one may be stuck in MPI. A rank that fails, gets
+// a signal or passes a deadline leads a roll call, unless another already does: it asks every rank
+// over UDP whether it is alive, which also interrupts their waits. It then sends everyone a verdict
+// that lists the stopped ranks, and the lowest surviving rank writes the results.
 #pragma once
 
 #include <atomic>
@@ -32,24 +33,24 @@ class Witness {
   [[nodiscard]] const Mailbox& mailbox() const { return mailbox_; }
   // Whether the roll has been called, or is about to be, so that no wait should go on.
   [[nodiscard]] static bool is_called();
-  // For a call that cannot be ended. The thread ends the process once this time has passed.
+  // For a call that cannot be interrupted. The thread ends the process after the deadline.
   void expect_return_by(Clock::time_point deadline) { deadline_ = deadline; }
   void has_returned() { deadline_ = kNever; }
 
-  // For a rank that has failed. Returns whether the others could go on without some that have
-  // stopped. After a timeout, one that is alive but has not come to a wait counts as such. One of
-  // the next two must follow.
+  // Reports this rank's failure and waits for the verdict. Returns whether the run could continue
+  // without the stopped ranks. After a timeout, a rank that is alive but not waiting counts as
+  // stopped. The caller must then call end() or go_on().
   bool give_up(const std::string& reason, bool timed_out);
   [[noreturn]] void end();
   void go_on();
-  // Those that the run has gone on without.
+  // The stopped ranks that the run has continued without.
   [[nodiscard]] std::set<int> left_out() const;
 
  private:
   static constexpr Clock::time_point kNever = Clock::time_point::max();
   enum class Answer : std::uint8_t { none, busy, waiting };
 
-  // All that belongs to one failure.
+  // The state of one roll call.
   struct Roll {
     std::string reason;  // This rank's own, if it has one.
     bool timed_out = false;

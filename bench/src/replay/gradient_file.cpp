@@ -13,7 +13,7 @@ namespace {
 
 using detail::kLengthBytes;
 
-// It is no format of mpx's, but its values fit in one.
+// mpx has no such dtype, so it is decoded here.
 constexpr std::string_view kE5m2Fnuz = "F8_E5M2FNUZ";
 
 // The bias is 16, there is no inf, and the code of -0 is NaN.

@@ -21,7 +21,8 @@ void introduce(Report& report, const Communicator& comm, const ReplaySettings& s
 // Rank 0 stays on this thread, which alone may call MPI.
 Replay replay_on_threads(Report& report, const ReplaySettings& settings) {
   const auto ranks = static_cast<int>(settings.files.size());
-  oracle::ThreadNetwork network(ranks, /*unsized=*/63 << 10);  // As MPI, so that the bytes are its.
+  // The MPI transport's limit, so that the byte counts match a run under mpirun.
+  oracle::ThreadNetwork network(ranks, /*unsized=*/63 << 10);
   const auto run_rank = [&](int rank) {
     const Communicator comm(network.transport(rank, "replay"), settings.comm);
     if (rank == 0) introduce(report, comm, settings);

@@ -19,7 +19,7 @@ class UnshardedAdamW {
   UnshardedAdamW(const Array& weights, const Array& gradients, const AdamWOptions& options,
                  Job& job);
 
-  // Collective. The gradients are overwritten, `bucket_bytes` an allreduce. It waits for a GPU
+  // Collective. The gradients are overwritten, `bucket_bytes` per allreduce. It waits for a GPU
   // once, for the norm.
   void step(float loss_scale, std::size_t bucket_bytes);
   // Of the last step. `agree` is the time of the norm.
