@@ -17,8 +17,8 @@ void Pending::fail(const Error& error) {
   finish(/*found_inf=*/false);
 }
 
-bool Pending::settled() {
-  if (ready()) return true;
+bool Pending::ready() {
+  if (done_.load(std::memory_order_acquire)) return true;
   if (process_ == getpid()) return false;
   // The thread that would finish it is the parent's, and may have held the mutex.
   error_.emplace(ErrorCode::invalid_argument, "a forked child cannot wait for its parent's call");
@@ -27,15 +27,15 @@ bool Pending::settled() {
 }
 
 void Pending::wait() {
-  if (settled()) return;
+  if (ready()) return;
   const ProfiledRange range("mpx::wait");
-  if (!wait_interruptibly(mutex_, finished_, [&] { return ready(); })) throw interrupted();
+  if (!wait_interruptibly(mutex_, finished_, [&] { return done_.load(); })) throw interrupted();
 }
 
 void Pending::join() {
-  if (settled()) return;
+  if (ready()) return;
   std::unique_lock lock(mutex_);
-  finished_.wait(lock, [&] { return ready(); });
+  finished_.wait(lock, [&] { return done_.load(); });
 }
 
 bool Pending::get() {

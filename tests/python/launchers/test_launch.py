@@ -83,6 +83,7 @@ if comm.rank == 0:
         open(sys.argv[0] + ".done", "w").close()
     else:
         try:
+            print(result.ready(), end=" ")
             result.wait()
         except mpx.Error as error:
             print(error, flush=True)
@@ -93,7 +94,7 @@ else:
         time.sleep(0.01)
     comm.allreduce(np.ones(4, np.float32))
 """
-    assert "a forked child cannot wait" in run([*TORCHRUN, "--nproc-per-node=2"], code).stdout
+    assert "True a forked child cannot wait" in run([*TORCHRUN, "--nproc-per-node=2"], code).stdout
 
 
 @needs_mpi

@@ -20,7 +20,8 @@ class Pending {
   void finish(bool found_inf);
   void fail(const Error& error);
 
-  [[nodiscard]] bool ready() const { return done_.load(std::memory_order_acquire); }
+  // Whether there is nothing to wait for. In a forked child, the work counts as failed.
+  [[nodiscard]] bool ready();
   // Throws an Error if it is interrupted. The work then goes on.
   void wait();
   // The same, but nothing interrupts it.
@@ -35,9 +36,6 @@ class Pending {
   void mark_reported() { reported_ = true; }
 
  private:
-  // Whether there is nothing to wait for.
-  bool settled();
-
   pid_t process_ = getpid();
   std::mutex mutex_;
   std::condition_variable finished_;
