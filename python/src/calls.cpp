@@ -66,7 +66,7 @@ void bind_calls(nb::module_& module) {
   calls = new Calls;
   module.attr("calls") = nb::capsule(calls);
   nb::register_exception_translator(raise_in_python);
-  set_device_memory_release(empty_torchs_cache);
+  set_device_oom_handler(empty_torchs_cache);
   module.def("watch_signals", [](unsigned long main_thread) {
     calls->main_thread = main_thread;
     calls->running = 0;

@@ -21,7 +21,7 @@ class DeviceSetUp : public testing::Test {
  protected:
   ~DeviceSetUp() override {
     sim::set_hardware({});
-    set_device_memory_release(nullptr);
+    set_device_oom_handler(nullptr);
     for (const char* name : {"LOCAL_RANK", "NCCL_COMM_BLOCKING"}) unsetenv(name);
   }
 
@@ -82,7 +82,7 @@ TEST_F(DeviceSetUp, ASubgroupKeepsItsRanksGpus) {
 TEST_F(DeviceSetUp, AnAllocatorsCacheIsReleasedWhenMemoryRunsOut) {
   static int releases;
   releases = 0;
-  set_device_memory_release([] { ++releases; });
+  set_device_oom_handler([] { ++releases; });
   World{1}.run([](const Communicator& comm) {
     Net net({500});
     sim::fail_call("cudaMalloc", cudaErrorMemoryAllocation);

@@ -43,6 +43,6 @@ MPX_EXPORT int cuda_device_count();
 /// When a GPU allocation runs out of memory, mpx calls `release` and retries once. Use it to empty
 /// a caching allocator, such as PyTorch's. The process has one such callback, and null removes it.
 /// It must not throw.
-MPX_EXPORT void set_device_memory_release(void (*release)());
+MPX_EXPORT void set_device_oom_handler(void (*release)());
 
 }  // namespace mpx

@@ -85,7 +85,7 @@ class DeviceKernels : public Kernels {
 // Throws an Error that names the cause unless there is such a device.
 std::unique_ptr<DeviceKernels> make_device_kernels(int device);
 
-// Calls what set_device_memory_release() was given. Returns whether there is one.
+// Calls what set_device_oom_handler() was given. Returns whether there is one.
 bool release_device_memory();
 
 // Makes it this thread's current device.

@@ -17,7 +17,7 @@ std::atomic<void (*)()> memory_release = nullptr;
 
 }  // namespace
 
-void set_device_memory_release(void (*release)()) { memory_release = release; }
+void set_device_oom_handler(void (*release)()) { memory_release = release; }
 
 bool detail::release_device_memory() {
   const auto release = memory_release.load();
