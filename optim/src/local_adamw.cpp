@@ -77,8 +77,7 @@ Holding holding_of(const AdamWTensor& tensor, const AdamWOptions& options,
     if (dtype != DType::fp32 && dtype != DType::bf16 && dtype != DType::fp16)
       reject("weights and gradients are fp32, bf16 or fp16, not " + std::string(to_string(dtype)));
   }
-  if (gradient.multiplier.pointer() != nullptr || gradient.multiplier.value() != 1)
-    reject("the gradient takes no multiplier");
+  if (!is_one(gradient.multiplier)) reject("the gradient takes no multiplier");
   check_range("the step", step, 1, kLargestCounter);
   check_array(value, "the value", value.dtype, value.count, place);
   check_array(gradient, "the gradient", gradient.dtype, value.count, place);

@@ -45,7 +45,7 @@ detail::Quantized checked(const ConstBuffer& values, const BlockFormat& format,
              ", not " + std::to_string(buffer.count) + " of " +
              std::string(to_string(buffer.dtype)));
     }
-    if (buffer.multiplier.pointer() != nullptr || buffer.multiplier.value() != 1) {
+    if (!detail::is_one(buffer.multiplier)) {
       reject(role + " take no multiplier");
     }
     place.add(buffer, role);

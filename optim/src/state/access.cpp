@@ -134,8 +134,7 @@ void set_state(Optimizer& optimizer, std::size_t parameter, StateKind kind,
   check_state(optimizer, parameter, kind, values, "the values", Place({}, Device::cpu()));
   const Parameter& given = optimizer.parameters[parameter];
   if (overlap(values, given.value)) reject("the values overlap the weights");
-  if (values.multiplier.pointer() != nullptr || values.multiplier.value() != 1)
-    reject("the values take no multiplier");
+  if (!is_one(values.multiplier)) reject("the values take no multiplier");
   const auto* const floats = static_cast<const float*>(values.data);
   if (kind == StateKind::master) {
     check_masters({floats, values.count}, 0, given, ErrorCode::invalid_argument);

@@ -3,6 +3,8 @@
 #include <bit>
 #include <utility>
 
+#include "reduce/arguments.hpp"
+
 namespace mpx::detail {
 
 void PartialSums::push(std::vector<bool> reduced, StatusData* status, Stream stream) {
@@ -20,7 +22,7 @@ void PartialSums::push(std::vector<bool> reduced, StatusData* status, Stream str
 
 std::vector<bool> PartialSums::fold(std::vector<bool> reduced, Multiplier factor,
                                     StatusData* status, Stream stream) {
-  if (count_ == 0 && factor.pointer() == nullptr && factor.value() == 1) return reduced;
+  if (count_ == 0 && is_one(factor)) return reduced;
   add_up(count_, reduced, nullptr,
          {.sources = {},
           .factor = factor.value(),

@@ -10,6 +10,7 @@
 #include "mpx/buffer.hpp"
 #include "mpx/error.hpp"
 #include "mpx/op.hpp"
+#include "reduce/runtime/errors.hpp"
 
 namespace mpx::detail {
 
@@ -35,7 +36,7 @@ void about(const Subject& subject, const Check& check) {
   try {
     check();
   } catch (const Error& error) {
-    throw Error(error.code(), subject() + ": " + error.what());
+    throw with_subject(subject, error);
   }
 }
 
@@ -45,6 +46,11 @@ void about_buffer(std::size_t index, const Check& check) {
 }
 
 void check_dtype(DType dtype);
+
+// Whether the host can tell that it changes nothing.
+constexpr bool is_one(const Multiplier& multiplier) {
+  return multiplier.pointer() == nullptr && multiplier.value() == 1;
+}
 
 // False for device memory and for addresses that are not mapped.
 bool host_can_read(const void* data);

@@ -143,9 +143,7 @@ class CudaKernels final : public DeviceKernels {
   }
 
   void convert(const Conversion& job, Stream stream) override {
-    const Multiplier& weight = job.source.multiplier;
-    if (job.source.dtype != job.out || weight.pointer() != nullptr || weight.value() != 1 ||
-        job.check_inf)
+    if (job.source.dtype != job.out || !is_one(job.source.multiplier) || job.check_inf)
       return sums_.add(job, stream);
     Sinks sinks = job.sinks;
     std::replace(sinks.begin(), sinks.end(), const_cast<void*>(job.source.data),

@@ -79,7 +79,7 @@ void check_conversion(const ConstBuffer& input, const Buffer& output) {
     reject("cannot convert " + name(input.dtype) + " to " + name(output.dtype) +
            ": integers keep their type");
   }
-  if (input.multiplier.pointer() != nullptr || input.multiplier.value() != 1) {
+  if (!is_one(input.multiplier)) {
     reject(name(input.dtype) + " inputs take no multiplier");
   }
 }
