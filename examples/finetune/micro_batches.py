@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from task import argument_parser, held_out_loss, read_sequences
+from task import argument_parser, held_out_loss, last_step, read_sequences
 from transformers import AutoModelForCausalLM
 
 import mpx
@@ -27,7 +27,7 @@ WAYS: dict[str, dict[str, Any]] = {
 
 def main() -> None:
     parser = argument_parser(__doc__, list(WAYS), batch=1)
-    parser.add_argument("--micro-batches", type=int, default=4, help="a step, over all ranks")
+    parser.add_argument("--micro-batches", type=int, default=4, help="per step, over all ranks")
     parser.add_argument("--checkpoint", type=Path, default=Path("lean"), help="a folder")
     parser.add_argument("--stop-at", type=int, help="a step after which to stop")
     arguments = parser.parse_args()
@@ -44,7 +44,7 @@ def main() -> None:
     if (arguments.checkpoint / "manifest.json").exists():
         step = optimizer.load_checkpoint(arguments.checkpoint, model=model)
 
-    while step < (arguments.stop_at or arguments.steps):
+    while step < last_step(arguments, step):
         for piece in range(step * pieces + comm.rank, (step + 1) * pieces, comm.size):
             torch.manual_seed(piece)  # For dropout.
             rows = torch.arange(piece * arguments.batch, (piece + 1) * arguments.batch)

@@ -18,10 +18,16 @@ def argument_parser(description: str, ways: list[str], batch: int = 2) -> argpar
     parser.add_argument("--with", dest="trainer", choices=ways, default=ways[-1])
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name or a folder")
     parser.add_argument("--steps", type=int, default=60)
-    parser.add_argument("--batch", type=int, default=batch, help="sequences a backward pass")
-    parser.add_argument("--length", type=int, default=64, help="tokens a sequence")
+    parser.add_argument("--batch", type=int, default=batch, help="sequences per backward pass")
+    parser.add_argument("--length", type=int, default=64, help="tokens per sequence")
     parser.add_argument("--lr", type=float, default=1e-4)
     return parser
+
+
+def last_step(arguments: argparse.Namespace, first: int) -> int:
+    """Where a run that has done `first` steps ends: at --stop-at, but within --steps."""
+    stop_at = arguments.steps if arguments.stop_at is None else arguments.stop_at
+    return int(max(first, min(stop_at, arguments.steps)))
 
 
 def read_sequences(arguments: argparse.Namespace) -> tuple[torch.Tensor, torch.Tensor]:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from task import argument_parser, held_out_loss, read_sequences
+from task import argument_parser, held_out_loss, last_step, read_sequences
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -50,7 +50,8 @@ def main() -> None:
         )
         first = saved["step"]
 
-    for step in range(first, arguments.stop_at or arguments.steps):
+    last = last_step(arguments, first)
+    for step in range(first, last):
         torch.manual_seed(step * ranks + rank)
         optimizer.param_groups[0]["lr"] = arguments.lr * (1 - step / arguments.steps)
         start = (step * ranks + rank) * arguments.batch
@@ -60,8 +61,8 @@ def main() -> None:
         optimizer.step()
         optimizer.zero_grad()
 
-    if arguments.stop_at:
-        dcp.save(state(arguments.stop_at), checkpoint_id=arguments.checkpoint)
+    if arguments.stop_at is not None:
+        dcp.save(state(last), checkpoint_id=arguments.checkpoint)
     loss = held_out_loss(model, held_out)
     if rank == 0:
         print(f"from step {first} on {ranks} ranks, held-out loss: {loss:.4f}")

@@ -36,7 +36,7 @@ Usage: train [FLAGS] [TEXT...]
   --error-feedback   Carry what the wire rounds away into the next step
   --steps N          The length of the schedule [3000]
   --stop-at N        Stop after this step, before the schedule's end
-  --batch N          Samples a step, over all ranks [128]
+  --batch N          Samples per step, over all ranks [128]
   --micro-batches N  Cut the batch into N, which gives the same bits on 1, 2, 4 ... N ranks
   --lr X             The highest learning rate [0.005]
   --init-scale X     The loss scale of a new run, under the fp16 policies [65536]

@@ -217,7 +217,7 @@ void Trainer::run() {
     throw mpx::Error(mpx::ErrorCode::diverged, "the held-out loss is not finite; try a lower --lr");
   if (comm_.rank() != 0) return;
   const mpx::AdamWMemory memory = adam_.memory();
-  std::printf("bytes a rank: %zu of moments, %zu in all\nheld-out loss %.4f\n", memory.moments,
+  std::printf("bytes per rank: %zu of moments, %zu in all\nheld-out loss %.4f\n", memory.moments,
               memory.total(), loss);
 }
 

@@ -57,7 +57,7 @@ TEST_F(Trainer, LearnsUnderEveryPolicyAndStateFormat) {
         "--policy O1 --state hif8", "", "--policy fp8 --state mxfp8"}) {
     const Outcome run = train(2, flags);
     EXPECT_NEAR(number_after(run, "held-out loss"), 0.29, 0.05) << flags;
-    EXPECT_GT(number_after(run, "bytes a rank:"), 0);
+    EXPECT_GT(number_after(run, "bytes per rank:"), 0);
   }
 }
 
