@@ -10,8 +10,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 python=${1:-python3.10}
 [[ $("$python" -V) == 'Python 3.10.'* ]] || { echo "oldest.sh: $python is not Python 3.10" >&2 && exit 2; }
 [[ -n ${MPX_WHEEL-} ]] || "$root/scripts/wheel.sh" "$python"
-wheels=("$root"/dist/*-cp310-*.whl)
-wheel=${MPX_WHEEL:-${wheels[-1]}}
+# shellcheck disable=SC2012 # The newest one.
+wheel=$(realpath "${MPX_WHEEL:-$(ls -t "$root"/dist/*-cp310-*.whl | head -n 1)}")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"

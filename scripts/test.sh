@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs the tests.
 #
-#   scripts/test.sh                      all of them, with the time of each stage
+#   scripts/test.sh                      all of them, the fault tests under both sanitizers, and the wheel
 #   scripts/test.sh CTEST_ARGUMENT...    only some, such as -L 'comm$'
 #   scripts/test.sh asan|tsan [CTEST_ARGUMENT...]    the C++ tests under a sanitizer
 set -euo pipefail
