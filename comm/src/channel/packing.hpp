@@ -51,7 +51,7 @@ class Packing {
   unsigned calls_ = 0;  // In this period.
   bool tries_ = false;
   bool chosen_ = false;
-  std::array<double, 2> fastest_ = {};  // Raw bytes a second: sent raw, and packed.
+  std::array<double, 2> fastest_ = {};  // Raw bytes per second: sent raw, and packed.
 };
 
 }  // namespace mpx::detail

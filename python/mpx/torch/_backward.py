@@ -35,7 +35,7 @@ def _call(watch: "weakref.ref[BackwardWatch]", index: int, _: Tensor) -> None:
 
 
 class BackwardWatch:
-    """With `bucket_bytes`, every rank sends all buckets once a step, in one order.
+    """With `bucket_bytes`, every rank sends all buckets once per step, in one order.
 
     If `may_release` says so at the first bucket, gradients are dropped as they are sent.
     """

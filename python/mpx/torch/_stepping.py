@@ -189,7 +189,7 @@ class SteppingOptimizer(SavingOptimizer, Joinable):
         try:
             if plan.capturable or self._clipped is not None:
                 self.comm.refuse(
-                    "ShardedAdamW.clip_grad_norm_: it is once a step, and not with capturable; "
+                    "ShardedAdamW.clip_grad_norm_: call it once per step, and not with capturable; "
                     "give the optimizer max_grad_norm"
                 )
             info = self._step(core_scaler, finish_only=True)
