@@ -25,10 +25,11 @@ struct EngineAccess;
 
 /// How the ranks' copies of some buffers differ. It is the same on all ranks.
 struct Difference {
-  std::vector<std::size_t> indices;  ///< Of the buffers that differ.
-  /// The ranks whose copy is not the most common one. After a tie, as between two ranks, it is all.
+  std::vector<std::size_t> indices;  ///< The indices of the buffers that differ.
+  /// The ranks whose copy differs from the most common one. A tie, as with two ranks, lists all
+  /// ranks.
   std::vector<int> odd_ranks;
-  std::string message;  ///< That in one line, with the hosts.
+  std::string message;  ///< A one-line description, with host names.
 };
 
 /// A group of ranks, and the collectives over it. It is a shared handle: copies are the same
@@ -42,12 +43,12 @@ struct Difference {
 ///
 /// A call's buffers are all in host memory or all in device memory. A call on device memory is
 /// queued on its options' stream, after this communicator's earlier calls on any stream. It does
-/// not wait for the device, allocates only for error feedback that is new, and a CUDA graph can
+/// not wait for the device, allocates only on an ErrorFeedback's first use, and a CUDA graph can
 /// capture it.
 ///
-/// Asynchronous calls on host memory run in order on a thread of the communicator's, and any other
-/// call first waits for them. Their errors come from their Result or Status. One that was dropped
-/// unseen makes the next call that is not asynchronous invalid.
+/// Asynchronous calls on host memory run in order on a background thread, and any other call
+/// first waits for them. Their errors come from their Result or Status. If a failed call's Result
+/// is dropped unread, the next synchronous call is invalid.
 ///
 /// Every failure throws Error:
 /// - `invalid_argument` or `mismatch`: some rank's arguments are wrong, or the ranks disagree.
@@ -57,32 +58,42 @@ struct Difference {
 ///   stream, and the error comes from its Result or Status, or from the next call.
 class MPX_EXPORT Communicator {
  public:
-  /// Collective. Builds a communicator on any transport; `mpx/mpi.hpp` has the one for MPI.
+  /// Creates a communicator on a custom transport. Collective. For MPI see from_mpi(), and for TCP
+  /// see TcpEndpoint.
   explicit Communicator(std::shared_ptr<Transport> transport, const CommOptions& options = {});
 
   Communicator(const Communicator&) = default;  // There is no move, so a handle is never empty.
   Communicator& operator=(const Communicator&) = default;
 
+  /// Returns this process's rank, from 0 to size() - 1.
   [[nodiscard]] int rank() const;
+  /// Returns the number of ranks.
   [[nodiscard]] int size() const;
-  /// The name of a rank's host. One that poses as several has a number after `#`.
+  /// Returns the name of a rank's host. With CommOptions::ranks_per_host, the simulated hosts of
+  /// one machine have a number after `#`.
   [[nodiscard]] const std::string& host(int rank) const;
-  /// The device of CommOptions, with its index.
+  /// Returns the device from CommOptions, with its index resolved.
   [[nodiscard]] Device device() const;
-  /// The forced algorithm. Without one, `shm` if all ranks share memory, and otherwise `automatic`.
+  /// Returns the algorithm that was forced, if any. Otherwise it is `shm` if all ranks share
+  /// memory, and `automatic` if not.
   [[nodiscard]] Algorithm algorithm() const;
+  /// Returns the longest time that any one wait may take.
   [[nodiscard]] std::chrono::duration<double> timeout() const;
+  /// Returns the time after which a wait is reported as a LongWait.
   [[nodiscard]] std::chrono::duration<double> warn_after() const;
-  /// The bytes of scratch and shared memory that this rank has set aside, for messages of any size.
+  /// Returns the bytes of scratch and shared memory that this rank has allocated. They do not
+  /// depend on the message size.
   [[nodiscard]] std::size_t scratch_bytes() const;
-  /// They only grow, so the difference of two readings is what happened between them. Any thread
-  /// may call it, also during a call, and it never blocks.
+  /// Returns this rank's counts of calls, traffic and waiting time. They only grow, so subtract two
+  /// readings to measure an interval. Any thread may call it, even during a collective, and it
+  /// never blocks.
   [[nodiscard]] Counters counters() const;
-  /// Not collective. Waits for the asynchronous calls on host memory, and leaves their errors to
-  /// their Results.
+  /// Waits for all asynchronous calls on host memory. Not collective. Their errors are reported by
+  /// their Results, not here.
   void drain() const;
 
-  /// Every rank gets the reduction of all ranks' inputs. In place: `output.data == input.data`.
+  /// Reduces all ranks' inputs and gives every rank the result. In place: `output.data ==
+  /// input.data`.
   Result allreduce(const ConstBuffer& input, const Buffer& output,
                    const ReduceOptions& options = {}) const {
     return allreduce(std::span(&input, 1), std::span(&output, 1), options);
@@ -96,8 +107,8 @@ class MPX_EXPORT Communicator {
     return allreduce(buffers, buffers, options);
   }
 
-  /// Rank r gets slice r of the reduction. The flag covers all slices. In place: the output is
-  /// this rank's slice of the input.
+  /// Reduces all ranks' inputs and gives rank r slice r of the result. The found-inf flag covers
+  /// all slices. In place: the output is this rank's slice of the input.
   Result reduce_scatter(const ConstBuffer& input, const Buffer& output,
                         const ReduceOptions& options = {}) const {
     return reduce_scatter(std::span(&input, 1), std::span(&output, 1), options);
@@ -105,9 +116,9 @@ class MPX_EXPORT Communicator {
   Result reduce_scatter(ConstBufferList inputs, BufferList outputs,
                         const ReduceOptions& options = {}) const;
 
-  /// Slice r of every rank's output becomes rank r's input: its bits within one dtype, or else
-  /// its values, times their multiplier, rounded once. In place: the input is this rank's slice of
-  /// the output.
+  /// Gathers rank r's input into slice r of every rank's output. With equal dtypes the bits are
+  /// copied. Otherwise each value is multiplied by its multiplier and rounded once. In place: the
+  /// input is this rank's slice of the output.
   Result allgather(const ConstBuffer& input, const Buffer& output,
                    const GatherOptions& options = {}) const {
     return allgather(std::span(&input, 1), std::span(&output, 1), options);
@@ -115,8 +126,9 @@ class MPX_EXPORT Communicator {
   Result allgather(ConstBufferList inputs, BufferList outputs,
                    const GatherOptions& options = {}) const;
 
-  /// Every rank's output becomes the root's input, as in allgather. On other ranks the input gives
-  /// the count and the dtype, and its data may be null. In place: `output.data == input.data`.
+  /// Copies the root's input to every rank's output, converting as allgather() does. On other ranks
+  /// the input only gives the count and the dtype, and its data may be null. In place: `output.data
+  /// == input.data`.
   Result broadcast(const ConstBuffer& input, const Buffer& output, int root,
                    const BroadcastOptions& options = {}) const {
     return broadcast(std::span(&input, 1), std::span(&output, 1), root, options);
@@ -130,13 +142,16 @@ class MPX_EXPORT Communicator {
     return broadcast(buffers, buffers, root, options);
   }
 
-  /// Returns once every rank has called it. With a device, later work on the stream also starts
-  /// only once every rank's stream has come this far.
+  /// Waits until every rank has called it. With a GPU, later work on the stream also waits until
+  /// every rank's stream has reached the barrier.
   Result barrier(const BarrierOptions& options = {}) const;
 
-  /// Says whether these buffers have the same bytes on all ranks, as replicas should, and if not,
-  /// which rank is the odd one. It reads them once, and sends 8 bytes a rank unless they differ.
-  /// Each may be on the host or on a GPU, alike on all ranks, and it then waits for the stream.
+  /// Checks that buffers hold the same bytes on all ranks, as replicas should. Collective. Returns
+  /// nothing if they do, and otherwise which buffers and ranks differ.
+  ///
+  /// It reads each buffer once, and sends an 8-byte hash per rank unless they differ. Each buffer
+  /// may be in host or device memory, but in the same kind on all ranks. With device memory it
+  /// waits for the stream.
   [[nodiscard]] std::optional<Difference> compare(ConstBufferList buffers,
                                                   const CompareOptions& options = {}) const;
   [[nodiscard]] std::optional<Difference> compare(const ConstBuffer& buffer,
@@ -144,17 +159,19 @@ class MPX_EXPORT Communicator {
     return compare(std::span(&buffer, 1), options);
   }
 
-  /// Collective, in place of the call that the other ranks make: it becomes invalid on all of them,
-  /// for this reason. It is for a check of the caller's own that fails on some ranks, which would
-  /// otherwise leave the others waiting.
+  /// Makes the collective that the other ranks are calling fail on all ranks, with
+  /// `invalid_argument` and this reason. Call it instead of that collective when a check of your
+  /// own fails on some ranks, so that the others are not left waiting.
   [[noreturn]] void refuse(std::string_view reason) const;
-  /// The same, for memory that the caller could not get. The code on all ranks is `system`.
+  /// Fails the other ranks' collective as refuse() does, but with the code `system`. Call it when
+  /// an allocation of your own fails.
   [[noreturn]] void refuse_for_memory(std::string_view reason) const;
 
-  /// Not collective. The deadline of this rank's waits from now on.
+  /// Sets the timeout of this rank's later waits. Not collective. It first waits for the
+  /// asynchronous calls on host memory.
   void set_timeout(std::chrono::duration<double> timeout) const;
-  /// Any thread may call it. It fails the communicator: the call that is under way and all later
-  /// ones throw `aborted`, on this host's other ranks too.
+  /// Fails the communicator, so that the call in progress and all later calls throw `aborted`. The
+  /// other ranks on this host fail too. Any thread may call it.
   void abort() const;
 
  private:

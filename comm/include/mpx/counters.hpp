@@ -5,24 +5,25 @@
 
 namespace mpx {
 
-/// What one rank has sent, with mpx's own headers and without the transport's. What it leaves in
-/// shared memory counts once for each rank that reads it.
+/// The messages and bytes that one rank has sent. They include mpx's headers but not the
+/// transport's. Data written to shared memory counts once for each rank that reads it.
 struct Traffic {
   std::uint64_t messages = 0;
   std::uint64_t bytes = 0;
 };
 
-/// What one rank of a communicator has done since set-up. A call on a device counts when it is
-/// queued, and a graph's replays do not count. An asynchronous call is in `calls` at once, and in
-/// the rest as it runs.
+/// The activity of one rank since its communicator was created. A call on device memory counts when
+/// it is queued, and CUDA graph replays do not count. An asynchronous call enters `calls` at once,
+/// and the other fields as it runs.
 struct Counters {
-  /// Collectives, those that were refused and those of a scaler or an optimizer among them.
+  /// The number of collectives, including refused ones and those that a scaler or an optimizer
+  /// makes.
   std::uint64_t calls = 0;
   Traffic within_host = {};
   Traffic between_hosts = {};
-  /// How long the calling thread has waited for other ranks and for the transport, with a wait that
-  /// is still going on. It leaves out the first microseconds of a wait in shared memory, and the
-  /// waits of a device's streams.
+  /// The time that the calling thread has waited for other ranks and for the transport, including a
+  /// wait in progress. It excludes the first microseconds of a wait in shared memory, and waits on
+  /// a GPU's streams.
   std::chrono::duration<double> waiting = {};
 };
 

@@ -14,32 +14,37 @@ class FeedbackState;
 struct FeedbackAccess;
 }  // namespace detail
 
-/// What a lossy wire has rounded away, to be added in the next step, so that the errors of many
-/// steps cancel. It serves one call that recurs, such as one bucket's allreduce, or one optimizer.
-/// That call gives it its size and its memory the first time, and one of other sizes is then
-/// refused. Two calls of equal sizes cannot be told apart, and must not share it.
+/// The rounding errors of a lossy wire, which are added back in the next step so that they cancel
+/// over time.
+///
+/// Use one for each recurring call, such as one bucket's allreduce, or for each optimizer. The
+/// first call sets its size and its kind of memory, and a call with other sizes is then refused.
+/// Two different calls with equal sizes must not share one, and mpx cannot detect that mistake.
 ///
 /// The residuals are kept unscaled, so the call's `scale` may change from step to step. A call that
-/// raises found_inf leaves them as they were. Copies share them. One thread at a time may use it.
+/// raises found_inf leaves them unchanged. Copies of the object share them. One thread at a time
+/// may use it.
 class MPX_EXPORT ErrorFeedback {
  public:
   ErrorFeedback();
-  /// With a state() of this many zero bytes, for a saved one to be read into. A GPU has its index.
+  /// Creates one whose state() is `state_bytes` zero bytes, to load a saved state into. A GPU
+  /// `device` must have an index.
   explicit ErrorFeedback(std::size_t state_bytes, const Device& device = {});
   ErrorFeedback(const ErrorFeedback&) = default;  // There is no move, so it is never empty.
   ErrorFeedback& operator=(const ErrorFeedback&) = default;
 
-  /// For a step that is skipped although this call was not flagged: gives the residuals the values
-  /// that they had before the latest call. On a device, `stream` must come after that call.
-  /// An optimizer or a loss scaler sees to this and to the loss scale by itself.
+  /// Restores the residuals to their values before the latest call. Use it when a step is skipped
+  /// although this call found no inf or NaN. On a device, `stream` must be ordered after that call.
+  /// An optimizer or a loss scaler calls this and set_loss_scale() for you.
   void undo(Stream stream = {});
 
-  /// For calls that do not unscale: the loss scale that their outputs carry from now on.
+  /// Sets the loss scale that the outputs of later calls carry, for calls that do not unscale.
   void set_loss_scale(double loss_scale);
 
-  /// This rank's bytes, to be saved or overwritten between calls, as a NamedBuffer with `per_rank`.
-  /// They serve the same call on the same ranks and layout of hosts. Until that call has run or its
-  /// state has been read in, they may be none, and may move.
+  /// Returns a view of this rank's state, to save or overwrite between calls. Checkpoint it as a
+  /// NamedBuffer with `per_rank`. A saved state is valid only for the same call, ranks and
+  /// placement on hosts. Until that call has run or a state has been loaded, the view may be empty
+  /// and its address may change.
   [[nodiscard]] Buffer state() const;
 
  private:

@@ -16,25 +16,28 @@ namespace detail {
 class Listener;
 }
 
-/// Where one rank of one communicator listens. Each rank makes an endpoint, the program gives every
-/// rank the addresses of all, through a store, a folder or its launcher, and each calls connect().
+/// A listening socket from which one rank creates a communicator over TCP. Each rank creates an
+/// endpoint, the program exchanges their addresses through a store, a directory or its launcher,
+/// and each rank calls connect().
 ///
-/// An address holds a random key, and only a caller who has that key is let in. So pass addresses
-/// by a way that only the job can read. What is sent afterwards is not encrypted.
+/// An address contains a random key, and only connections that know the key are accepted. So
+/// exchange addresses through a channel that only the job can read. The traffic is not encrypted.
 class MPX_EXPORT TcpEndpoint {
  public:
-  /// It listens on the interface that is named, such as `eth0`, or else on that of
-  /// `MPX_SOCKET_IFNAME` or `GLOO_SOCKET_IFNAME`. Of a list with commas it takes the first that is
-  /// up. Without any, it takes the address of the machine's host name, or else loopback.
+  /// Starts listening on a network interface, such as `eth0`. The default comes from
+  /// `MPX_SOCKET_IFNAME` or `GLOO_SOCKET_IFNAME`. From a comma-separated list it takes the first
+  /// interface that is up. If none is named, it uses the address of the machine's host name, or
+  /// else loopback.
   explicit TcpEndpoint(std::string_view interface = {});
   TcpEndpoint(TcpEndpoint&&) = default;
   TcpEndpoint& operator=(TcpEndpoint&&) = default;
 
-  /// One line of text, of fewer than 128 characters.
+  /// Returns the address to give to the other ranks. It is one line of fewer than 128 characters.
   [[nodiscard]] const std::string& address() const { return address_; }
 
-  /// Collective, and once for each endpoint. `addresses` has those of all ranks, in rank order. A
-  /// rank whose list is invalid cannot tell the others, which fail or time out.
+  /// Connects to the other ranks and returns the communicator. Collective. Call it once per
+  /// endpoint, with the addresses of all ranks in rank order. A rank whose list is invalid cannot
+  /// tell the others, which fail or time out.
   Communicator connect(std::span<const std::string> addresses, const CommOptions& options = {});
 
  private:

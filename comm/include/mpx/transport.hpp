@@ -17,11 +17,10 @@ namespace mpx {
 ///
 /// Both ends know the size of each message, which is never 0 and is under 2 GiB. Messages between
 /// two ranks match in the order they were posted, and no rank sends to itself. Only memory that
-/// mpx owns is passed. The last two functions relax those rules. One thread calls at a time. Report
-/// a fault by throwing a std::exception.
+/// mpx owns is passed. longest_unsized() and takes_any_memory() relax those rules. One thread
+/// calls at a time. Report a fault by throwing a std::exception.
 ///
-/// A transport of your own carries host memory alone, and can ignore the streams, which are for
-/// NCCL.
+/// A custom transport carries only host memory, and can ignore the streams, which are for NCCL.
 class MPX_EXPORT Transport {
  public:
   struct Send {
@@ -34,7 +33,7 @@ class MPX_EXPORT Transport {
     void* data;
     std::size_t bytes;
   };
-  /// Names an open batch. Its value is the transport's choice.
+  /// Identifies a posted batch of transfers. The transport chooses the value.
   using Batch = std::uint64_t;
   using Deadline = std::chrono::steady_clock::time_point;
 
@@ -43,7 +42,8 @@ class MPX_EXPORT Transport {
   [[nodiscard]] virtual int rank() const = 0;
   [[nodiscard]] virtual int size() const = 0;
 
-  /// Ranks whose hosts have one name try to share memory. The default is the machine's host name.
+  /// Returns this rank's host name, by default the machine's. Ranks with the same name try to share
+  /// memory.
   [[nodiscard]] virtual std::string host() const;
 
   /// Starts transfers that must be able to advance together, and does not block. On a device they
@@ -51,35 +51,36 @@ class MPX_EXPORT Transport {
   virtual Batch post(std::span<const Send> sends, std::span<const Receive> receives,
                      Stream stream) = 0;
 
-  /// Waits for a batch, closes it, and returns nothing. On a device it only makes later work on
-  /// `stream` wait. Should the deadline pass first, it returns the peers that it still waits for.
+  /// Waits for a batch to finish, closes it, and returns an empty list. On a device it only makes
+  /// later work on `stream` wait. If the deadline passes first, it returns the peers that it is
+  /// still waiting for.
   virtual std::vector<int> wait(Batch batch, Stream stream, Deadline deadline) = 0;
 
-  /// Gives up on every open batch, without blocking. Only the destructor is called afterwards.
-  /// Returns false if their memory may still be touched; mpx then never frees it.
+  /// Abandons every open batch, without blocking. Only the destructor is called afterwards. Returns
+  /// false if their memory may still be accessed; mpx then never frees it.
   virtual bool abort() noexcept = 0;
 
-  /// Called now and then during a long wait in shared memory, for a library that moves the
-  /// program's other messages only while it is being called.
+  /// Advances the program's other messages, for a library that makes progress only inside its
+  /// calls. mpx calls it periodically during a long wait in shared memory.
   virtual void progress() {}
 
-  /// Whether a thread of mpx's may call it while the program's threads go on. If not, asynchronous
-  /// calls finish before they return.
+  /// Whether a background thread of mpx may call the transport while the program's threads run. If
+  /// not, asynchronous calls finish before they return.
   [[nodiscard]] virtual bool works_in_background() const { return true; }
 
-  /// Whether a batch whose wait() passed its deadline can be waited for again. If so, mpx waits in
-  /// short turns, and between them notices an interrupt or a dead rank on this host.
+  /// Whether wait() can be called again on a batch after its deadline has passed. If so, mpx waits
+  /// in short intervals, and between them checks for an interrupt or a dead rank on this host.
   [[nodiscard]] virtual bool resumes_waits() const { return false; }
 
-  // These make calls faster. All ranks must answer them alike.
+  // Optional optimizations. They must return the same on all ranks.
 
-  /// A receive of up to this many bytes also matches a shorter message, as in MPI. Unless it is 0,
-  /// every open batch must advance while any is waited for. From 512 on, mpx sends a call's first
-  /// data with the header that checks its arguments.
+  /// Returns the size of the largest receive that also matches a shorter message, as in MPI. Unless
+  /// it is 0, every open batch must advance while any is waited for. With 512 bytes or more, mpx
+  /// sends a call's first data together with the header that checks its arguments.
   [[nodiscard]] virtual std::size_t longest_unsized() const { return 0; }
 
-  /// Whether it never touches memory after abort(). If so, it is also given the caller's buffers,
-  /// which saves copying them.
+  /// Whether the transport never accesses memory after abort(). If so, mpx also passes it the
+  /// caller's buffers, which saves a copy.
   [[nodiscard]] virtual bool takes_any_memory() const { return false; }
 };
 

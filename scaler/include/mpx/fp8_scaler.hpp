@@ -34,7 +34,8 @@ MPX_EXPORT std::string_view to_string(Fp8Recipe recipe);
 MPX_EXPORT std::string_view to_string(AmaxRule rule);
 MPX_EXPORT std::string_view to_string(TensorRole role);
 
-/// These throw an Error that lists the names.
+/// Parses a recipe's name. For an unknown name, each parser throws an Error that lists the valid
+/// ones.
 MPX_EXPORT Fp8Recipe parse_fp8_recipe(std::string_view name);
 MPX_EXPORT AmaxRule parse_amax_rule(std::string_view name);
 MPX_EXPORT TensorRole parse_tensor_role(std::string_view name);
@@ -47,12 +48,12 @@ struct Fp8Options {
   std::int64_t margin = 0;
 };
 
-/// The scales of named tensors. A name and its role are fixed by their first use, which need not be
-/// on every rank. A LossScaler has one of these, updates it with each step, moves its gradients'
-/// histories with the loss scale, and saves it. One thread at a time may call it.
+/// The fp8 scales of named tensors. A name and its role are fixed by their first use, which need
+/// not be on every rank. A LossScaler owns one: it updates it every step, rescales the gradients'
+/// histories when the loss scale changes, and saves it. One thread at a time may call it.
 class MPX_EXPORT Fp8Scaler {
  public:
-  /// Collective. The ranks must agree on the options.
+  /// Creates a scaler with no tensors. Collective. The ranks must agree on the options.
   explicit Fp8Scaler(const Communicator& comm, const Fp8Options& options = {});
   Fp8Scaler(Fp8Scaler&& other) noexcept;
   Fp8Scaler& operator=(Fp8Scaler&& other) noexcept;
@@ -64,11 +65,12 @@ class MPX_EXPORT Fp8Scaler {
 
   // These three throw an Error for a name that has not been used.
 
-  /// 1 until the tensor has a history. It and its inverse are always finite, normal numbers.
+  /// Returns a tensor's scale, which is 1 until it has a history. The scale and its inverse are
+  /// always finite, normal numbers.
   [[nodiscard]] float scale(std::string_view name) const;
-  /// The multiplier that turns the codes back into values.
+  /// Returns the multiplier that turns a tensor's fp8 values back into the original range.
   [[nodiscard]] float inverse_scale(std::string_view name) const;
-  /// The amaxes, oldest first.
+  /// Returns a tensor's recent amaxes, oldest first.
   [[nodiscard]] std::vector<float> history(std::string_view name) const;
 
   /// Writes `input` times the tensor's scale to `output`, whose type is dtype(role), and records
@@ -80,9 +82,9 @@ class MPX_EXPORT Fp8Scaler {
   /// Records an amax that the caller's own kernel found. An amax of 0 only makes the name known.
   void observe(std::string_view name, TensorRole role, float amax);
 
-  /// Collective. Takes each tensor's largest amax since the last update, over all ranks, and sets
-  /// its scale. A tensor that no rank has seen, or whose amax is zero, inf or NaN, keeps its scale
-  /// and its history.
+  /// Sets each tensor's scale from its largest amax on any rank since the last update. Collective.
+  /// A tensor that no rank has seen, or whose amax is zero, inf or NaN, keeps its scale and its
+  /// history.
   void update();
 
  private:

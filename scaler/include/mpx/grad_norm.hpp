@@ -14,23 +14,26 @@ namespace mpx {
 struct NormOptions {
   /// The p of the p-norm: any number above 0, or infinity.
   double norm_type = 2;
-  /// Whether each rank has other gradients. If not, each has all of them, as after an allreduce.
+  /// Whether each rank holds different gradients. If not, each holds all of them, as after an
+  /// allreduce.
   bool sharded = false;
   /// Multiplies the norm. For gradients that stay scaled, it is the inverse of the loss scale.
   double scale = 1;
-  /// The buffers of this rank that the norm leaves out, by index, since another rank counts their
+  /// The indices of this rank's buffers to leave out of the norm, because another rank counts their
   /// replicas. They are still clipped.
   std::vector<std::size_t> replicas = {};
   Stream stream = {};
 };
 
-/// Collective. The norm is summed in fp64, rounded to fp32, and the same on all ranks. It is inf or
-/// NaN if a gradient is. The ranks must agree on `norm_type`, `sharded` and `scale`.
+/// Returns the norm of all gradients together. Collective. The norm is summed in fp64, rounded to
+/// fp32, and the same on all ranks. It is inf or NaN if a gradient is. The ranks must agree on
+/// `norm_type`, `sharded` and `scale`.
 MPX_EXPORT float grad_norm(const Communicator& comm, ConstBufferList gradients,
                            const NormOptions& options = {});
 
-/// Collective. Returns the norm, and multiplies the gradients by max_norm / (norm + 1e-6) if that
-/// is below 1. A norm that is not finite leaves them as they are.
+/// Clips the gradients to `max_norm` and returns their norm before clipping. Collective. It
+/// multiplies them by max_norm / (norm + 1e-6) if that is below 1. A norm that is not finite leaves
+/// them unchanged.
 MPX_EXPORT float clip_grad_norm(const Communicator& comm, BufferList gradients, double max_norm,
                                 const NormOptions& options = {});
 

@@ -18,7 +18,7 @@ namespace detail {
 struct ScalerCore;
 }
 
-/// Every mode detects overflow and skips the step.
+/// How the loss scale changes. Every mode detects overflow and skips the step.
 enum class ScalerMode : std::uint8_t {
   dynamic = 0,
   static_scale = 1,  ///< Its name is `static`.
@@ -26,7 +26,7 @@ enum class ScalerMode : std::uint8_t {
 };
 
 MPX_EXPORT std::string_view to_string(ScalerMode mode);
-/// Throws an Error that lists the names.
+/// Parses a mode's name, or throws an Error that lists the valid ones.
 MPX_EXPORT ScalerMode parse_scaler_mode(std::string_view name);
 
 struct LossScalerOptions {
@@ -39,7 +39,7 @@ struct LossScalerOptions {
   /// The floor and the ceiling of a dynamic scale.
   double min_scale = 1;
   double max_scale = 16777216;
-  /// The scale backs off from this overflow on, counting since it last grew.
+  /// The number of overflows since the scale last grew at which it starts to back off.
   std::int64_t hysteresis = 1;
   /// This many skipped steps in a row are an error, with the code `diverged`. 0 is no limit.
   std::int64_t max_consecutive_skips = 0;
@@ -57,29 +57,30 @@ struct ScalerStats {
   bool last_found_inf = false;
   /// The last step overflowed with the dynamic scale at its floor, so the scale is not the cause.
   bool at_floor = false;
-  /// Before clipping, over the steps that had a norm and were not skipped.
+  /// The mean gradient norm before clipping, over the steps that had one and were not skipped.
   double mean_grad_norm = 0;
   double largest_grad_norm = 0;
   double recent_mean_grad_norm = 0;  ///< Over the last 100 of them.
 };
 
 struct UnscaleOptions {
-  Op op = Op::mean;  ///< Or the sum.
+  Op op = Op::mean;  ///< The mean or the sum.
   DType accum = DType::fp32;
   Wire wire = Wire::exact;
   /// Reduce and check, but leave the loss scale in the gradients.
   bool keep_scaled = false;
-  /// The inputs' memory was an output earlier in this step, and holds new gradients. Without this,
-  /// that is refused as unscaling twice.
+  /// Set it if the inputs' memory was an output earlier in this step and now holds new gradients.
+  /// Otherwise the call is refused, to prevent unscaling twice.
   bool refilled = false;
-  /// The ranks to reduce over, if the scaler's communicator is wider than the data-parallel group.
+  /// The data-parallel ranks to reduce over, if the scaler spans more ranks than those, as with
+  /// pipeline parallelism.
   std::optional<Communicator> comm = {};
   Stream stream = {};
-  /// For a lossy wire. The scaler tells it the loss scale, and undoes the call if the step is
-  /// skipped.
+  /// Error feedback for a lossy wire. The scaler sets its loss scale, and undoes the call if the
+  /// step is skipped.
   ErrorFeedback* feedback = nullptr;
-  /// As in ReduceOptions. The first call that needs the step's flag waits, and throws the error if
-  /// there was one. The step is then skipped.
+  /// Whether to run in the background, as in ReduceOptions. The first call that needs the step's
+  /// flag waits, and throws the error if there was one. The step is then skipped.
   bool async = false;
 };
 
@@ -98,16 +99,16 @@ struct UnscaleOptions {
 /// step, except scale_on() and options().
 class MPX_EXPORT LossScaler {
  public:
-  /// Collective. The ranks must agree on the options.
+  /// Creates a scaler over the ranks of `comm`. Collective. The ranks must agree on the options.
   explicit LossScaler(const Communicator& comm, const LossScalerOptions& options = {});
   LossScaler(LossScaler&& other) noexcept;
   LossScaler& operator=(LossScaler&& other) noexcept;
   ~LossScaler();
 
-  /// What to multiply the loss by. It changes only between steps.
+  /// Returns the factor to multiply the loss by. It changes only between steps.
   [[nodiscard]] float scale() const;
-  /// Where kernels on this device find scale(), for as long as the scaler lives. A queued step
-  /// changes it in the order of its stream. One scaler serves one GPU.
+  /// Returns a pointer to the scale in this device's memory, valid for the scaler's lifetime. A
+  /// queued step updates the value in stream order. A scaler supports only one GPU.
   [[nodiscard]] const float* scale_on(const Device& device) const;
   [[nodiscard]] float inverse_scale() const;
   [[nodiscard]] const LossScalerOptions& options() const;
@@ -115,49 +116,55 @@ class MPX_EXPORT LossScaler {
   [[nodiscard]] Fp8Scaler& fp8();
   [[nodiscard]] const Fp8Scaler& fp8() const;
 
-  /// Collective, between steps. While it is off, the scaler keeps its scale for later.
+  /// Changes the mode, between steps. Collective. While the mode is off, the scaler keeps its scale
+  /// for later.
   void set_mode(ScalerMode mode);
-  /// Collective. Returns to the options' initial scale, with no statistics and no fp8 history.
+  /// Returns to the initial scale, and clears the statistics and the fp8 history. Collective.
   void reset();
 
-  /// Collective. Reduces, unscales and checks in one pass. The flag is added to the step's.
-  /// Unscaling into fp16 or fp8 would flush small gradients to zero, and is refused.
+  /// Reduces, unscales and checks gradients in one pass. Collective. Its found-inf flag is ORed
+  /// into the step's. Unscaling into fp16 or fp8 would flush small gradients to zero, and is
+  /// refused.
   Result allreduce(ConstBufferList gradients, BufferList outputs,
                    const UnscaleOptions& options = {});
   Result allreduce(BufferList gradients, const UnscaleOptions& options = {}) {
     return allreduce(gradients, gradients, options);
   }
 
-  /// Collective. The same with no reduction, for gradients that each rank may have of its own. If
-  /// the step has overflowed on any rank, nothing is written.
+  /// Unscales and checks gradients without reducing them. Collective. Each rank may pass different
+  /// gradients. If the step has overflowed on any rank, nothing is written.
   Result unscale(ConstBufferList gradients, BufferList outputs, Stream stream = {});
   Result unscale(BufferList gradients, Stream stream = {}) {
     return unscale(gradients, gradients, stream);
   }
 
-  /// Collective. As the functions of these names, over the scaler's ranks. The norm enters the
-  /// statistics, and one that is not finite skips the step.
+  /// Returns mpx::grad_norm() over the scaler's ranks. Collective. The norm enters the statistics,
+  /// and one that is not finite skips the step.
   float grad_norm(ConstBufferList gradients, const NormOptions& options = {});
+  /// Runs mpx::clip_grad_norm() over the scaler's ranks, and records the norm as grad_norm() does.
+  /// Collective.
   float clip_grad_norm(BufferList gradients, double max_norm, const NormOptions& options = {});
 
-  /// Adds the result of this rank's own check to the step's flag.
+  /// Records the result of this rank's own overflow check in the step's flag.
   void record(bool found_inf);
-  /// Collective. The step's flag so far, over all ranks.
+  /// Returns whether any rank has found inf or NaN so far in this step. Collective.
   [[nodiscard]] bool found_inf();
 
-  /// Collective. Ends the step: moves the scale, and updates fp8(). Returns whether the step was
-  /// clean. It is an error if no rank has checked anything since the last update.
+  /// Ends the step, adjusts the scale and updates fp8(). Collective. Returns true if nothing
+  /// overflowed. It is an error if no rank has checked anything since the last update.
   bool update();
-  /// The same, but it takes the flag that the ranks last agreed on, and so saves a collective. If
-  /// any rank has used record(), allreduce() or fp8() since, all must call update() instead.
+  /// Ends the step as update() does, but reuses the flag that the ranks last agreed on, which saves
+  /// a collective. If any rank has used record(), allreduce() or fp8() since then, all must call
+  /// update() instead.
   bool update_as_agreed();
-  /// Collective. Runs `apply` unless the step overflowed, then update(). Returns whether it ran.
+  /// Runs `apply` unless the step overflowed, and then calls update(). Collective. Returns whether
+  /// `apply` ran.
   bool step(const std::function<void()>& apply);
 
-  /// The whole state and the options, as a JSON object that has GradScaler's keys too.
+  /// Returns the state and the options as a JSON object, which includes GradScaler's keys.
   [[nodiscard]] std::string save_state() const;
-  /// Collective. Takes what save_state() gave, or GradScaler's five keys alone, which leave the
-  /// other options as they are. The ranks must load the same state.
+  /// Restores a state from save_state() or from PyTorch's GradScaler. Collective. GradScaler's five
+  /// keys leave the other options unchanged. The ranks must load the same state.
   void load_state(std::string_view json);
 
  private:

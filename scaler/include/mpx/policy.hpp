@@ -13,7 +13,8 @@
 
 namespace mpx {
 
-/// The default is `mixed_bf16`. Any field may be changed.
+/// The types of a model's parameters, computations and gradients. The default is `mixed_bf16`. Any
+/// field may be changed.
 struct MPX_EXPORT PrecisionPolicy {
   std::string name = "mixed_bf16";
   DType parameter = DType::fp32;
@@ -24,9 +25,9 @@ struct MPX_EXPORT PrecisionPolicy {
   /// Types for operations, by name. They take precedence in dtype_for().
   std::map<std::string, DType, std::less<>> overrides = {};
 
-  /// The compute type for matrix products, linear layers and convolutions, under their usual names.
-  /// fp32 for all else: softmax, norms, losses and unknown names. Letter case, `-` and `_` are
-  /// ignored.
+  /// Returns the type that an operation runs in. That is the compute type for matrix products,
+  /// linear layers and convolutions, under their usual names, and fp32 for all else: softmax,
+  /// norms, losses and unknown names. Letter case, `-` and `_` are ignored.
   [[nodiscard]] DType dtype_for(std::string_view operation) const;
 
   /// Rounds each input to its output, which must have the type dtype_for(operation). It flags inf,
@@ -35,11 +36,12 @@ struct MPX_EXPORT PrecisionPolicy {
               const LocalOptions& options = {}) const;
 };
 
-/// `fp32`, `fp16`, `bf16`, `mixed_fp16`, `mixed_bf16`, `fp8`, or Apex's `O0` to `O3`. Throws an
-/// Error that lists the names.
+/// Returns the policy with this name, or throws an Error that lists the valid ones. They are
+/// `fp32`, `fp16`, `bf16`, `mixed_fp16`, `mixed_bf16`, `fp8`, and Apex's `O0` to `O3`.
 MPX_EXPORT PrecisionPolicy parse_policy(std::string_view name);
 
-/// The policy for a CUDA device of this compute capability. A host has 0.0, and gets `fp32`.
+/// Returns the policy for a CUDA device of this compute capability. For a CPU pass 0, 0, which
+/// gives `fp32`.
 MPX_EXPORT PrecisionPolicy recommended_policy(int major, int minor);
 
 /// The policy of this thread's innermost PolicyScope, or the default.
