@@ -1,12 +1,12 @@
 // The C API of mpx, in C99. It needs neither mpi.h nor CUDA's headers; mpx_mpi.h adds MPI.
 // A program built against one release runs with every later one.
 //
-// Errors. A call that can fail returns a code, and mpx_last_error() then says why. A handle that it
-// was to give is then NULL. Overflow is not an error: see mpx_result_found_inf().
+// Errors. A call that can fail returns a code, and mpx_last_error() then says why. Any output
+// handle is then NULL. Overflow is not an error: see mpx_result_found_inf().
 //
 // Collective calls. All ranks make them, in the same order. If one rank's arguments are wrong, or
 // the ranks disagree, the call fails on every rank, writes nothing, and leaves the communicator
-// usable. A rank that passes NULL for the handle that it calls cannot tell the others.
+// usable. But a rank that passes NULL as the call's own handle cannot tell the others.
 //
 // Structs. Each starts with `struct_size`, and must be initialized with its macro, whether mpx
 // reads or fills it. Options may be NULL for the defaults. Structs grow at the end, by fields whose

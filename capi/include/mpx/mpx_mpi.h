@@ -10,8 +10,8 @@
 extern "C" {
 #endif
 
-/// Collective over `mpi_comm`, an intracommunicator. The result works on a duplicate, so `mpi_comm`
-/// may be freed. It may be destroyed after MPI_Finalize.
+/// Creates a communicator from an MPI intracommunicator. Collective over `mpi_comm`. The result
+/// uses a duplicate, so `mpi_comm` may be freed. It may be destroyed after MPI_Finalize.
 ///
 /// Its calls count as MPI calls. Asynchronous ones run in the background only under
 /// MPI_THREAD_MULTIPLE, and must have finished before MPI_Finalize.

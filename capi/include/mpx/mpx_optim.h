@@ -22,11 +22,11 @@ enum {
   MPX_STATE_FORMAT_ADAPTIVE8 = 6  ///< The size of fp8, with no limit of range. Prefer it.
 };
 
-/// What is kept of bf16 weights' fp32 values.
+/// How the fp32 master copy of bf16 weights is stored.
 typedef int32_t mpx_master_format_t;
 enum {
   MPX_MASTER_FORMAT_FP32 = 0,
-  MPX_MASTER_FORMAT_REMAINDER = 1  ///< The 16 bits that the weight lacks.
+  MPX_MASTER_FORMAT_REMAINDER = 1  ///< Only the 16 bits that the bf16 weight lacks.
 };
 
 MPX_API mpx_error_t mpx_parse_state_format(const char* name, mpx_state_format_t* format);
@@ -36,11 +36,12 @@ MPX_API const char* mpx_state_format_name(mpx_state_format_t format);
 /// state. A step takes the mean of the ranks' gradients, and leaves the same weights on all.
 /// Parameters and gradients are all on the host, or all on the communicator's device.
 ///
-/// A `scaler` may be NULL. Its communicator may be wider than the optimizer's, and the flag and the
-/// norm are then agreed over all its ranks. A call of a step that fails discards the step.
+/// A `scaler` may be NULL. It may span more ranks than the optimizer, as with pipeline
+/// parallelism, and the flag and the norm then cover all its ranks. If any call of a step fails,
+/// the step is discarded.
 typedef struct mpx_adamw* mpx_adamw_t;
 
-/// All ranks must have the same.
+/// An optimizer's options, which must be the same on all ranks.
 typedef struct mpx_adamw_options {
   size_t struct_size;
   double lr;
@@ -56,11 +57,11 @@ typedef struct mpx_adamw_options {
   mpx_wire_t wire;       ///< For the gradients. Weights always travel exactly.
   mpx_state_format_t state;
   int32_t block_size;  ///< Elements that share a scale: a power of two from 32 to 4096.
-  uint64_t seed;       ///< Of the stochastic rounding.
+  uint64_t seed;       ///< The seed for stochastic rounding.
   mpx_master_format_t master;
-  mpx_dtype_t grad_shard;  ///< Of a rank's reduced gradients: fp32 or bf16.
-  int64_t
-      compare_every;  ///< Unless it is 0, one step in this many calls mpx_adamw_compare_weights().
+  mpx_dtype_t grad_shard;  ///< The type of a rank's reduced gradients: fp32 or bf16.
+  /// Run mpx_adamw_compare_weights() once per this many steps. 0 is never.
+  int64_t compare_every;
 } mpx_adamw_options_t;
 #define MPX_ADAMW_OPTIONS_INIT                                                                     \
   {                                                                                                \
@@ -96,70 +97,76 @@ typedef struct mpx_parameter {
   const char* group;             ///< A group's name, or NULL.
   mpx_state_format_t state;      ///< With MPX_UNSET it is the optimizer's.
   int32_t in_norm;  ///< 0 for a replica that another optimizer under the same scaler counts.
-  /// Its extents, or NULL. A checkpoint records them, and is refused if it has others.
+  /// The tensor's shape, or NULL. A checkpoint records it, and loading another shape is refused.
   const size_t* shape;
   size_t shape_length;
 } mpx_parameter_t;
 #define MPX_PARAMETER_INIT(name, value, gradient) \
   { sizeof(mpx_parameter_t), (name), (value), (gradient), NULL, MPX_UNSET, 1, NULL, 0 }
 
-/// Collective. Every rank's weights become those of rank 0. Other calls know a parameter by its
-/// index in `parameters`.
+/// Creates an optimizer, and copies rank 0's weights to every rank. Collective. Other calls
+/// identify a parameter by its index in `parameters`.
 MPX_API mpx_error_t mpx_adamw_create(mpx_comm_t comm, const mpx_parameter_t* parameters,
                                      size_t parameters_length, const mpx_param_group_t* groups,
                                      size_t groups_length, const mpx_adamw_options_t* options,
                                      mpx_adamw_t* adamw);
 MPX_API void mpx_adamw_destroy(mpx_adamw_t adamw);
 
-/// What a step's gradients turned out to be. It is the same on all ranks.
+/// The outcome of a step. It is the same on all ranks.
 typedef struct mpx_step_info {
   size_t struct_size;
   int32_t found_inf;     ///< If so the step is skipped, and changes nothing but the scaler.
   int32_t at_floor;      ///< From mpx_adamw_step(): it overflowed with the scale at its floor.
-  double grad_norm;      ///< Of the mean gradients, unscaled and before clipping.
-  double stalled_share;  ///< Of the weights, which the state format's floor holds back.
+  double grad_norm;      ///< The norm of the mean gradients, unscaled and before clipping.
+  double stalled_share;  ///< The fraction of weights slowed by the state format's floor.
 } mpx_step_info_t;
 #define MPX_STEP_INFO_INIT \
   { sizeof(mpx_step_info_t), 0, 0, 0, 0 }
 
-/// Collective. Finishes and applies the step, and updates the scaler. `info` may be NULL.
+/// Runs or completes a step: reduces the gradients, updates the weights and updates the scaler.
+/// Collective. `info` may be NULL.
 MPX_API mpx_error_t mpx_adamw_step(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream,
                                    mpx_step_info_t* info);
 
-/// Collective. The same, but a device decides the step and the host does not wait, so a graph can
-/// capture it. Multiply the loss by mpx_scaler_scale_on(). `lr_factor` lies in the parameters'
-/// memory, and multiplies each `lr` when the step runs. It and `result` may be NULL.
+/// Queues a step without waiting for the device, so that a CUDA graph can capture it. Collective.
+/// The device decides whether to skip the step, so multiply the loss by the value at
+/// mpx_scaler_scale_on(). `lr_factor` is in the same kind of memory as the parameters, and
+/// multiplies each `lr` when the step runs. It and `result` may be NULL.
 MPX_API mpx_error_t mpx_adamw_queue_step(mpx_adamw_t adamw, mpx_scaler_t scaler,
                                          const float* lr_factor, void* stream,
                                          mpx_result_t* result);
-/// Waits for that step, or for its latest replay.
+/// Waits for a queued step, or for its latest replay, and gets its outcome.
 MPX_API mpx_error_t mpx_result_step_info(mpx_result_t result, mpx_step_info_t* info);
 
-/// Collective. Opens a step or goes on with it: reduces these parameters' gradients, whose memory
-/// is then free for other use. All ranks list the same indices in the same order, each once a step.
+/// Reduces the listed parameters' gradients, opening a step if none is open. Collective. Their
+/// memory may then be reused. All ranks list the same indices in the same order, each once per
+/// step.
 MPX_API mpx_error_t mpx_adamw_reduce(mpx_adamw_t adamw, const size_t* parameters, size_t length,
                                      mpx_scaler_t scaler, void* stream);
-/// The same in the background. The memory is free once `result` has been waited for, which has no
-/// flag of its own. If it fails, so does the rest of the step, until that is finished or discarded.
+/// Runs mpx_adamw_reduce() in the background. The memory may be reused after waiting for `result`,
+/// which has no found-inf flag of its own. If it fails, so does the rest of the step, until the
+/// step is finished or discarded.
 MPX_API mpx_error_t mpx_adamw_reduce_async(mpx_adamw_t adamw, const size_t* parameters,
                                            size_t length, mpx_scaler_t scaler, void* stream,
                                            mpx_result_t* result);
-/// Collective, after each micro-batch's backward pass. It reduces the gradients that have not been,
-/// and the call that ends the step takes the mean of all micro-batches.
+/// Adds a micro-batch's gradients to the step, after its backward pass. Collective. It reduces the
+/// gradients that have not been reduced yet, and the call that ends the step takes the mean of all
+/// micro-batches.
 MPX_API mpx_error_t mpx_adamw_accumulate(mpx_adamw_t adamw, void* stream);
-/// Collective. Reduces the other parameters, and agrees on the flag and the norm.
-/// mpx_scaler_update() must follow the step. `info` may be NULL.
+/// Reduces the remaining gradients, and computes the found-inf flag and the norm over all ranks.
+/// Collective. mpx_scaler_update() must follow the step. `info` may be NULL.
 MPX_API mpx_error_t mpx_adamw_finish(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream,
                                      mpx_step_info_t* info);
-/// Collective, after mpx_adamw_finish(). Clips, updates and gathers, unless the step must be
-/// skipped, and closes the step. `applied` may be NULL.
+/// Clips the gradients, updates and gathers the weights, and closes the step. Collective, after
+/// mpx_adamw_finish(). A step that must be skipped is only closed. `applied` may be NULL.
 MPX_API mpx_error_t mpx_adamw_apply(mpx_adamw_t adamw, mpx_scaler_t scaler, void* stream,
                                     int* applied);
 /// Closes the step, if one is open, with no change. All ranks must do the same.
 MPX_API mpx_error_t mpx_adamw_discard(mpx_adamw_t adamw);
 
 MPX_API mpx_error_t mpx_adamw_index_of(mpx_adamw_t adamw, const char* name, size_t* parameter);
-/// NULL marks it absent. A parameter with no gradient on any rank is left alone.
+/// Sets the buffer of a parameter's gradient, or marks it absent with NULL. A parameter with no
+/// gradient on any rank is not updated.
 MPX_API mpx_error_t mpx_adamw_set_gradient(mpx_adamw_t adamw, size_t parameter,
                                            const mpx_buffer_t* gradient);
 
@@ -167,21 +174,23 @@ MPX_API mpx_error_t mpx_adamw_set_gradient(mpx_adamw_t adamw, size_t parameter,
 // have. `state`, `block_size`, `master`, `grad_shard` and a parameter's `amsgrad` cannot change.
 
 MPX_API mpx_error_t mpx_adamw_get_options(mpx_adamw_t adamw, mpx_adamw_options_t* options);
-/// The groups stay as they are.
+/// Replaces the options, and leaves the groups unchanged.
 MPX_API mpx_error_t mpx_adamw_set_options(mpx_adamw_t adamw, const mpx_adamw_options_t* options);
-/// Groups with an `lr` of their own keep it.
+/// Sets the learning rate, except in groups with an `lr` of their own.
 MPX_API mpx_error_t mpx_adamw_set_lr(mpx_adamw_t adamw, double lr);
-/// These read and replace the group that `group->name` names, which must exist.
+/// Reads the options of the existing group `group->name`.
 MPX_API mpx_error_t mpx_adamw_get_group(mpx_adamw_t adamw, mpx_param_group_t* group);
+/// Replaces the options of the existing group `group->name`.
 MPX_API mpx_error_t mpx_adamw_set_group(mpx_adamw_t adamw, const mpx_param_group_t* group);
 
-/// Collective, and discards an open step. From now on, what a lossy wire rounds away from the
-/// gradients is kept in `feedback` for the next step.
+/// Keeps the gradients' rounding errors on a lossy wire in `feedback` from now on. Collective. It
+/// discards an open step.
 MPX_API mpx_error_t mpx_adamw_set_error_feedback(mpx_adamw_t adamw, mpx_feedback_t feedback);
-/// Collective. Every rank's weights, and their masters, become rank 0's weights.
+/// Copies rank 0's weights to every rank's weights and masters. Collective.
 MPX_API mpx_error_t mpx_adamw_reload_weights(mpx_adamw_t adamw);
-/// Collective. Fails with MPX_ERROR_MISMATCH unless the ranks' weights have the same bits, and
-/// names the parameter and the odd rank. A save calls it first.
+/// Checks that the weights have the same bits on all ranks. Collective. If not, it fails with
+/// MPX_ERROR_MISMATCH, and names the parameter and the rank that differ. Saving a checkpoint calls
+/// it first.
 MPX_API mpx_error_t mpx_adamw_compare_weights(mpx_adamw_t adamw, void* stream);
 
 typedef int32_t mpx_state_kind_t;
@@ -192,13 +201,15 @@ enum {
   MPX_STATE_KIND_MAX_SECOND_MOMENT = 3  ///< With amsgrad.
 };
 
-/// Collective. Every rank gets all of one parameter's state in fp32, in the parameters' memory.
+/// Gathers one parameter's whole state on every rank, in fp32. Collective. `output` is in the same
+/// kind of memory as the parameters.
 MPX_API mpx_error_t mpx_adamw_gather_state(mpx_adamw_t adamw, size_t parameter,
                                            mpx_state_kind_t kind, const mpx_buffer_t* output);
-/// The reverse, from fp32 in host memory. It is not collective, but all ranks must set the same.
+/// Sets one parameter's whole state from fp32 values in host memory. Not collective, but all ranks
+/// must set the same.
 MPX_API mpx_error_t mpx_adamw_set_state(mpx_adamw_t adamw, size_t parameter, mpx_state_kind_t kind,
                                         const mpx_buffer_t* values);
-/// How many steps have changed the parameter.
+/// Gets the number of steps that have changed the parameter.
 MPX_API mpx_error_t mpx_adamw_get_step_count(mpx_adamw_t adamw, size_t parameter, int64_t* steps);
 MPX_API mpx_error_t mpx_adamw_set_step_count(mpx_adamw_t adamw, size_t parameter, int64_t steps);
 
@@ -241,11 +252,12 @@ typedef struct mpx_named_buffer {
 #define MPX_NAMED_BUFFER_INIT(name, buffer) \
   { sizeof(mpx_named_buffer_t), (name), (buffer), 0 }
 
-/// What a checkpoint holds. The names that it gives last as long as it does.
+/// A description of what a checkpoint holds. The names that it returns are valid for its lifetime.
 typedef struct mpx_manifest* mpx_manifest_t;
 
-/// Replaces the checkpoint at `directory`, which is made if need be. After a crash or a full disk
-/// at any moment, the directory holds the old checkpoint or the new one, whole.
+/// Saves a checkpoint to `directory`, replacing the one there. The directory is created if needed.
+/// After a crash or a full disk at any moment, it holds either the old checkpoint or the new one,
+/// complete.
 MPX_API mpx_error_t mpx_checkpoint_save(const char* directory, mpx_adamw_t adamw,
                                         mpx_scaler_t scaler, const mpx_named_buffer_t* buffers,
                                         size_t length);
@@ -254,21 +266,21 @@ MPX_API mpx_error_t mpx_checkpoint_save(const char* directory, mpx_adamw_t adamw
 MPX_API mpx_error_t mpx_checkpoint_load(const char* directory, mpx_adamw_t adamw,
                                         mpx_scaler_t scaler, const mpx_named_buffer_t* buffers,
                                         size_t length, mpx_manifest_t* manifest);
-/// Reads the manifest alone. It succeeds with NULL if no save to `directory` has been completed.
+/// Reads only a checkpoint's manifest. It succeeds with NULL if no save to `directory` has
+/// completed.
 MPX_API mpx_error_t mpx_checkpoint_inspect(const char* directory, mpx_comm_t comm,
                                            mpx_manifest_t* manifest);
 
-// These two run in one process.
-
-/// Checks every byte.
+/// Checks every byte of a checkpoint for damage. Not collective.
 MPX_API mpx_error_t mpx_checkpoint_verify(const char* directory);
-/// Writes the weights as a safetensors file, which must not exist. With `masters`, in fp32.
+/// Writes a checkpoint's weights to a new safetensors file. Not collective. The file must not
+/// exist. With `masters`, it writes the fp32 master weights.
 MPX_API mpx_error_t mpx_checkpoint_export(const char* directory, const char* file, int masters);
 
 typedef struct mpx_manifest_info {
   size_t struct_size;
   int32_t format_version;
-  int32_t ranks;  ///< How many saved it.
+  int32_t ranks;  ///< The number of ranks that saved it.
   int64_t has_scaler;
   size_t parameters;
   size_t buffers;
@@ -279,10 +291,11 @@ typedef struct mpx_manifest_info {
 typedef struct mpx_stored_buffer {
   size_t struct_size;
   const char* name;
-  size_t count;  ///< On this rank, if it is loadable.
+  size_t count;  ///< The number of elements on this rank, if it is loadable.
   mpx_dtype_t dtype;
   int32_t per_rank;
-  /// A buffer per rank needs the number of ranks that saved it. A load leaves it alone otherwise.
+  /// Whether a load restores it. A `per_rank` buffer needs as many ranks as saved it, and is
+  /// otherwise left unchanged.
   int64_t loadable;
 } mpx_stored_buffer_t;
 #define MPX_STORED_BUFFER_INIT \

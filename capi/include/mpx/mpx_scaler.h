@@ -14,8 +14,8 @@ typedef struct mpx_norm_options {
   size_t struct_size;
   double norm_type;  ///< The p of the p-norm: any number above 0, or INFINITY.
   double scale;      ///< Multiplies the norm.
-  int64_t sharded;   ///< Whether each rank has other gradients, and not a copy of them all.
-  /// The buffers that the norm leaves out, by index, since another rank counts their replicas.
+  int64_t sharded;   ///< Whether each rank holds different gradients, not a copy of all.
+  /// The indices of buffers to leave out of the norm, because another rank counts their replicas.
   /// They are still clipped.
   const size_t* replicas;
   size_t replicas_length;
@@ -24,16 +24,19 @@ typedef struct mpx_norm_options {
 #define MPX_NORM_OPTIONS_INIT \
   { sizeof(mpx_norm_options_t), 2, 1, 0, NULL, 0, NULL }
 
-/// Collective. The norm of all gradients together, the same on all ranks. `norm` may be NULL.
+/// Computes the norm of all gradients together, the same on all ranks. Collective. `norm` may be
+/// NULL.
 MPX_API mpx_error_t mpx_grad_norm(mpx_comm_t comm, const mpx_buffer_t* gradients, size_t length,
                                   const mpx_norm_options_t* options, float* norm);
-/// Collective. Also multiplies the gradients by max_norm / (norm + 1e-6), if that is below 1. A
-/// norm that is not finite leaves them as they are. Multipliers are ignored, as on any output.
+/// Computes the norm and clips the gradients to `max_norm`. Collective. It multiplies them by
+/// max_norm / (norm + 1e-6) if that is below 1. A norm that is not finite leaves them unchanged.
+/// Multipliers are ignored, as on any output.
 MPX_API mpx_error_t mpx_clip_grad_norm(mpx_comm_t comm, const mpx_buffer_t* gradients,
                                        size_t length, double max_norm,
                                        const mpx_norm_options_t* options, float* norm);
 
-/// Every mode detects overflow and skips the step. While it is off, the scale is 1.
+/// How the loss scale changes. Every mode detects overflow and skips the step. With MPX_SCALER_OFF
+/// the scale is 1.
 typedef int32_t mpx_scaler_mode_t;
 enum { MPX_SCALER_DYNAMIC = 0, MPX_SCALER_STATIC = 1, MPX_SCALER_OFF = 2 };
 
@@ -54,26 +57,26 @@ typedef struct mpx_scaler_options {
   int64_t growth_interval;  ///< The scale grows after this many clean steps in a row.
   double min_scale;
   double max_scale;
-  int64_t hysteresis;  ///< The scale backs off from this overflow on, since it last grew.
-  int64_t max_consecutive_skips;  ///< That many give MPX_ERROR_DIVERGED. 0 is no limit.
+  int64_t hysteresis;             ///< The overflows since the last growth at which backoff starts.
+  int64_t max_consecutive_skips;  ///< Reaching it is MPX_ERROR_DIVERGED. 0 is no limit.
 } mpx_scaler_options_t;
 #define MPX_SCALER_OPTIONS_INIT \
   { sizeof(mpx_scaler_options_t), MPX_SCALER_DYNAMIC, 65536, 2, 0.5, 2000, 1, 16777216, 1, 0 }
 
-/// Collective. The ranks must agree on the options.
+/// Creates a scaler over the ranks of `comm`. Collective. The ranks must agree on the options.
 MPX_API mpx_error_t mpx_scaler_create(mpx_comm_t comm, const mpx_scaler_options_t* options,
                                       mpx_scaler_t* scaler);
 MPX_API void mpx_scaler_destroy(mpx_scaler_t scaler);
 
-/// What to multiply the loss by. It changes only between steps.
+/// Gets the factor to multiply the loss by. It changes only between steps.
 MPX_API mpx_error_t mpx_scaler_scale(mpx_scaler_t scaler, float* scale);
-/// Where kernels on the device of `comm` find it, or the host if that has none.
+/// Gets a pointer to the scale on the device of `comm`, or in host memory if it has no device.
 MPX_API mpx_error_t mpx_scaler_scale_on(mpx_scaler_t scaler, mpx_comm_t comm, const float** scale);
 MPX_API mpx_error_t mpx_scaler_inverse_scale(mpx_scaler_t scaler, float* inverse_scale);
 MPX_API mpx_error_t mpx_scaler_get_options(mpx_scaler_t scaler, mpx_scaler_options_t* options);
 
-/// The recent figures are over the last 100 steps. The norms are from before clipping, and leave
-/// out skipped steps.
+/// A scaler's statistics. The recent figures cover the last 100 steps. The norms are from before
+/// clipping, and exclude skipped steps.
 typedef struct mpx_scaler_stats {
   size_t struct_size;
   double scale;
@@ -93,24 +96,26 @@ typedef struct mpx_scaler_stats {
   { sizeof(mpx_scaler_stats_t), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 MPX_API mpx_error_t mpx_scaler_get_stats(mpx_scaler_t scaler, mpx_scaler_stats_t* stats);
 
-/// Collective, between steps. While it is off, the scaler keeps its scale for later.
+/// Changes the mode, between steps. Collective. While the mode is off, the scaler keeps its scale
+/// for later.
 MPX_API mpx_error_t mpx_scaler_set_mode(mpx_scaler_t scaler, mpx_scaler_mode_t mode);
-/// Collective. Returns to the initial scale, with no statistics.
+/// Returns to the initial scale, and clears the statistics. Collective.
 MPX_API mpx_error_t mpx_scaler_reset(mpx_scaler_t scaler);
 
 typedef struct mpx_unscale_options {
   size_t struct_size;
-  /// The ranks to reduce over, if the scaler's communicator is wider than the data-parallel group.
+  /// The data-parallel ranks to reduce over, if the scaler spans more ranks than those, as with
+  /// pipeline parallelism.
   mpx_comm_t comm;
   mpx_op_t op;  ///< The mean or the sum.
   mpx_dtype_t accum;
   mpx_wire_t wire;
-  /// As for a collective. The first call that needs the step's flag waits, and returns the error if
-  /// there was one. The step is then skipped.
+  /// Whether to run in the background, as for a collective. The first call that needs the step's
+  /// flag waits, and returns the error if there was one. The step is then skipped.
   int32_t async;
   int32_t keep_scaled;  ///< Reduce and check, but leave the loss scale in the gradients.
-  /// The inputs' memory was an output earlier in this step, and holds new gradients. Without this,
-  /// that is refused as unscaling twice.
+  /// Set it if the inputs' memory was an output earlier in this step and now holds new gradients.
+  /// Otherwise the call is refused, to prevent unscaling twice.
   int32_t refilled;
   void* stream;
   mpx_feedback_t feedback;
@@ -121,37 +126,43 @@ typedef struct mpx_unscale_options {
         NULL, NULL                                                                             \
   }
 
-/// Collective. Reduces, unscales and checks in one pass, and adds the flag to the step's. Unscaling
-/// into fp16 or fp8 would flush small gradients to zero, and is refused.
+/// Reduces, unscales and checks gradients in one pass. Collective. Its found-inf flag is ORed into
+/// the step's. Unscaling into fp16 or fp8 would flush small gradients to zero, and is refused.
 MPX_API mpx_error_t mpx_scaler_allreduce(mpx_scaler_t scaler, const mpx_buffer_t* gradients,
                                          const mpx_buffer_t* outputs, size_t length,
                                          const mpx_unscale_options_t* options,
                                          mpx_result_t* result);
-/// Collective. The same with no reduction. If the step has overflowed anywhere, nothing is written.
+/// Unscales and checks gradients without reducing them. Collective. If the step has overflowed on
+/// any rank, nothing is written.
 MPX_API mpx_error_t mpx_scaler_unscale(mpx_scaler_t scaler, const mpx_buffer_t* gradients,
                                        const mpx_buffer_t* outputs, size_t length, void* stream,
                                        mpx_result_t* result);
 
-/// Collective. As mpx_grad_norm() and mpx_clip_grad_norm(), over the scaler's ranks. The norm
-/// enters the statistics, and one that is not finite skips the step.
+/// Runs mpx_grad_norm() over the scaler's ranks. Collective. The norm enters the statistics, and
+/// one that is not finite skips the step.
 MPX_API mpx_error_t mpx_scaler_grad_norm(mpx_scaler_t scaler, const mpx_buffer_t* gradients,
                                          size_t length, const mpx_norm_options_t* options,
                                          float* norm);
+/// Runs mpx_clip_grad_norm() over the scaler's ranks, and records the norm as
+/// mpx_scaler_grad_norm() does. Collective.
 MPX_API mpx_error_t mpx_scaler_clip_grad_norm(mpx_scaler_t scaler, const mpx_buffer_t* gradients,
                                               size_t length, double max_norm,
                                               const mpx_norm_options_t* options, float* norm);
 
-/// Adds the result of this rank's own check to the step's flag.
+/// Records the result of this rank's own overflow check in the step's flag.
 MPX_API mpx_error_t mpx_scaler_record(mpx_scaler_t scaler, int found_inf);
-/// Collective. The step's flag so far, over all ranks. `found_inf` may be NULL.
+/// Reports whether any rank has found inf or NaN so far in this step. Collective. `found_inf` may
+/// be NULL.
 MPX_API mpx_error_t mpx_scaler_found_inf(mpx_scaler_t scaler, int* found_inf);
-/// Collective. Ends the step and moves the scale. `clean`, which may be NULL, says that nothing
-/// overflowed. It is an error if no rank has checked anything since the last update.
+/// Ends the step and adjusts the scale. Collective. `clean`, which may be NULL, is set to whether
+/// nothing overflowed. It is an error if no rank has checked anything since the last update.
 MPX_API mpx_error_t mpx_scaler_update(mpx_scaler_t scaler, int* clean);
 
-/// The state and the options as JSON. The text is the scaler's, and lasts until it next saves.
+/// Gets the state and the options as JSON. The scaler owns the text, which is valid until the next
+/// such call.
 MPX_API mpx_error_t mpx_scaler_save_state(mpx_scaler_t scaler, const char** json);
-/// Collective. Takes that text, or the five keys of PyTorch's GradScaler, the same on all ranks.
+/// Restores a state from mpx_scaler_save_state(), or from the five keys of PyTorch's GradScaler.
+/// Collective. The ranks must load the same state.
 MPX_API mpx_error_t mpx_scaler_load_state(mpx_scaler_t scaler, const char* json);
 
 // NOLINTEND(modernize-use-using, readability-identifier-naming)

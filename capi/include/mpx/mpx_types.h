@@ -7,7 +7,7 @@
 
 #define MPX_API __attribute__((visibility("default")))
 
-/// In a field that says so: take the value from elsewhere.
+/// Marks a field as not set, where the field's comment allows it.
 #define MPX_UNSET (-1)
 
 #ifdef __cplusplus
@@ -16,7 +16,7 @@ extern "C" {
 
 // NOLINTBEGIN(modernize-use-using, readability-identifier-naming): this is C.
 
-/// Later releases may add codes.
+/// The code that a call returns. Later releases may add codes.
 typedef int32_t mpx_error_t;
 enum {
   MPX_SUCCESS = 0,
@@ -32,11 +32,12 @@ enum {
   MPX_ERROR_DEVICE = 10            ///< No usable GPU, or a fault in CUDA.
 };
 
-/// The text of this thread's latest failure, or "". The thread's next failure overwrites it.
+/// Returns the message of this thread's latest failure, or "". The thread's next failure overwrites
+/// it.
 MPX_API const char* mpx_last_error(void);
-/// Such as "success" or "timeout", and "unknown" for any other number.
+/// Returns a code's name, such as "success" or "timeout", or "unknown" if it is not a code.
 MPX_API const char* mpx_error_name(mpx_error_t code);
-/// Of the library that is loaded, as "major.minor.patch".
+/// Returns the version of the loaded library, as "major.minor.patch".
 MPX_API const char* mpx_version(void);
 
 typedef int32_t mpx_dtype_t;
@@ -53,14 +54,16 @@ enum {
   MPX_DTYPE_UINT8 = 9
 };
 
-// A parser reads any letter case and the usual aliases, and its error lists the names. A name is
-// a constant string, or NULL for a number that has none.
+// Each mpx_parse_ function accepts any letter case and the usual aliases, and its error lists the
+// valid names. Each _name function returns a constant string, or NULL for an invalid value.
+
 MPX_API mpx_error_t mpx_parse_dtype(const char* name, mpx_dtype_t* dtype);
 MPX_API const char* mpx_dtype_name(mpx_dtype_t dtype);
-/// Bytes an element, or 0 for a number that is no dtype.
+/// Returns the size of one element in bytes, or 0 for an invalid dtype.
 MPX_API size_t mpx_dtype_size(mpx_dtype_t dtype);
 
-/// Pinned memory is the host's, and managed memory may be passed as either.
+/// Where a buffer is. Pinned memory counts as host memory, and managed memory may be passed as
+/// either.
 typedef int32_t mpx_memory_t;
 enum { MPX_MEMORY_HOST = 0, MPX_MEMORY_DEVICE = 1 };
 
@@ -71,8 +74,8 @@ typedef struct mpx_buffer {
   size_t count;
   mpx_dtype_t dtype;
   mpx_memory_t memory;
-  /// Rounded to fp32, it multiplies each element of an input as it is read: typically an fp8
-  /// gradient's inverse scale. It may differ between ranks. An output's is ignored.
+  /// Multiplies each element of an input as it is read, typically by an fp8 gradient's inverse
+  /// scale. It is rounded to fp32, and may differ between ranks. It is ignored on an output.
   double multiplier;
   /// If set, it takes the place of `multiplier`, and is read when the call runs. It lies in the
   /// same kind of memory as `data`, and in no output.
@@ -86,20 +89,20 @@ typedef struct mpx_buffer {
 /// it returns, unless it is asynchronous. A call on device memory has only been queued.
 typedef struct mpx_result* mpx_result_t;
 
-/// Whether mpx_result_wait() would return at once.
+/// Reports whether mpx_result_wait() would return at once.
 MPX_API mpx_error_t mpx_result_ready(mpx_result_t result, int* ready);
-/// Returns once the call has finished, with the call's error if it failed after it had returned.
+/// Waits for the call to finish, and returns its error if it failed in the background.
 MPX_API mpx_error_t mpx_result_wait(mpx_result_t result);
-/// Waits, then says whether an input was inf or NaN or an operation overflowed. After a collective
-/// it is the same on every rank.
+/// Waits for the call, and reports whether an input was inf or NaN or an operation overflowed.
+/// After a collective the answer is the same on every rank.
 MPX_API mpx_error_t mpx_result_found_inf(mpx_result_t result, int* found_inf);
-/// It does not wait, and the call goes on.
+/// Destroys a result without waiting. The call continues.
 MPX_API void mpx_result_destroy(mpx_result_t result);
 
 /// A found-inf flag that several calls share. mpx_comm.h has its functions.
 typedef struct mpx_status* mpx_status_t;
 
-/// For calls that are not collective.
+/// Options for calls that are not collective.
 typedef struct mpx_local_options {
   size_t struct_size;
   void* stream;
@@ -108,8 +111,8 @@ typedef struct mpx_local_options {
 #define MPX_LOCAL_OPTIONS_INIT \
   { sizeof(mpx_local_options_t), NULL, NULL }
 
-/// Not collective. Rounds each element of `input`, times its multiplier, once to the type of
-/// `output`. The buffers are the same bytes or do not overlap.
+/// Converts `input`, times its multiplier, to the type of `output`, rounding once. Not collective.
+/// The buffers must be the same bytes or not overlap.
 MPX_API mpx_error_t mpx_convert(const mpx_buffer_t* input, const mpx_buffer_t* output,
                                 const mpx_local_options_t* options, mpx_result_t* result);
 
