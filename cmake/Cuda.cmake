@@ -81,7 +81,7 @@ function(mpx_add_cuda_sources target)
 endfunction()
 
 # Makes <owner>_kernels: the owner's kernels, with the runtime. Without CUDA it is empty. With
-# MPX_WERROR a register spill is an error, and so is any use of local memory but in WITH_STACK.
+# MPX_WERROR a register spill is an error, as is local memory outside the WITH_STACK files.
 function(mpx_add_kernels owner)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" WITH_STACK)
   set(target ${owner}_kernels)
@@ -100,6 +100,6 @@ function(mpx_add_kernels owner)
   set_source_files_properties(${arg_UNPARSED_ARGUMENTS} PROPERTIES
     COMPILE_OPTIONS -Xptxas=--warn-on-local-memory-usage)
 endfunction()
-# These come after the user's flags, which so cannot change a rounding.
+# These come after the user's flags, so that those cannot change the rounding.
 set(MPX_NVCC_FLAGS --expt-relaxed-constexpr --fmad=false --ftz=false --prec-div=true --prec-sqrt=true
   -Xptxas=--warn-on-spills)

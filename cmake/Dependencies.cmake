@@ -13,7 +13,7 @@ mpx_need(hwy_FOUND "Highway 1.0.3 or later" libhwy-dev highway-devel libhwy)
 add_library(mpx_highway INTERFACE)
 target_link_libraries(mpx_highway INTERFACE hwy::hwy)
 # The kernels keep vectors in structs, which the sizeless vectors of SVE do not allow. Processors
-# with SSSE3 but no SSE4 are too rare for a fifth of the kernels' build time.
+# with SSSE3 but no SSE4 are too rare to justify a fifth of the kernels' build time.
 target_compile_definitions(mpx_highway INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 

@@ -32,7 +32,7 @@ endfunction()
 
 # Makes the current folder the target mpx_<name>, and a part of the library. It sees the headers
 # of the layers that it links and no others, so the build enforces the order of the folders.
-# It has all of src/, but for what needs CUDA or MPI.
+# It compiles every file in src/, except those that need CUDA or MPI.
 function(mpx_add_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/cuda/|/mpi\\.cpp$")

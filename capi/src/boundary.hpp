@@ -35,7 +35,7 @@ mpx_error_t guarded(const char* function, const Action& action) noexcept {
   }
 }
 
-// Reads the arguments of a collective call. A fault takes the call's place, so all ranks get it.
+// Reads the arguments of a collective call. If that throws, the call fails on all ranks.
 template <class Read>
 void read_or_refuse(const Communicator& comm, const Read& read) {
   try {
@@ -163,7 +163,7 @@ class Buffers {
   std::pmr::vector<Buffer> outputs_{&memory_};
 };
 
-// Collective. What mpx_comm_create() and mpx_comm_from_mpi() share.
+// Collective. Reads the options, and wraps the communicator that `make` builds in a handle.
 void connect(const mpx_comm_options_t* options, mpx_comm_t* comm,
              const std::function<Communicator(const CommOptions&)>& make);
 

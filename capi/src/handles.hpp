@@ -82,9 +82,9 @@ inline ErrorFeedback* feedback_of(mpx_feedback_t feedback) {
   return feedback != nullptr ? &feedback->feedback : nullptr;
 }
 
-// For a call of an optimizer that is collective over its scaler's ranks. Where those are not the
-// optimizer's, the call starts among the optimizer's alone, so the rest need an exchange of their
-// own to hear of a fault.
+// For an optimizer's call that is collective over its scaler's ranks. If the scaler has another
+// communicator, the call's first collective involves only the optimizer's ranks, so an empty
+// allreduce tells the others of a refusal.
 template <class Read>
 void read_or_refuse(const mpx_adamw& adamw, const mpx_scaler* scaler, const Read& read) {
   if (scaler == nullptr || scaler->comm == adamw.comm) return read_or_refuse(*adamw.comm, read);

@@ -1,4 +1,4 @@
-// What calls leave behind: results, statuses and error feedback. And the one local call.
+// Results, statuses, error feedback and mpx_convert().
 #include "boundary.hpp"
 #include "handles.hpp"
 #include "mpx/local.hpp"

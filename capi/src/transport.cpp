@@ -18,7 +18,7 @@ class CallbackTransport final : public Transport {
     if (c_.destroy != nullptr) c_.destroy(c_.context);
   }
 
-  // Apart from the constructor, so that `destroy` is called if it throws.
+  // Separate from the constructor, so that `destroy` is called if it throws.
   void prepare() {
     if (c_.post == nullptr || c_.wait == nullptr) invalid("the transport needs post and wait");
     host_ = c_.host != nullptr ? c_.host : Transport::host();

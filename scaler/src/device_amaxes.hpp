@@ -18,7 +18,7 @@ class DeviceAmaxes {
 
   [[nodiscard]] const Device& device() const { return device_; }
 
-  // In device memory.
+  // The address of a tensor's amax in device memory.
   float* place_of(std::string_view name) {
     auto found = indices_.find(name);
     if (found == indices_.end()) {

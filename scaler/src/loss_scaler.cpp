@@ -108,7 +108,7 @@ struct Unscaling {
   detail::Fault fault;
 };
 
-// Collective. Makes the step's findings those of all ranks. `more` is added only if all agree.
+// Collective. Merges all ranks' findings into the step. `more` counts only if the call succeeds.
 Findings share_step(ScalerCore& core, std::string_view what, const detail::Fault& fault = {},
                     Findings more = {}) try {
   more.merge(core.findings());

@@ -1,4 +1,4 @@
-// All that an Fp8Scaler knows, and the rules by which it changes. It knows no ranks.
+// An Fp8Scaler's state, and the rules by which it changes. Nothing here communicates.
 #pragma once
 
 #include <functional>
@@ -18,7 +18,8 @@ class DeviceAmaxes;
 // Throws an Error unless all are valid.
 void check_options(const Fp8Options& options);
 
-// As integers, magnitudes are in order, and NaN is the largest.
+// An amax's bits as an integer, which sorts as the magnitude does, with NaN largest. No amax is
+// kUnseen.
 inline constexpr std::int32_t kUnseen = -1;
 std::int32_t rank_of(std::optional<float> amax);
 
@@ -35,7 +36,7 @@ struct Fp8Tensor {
 struct Fp8State {
   Fp8Options options = {};
   std::map<std::string, Fp8Tensor, std::less<>> tensors = {};
-  std::shared_ptr<DeviceAmaxes> on_device = {};  // Not yet among the tensors' amaxes.
+  std::shared_ptr<DeviceAmaxes> on_device = {};  // Amaxes not yet fetched from the GPU.
 
   [[nodiscard]] DType dtype(TensorRole role) const;
   [[nodiscard]] float scale(const Fp8Tensor& tensor) const;

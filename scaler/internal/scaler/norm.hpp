@@ -28,17 +28,17 @@ void queue_powers(Kernels& kernels, std::span<const ConstBuffer> buffers, double
 void queue_norm(Kernels& kernels, std::span<const ConstBuffer> buffers, double norm_type,
                 double* first, double* second, Stream stream);
 
-// From those totals.
+// This rank's part of the norm, from the totals of queue_norm().
 MPX_SHARED PartialNorm partial_norm(double norm_type, double first, double second) {
   if (norm_type == 1 || norm_type == 2) return {1, first};
   return {first, std::isinf(norm_type) || first == 0 || !std::isfinite(first) ? 1 : second};
 }
 
-// Both steps. It waits for a device once.
+// queue_norm() and then partial_norm(). It waits for a device once.
 PartialNorm measure_norm(std::span<const ConstBuffer> buffers, double norm_type,
                          const Place& place);
 
-// Of part(0) to part(count - 1), which are added in that order, in fp64.
+// The norm of part(0) to part(count - 1), which are added in that order, in fp64.
 template <class Part>
 MPX_SHARED double combine_norms(std::size_t count, const Part& part, double norm_type) {
   double unit = 0;

@@ -27,10 +27,10 @@ struct ScalerCore {
   ScalerCore(const Communicator& ranks, const LossScalerOptions& options);
 
   Communicator comm;
-  Mirrored<ScalerState> mirror;  // Of one state.
+  Mirrored<ScalerState> mirror;  // One element, with a copy on the GPU for queued steps.
   Fp8Scaler fp8;
   OpenStep step = {};
-  std::int64_t updates = 0;  // That the host has made or queued.
+  std::int64_t updates = 0;  // The number of updates made or queued.
 
   // These two wait for the steps that a device decides.
   [[nodiscard]] const ScalerState& state() const { return mirror.read()[0]; }
@@ -43,12 +43,12 @@ struct ScalerCore {
   }
   [[nodiscard]] const LossScalerOptions& options() const { return mirror.last_known()[0].options; }
 
-  // An update need not be collective, so each agreement checks that all ranks are as far.
+  // An update need not be collective, so each agreement checks that the ranks are in step.
   void describe_progress(Fingerprint& fingerprint) const {
     fingerprint.add("the number of the scaler's updates", updates);
     fingerprint.add("the number of checks since its last update", step.agreements);
   }
-  // This rank's. It waits for the calls of the step.
+  // This rank's findings. It waits for the step's calls.
   Findings findings();
   [[nodiscard]] ScalerSnapshot snapshot() const;
   // It allocates nothing.

@@ -1,4 +1,4 @@
-// All that a LossScaler keeps between steps, and the rules by which it changes. It knows no ranks.
+// A LossScaler's state between steps, and the rules by which it changes. Nothing here communicates.
 // The caller holds a StandardFloatMode, or is a kernel.
 #pragma once
 
@@ -15,7 +15,7 @@ class Fingerprint;
 
 inline constexpr std::size_t kRecentSteps = 100;
 
-// The values of so many steps.
+// A ring buffer of the last kRecentSteps values.
 template <class T>
 class Recent {
  public:
@@ -40,7 +40,7 @@ void check_scale(std::string_view name, double scale);
 void check_options(const LossScalerOptions& options);
 
 struct ScalerState {
-  // The start that these options configure.
+  // The initial state for these options.
   static ScalerState start(const LossScalerOptions& options);
 
   [[nodiscard]] MPX_SHARED float current_scale() const {
@@ -52,7 +52,7 @@ struct ScalerState {
   [[nodiscard]] ScalerStats stats() const;
   void describe(Fingerprint& fingerprint) const;
 
-  // A step without a norm gives a negative one.
+  // `grad_norm` is negative if the step had none.
   MPX_SHARED void end_step(bool found_inf, float grad_norm);
 
   LossScalerOptions options = {};
