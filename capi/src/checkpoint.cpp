@@ -77,7 +77,7 @@ mpx_error_t mpx_checkpoint_inspect(const char* directory, mpx_comm_t comm,
                                    mpx_manifest_t* manifest) {
   return guarded(__func__, [&] {
     Wanted wanted(manifest);
-    read_or_refuse(*required(comm, "comm").comm, [&] {
+    read_or_refuse(comm_of(comm), [&] {
       required(directory, "directory");
       required(manifest, "manifest");
       wanted.allocate();

@@ -58,8 +58,6 @@ void read(const mpx_broadcast_options_t* given, BroadcastOptions& options) {
              .async = c.async != 0};
 }
 
-const Communicator& comm_of(mpx_comm_t comm) { return *required(comm, "comm").comm; }
-
 // The arguments that every collective with data has.
 struct Collective {
   template <class Options, class Given, class Start>

@@ -28,7 +28,7 @@ mpx_error_t mpx_dump_history(const char* directory) {
 mpx_error_t mpx_compare(mpx_comm_t comm, const mpx_buffer_t* buffers, size_t length, void* stream,
                         int* differ, uint8_t* odd) {
   return guarded(__func__, [&] {
-    const Communicator& own = *required(comm, "comm").comm;
+    const Communicator& own = comm_of(comm);
     Buffers given;
     read_or_refuse(own, [&] {
       required(differ, "differ");

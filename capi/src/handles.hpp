@@ -74,6 +74,8 @@ class Wanted {
   std::unique_ptr<Handle> handle_;
 };
 
+inline const Communicator& comm_of(mpx_comm_t comm) { return *required(comm, "comm").comm; }
+
 inline Status* status_of(mpx_status_t status) {
   return status != nullptr ? &status->status : nullptr;
 }

@@ -113,7 +113,7 @@ mpx_error_t mpx_adamw_create(mpx_comm_t comm, const mpx_parameter_t* parameters,
     store_if_wanted(adamw, nullptr);
     std::vector<Parameter> tensors;
     AdamWOptions chosen;
-    read_or_refuse(*required(comm, "comm").comm, [&] {
+    read_or_refuse(comm_of(comm), [&] {
       required(adamw, "adamw");
       chosen = options_of(options);
       read_array(groups, groups_length, MPX_PARAM_GROUP_INIT(nullptr), "groups",

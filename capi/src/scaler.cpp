@@ -43,16 +43,14 @@ float measure(const Communicator& comm, LossScaler* scaler, const mpx_buffer_t* 
 mpx_error_t mpx_grad_norm(mpx_comm_t comm, const mpx_buffer_t* gradients, size_t length,
                           const mpx_norm_options_t* options, float* norm) {
   return guarded(__func__, [&] {
-    const Communicator& own = *required(comm, "comm").comm;
-    store_if_wanted(norm, measure(own, nullptr, gradients, length, {}, options));
+    store_if_wanted(norm, measure(comm_of(comm), nullptr, gradients, length, {}, options));
   });
 }
 
 mpx_error_t mpx_clip_grad_norm(mpx_comm_t comm, const mpx_buffer_t* gradients, size_t length,
                                double max_norm, const mpx_norm_options_t* options, float* norm) {
   return guarded(__func__, [&] {
-    const Communicator& own = *required(comm, "comm").comm;
-    store_if_wanted(norm, measure(own, nullptr, gradients, length, max_norm, options));
+    store_if_wanted(norm, measure(comm_of(comm), nullptr, gradients, length, max_norm, options));
   });
 }
 
@@ -78,7 +76,7 @@ mpx_error_t mpx_scaler_create(mpx_comm_t comm, const mpx_scaler_options_t* optio
   return guarded(__func__, [&] {
     store_if_wanted(scaler, nullptr);
     LossScalerOptions chosen;
-    read_or_refuse(*required(comm, "comm").comm, [&] {
+    read_or_refuse(comm_of(comm), [&] {
       required(scaler, "scaler");
       const mpx_scaler_options_t c = read_options(options, MPX_SCALER_OPTIONS_INIT);
       chosen = {mode_of(c.mode),  c.init_scale,      c.growth_factor,
@@ -98,7 +96,7 @@ mpx_error_t mpx_scaler_scale(mpx_scaler_t scaler, float* scale) {
 
 mpx_error_t mpx_scaler_scale_on(mpx_scaler_t scaler, mpx_comm_t comm, const float** scale) {
   return guarded(__func__, [&] {
-    required(scale, "scale") = scaler_of(scaler).scale_on(required(comm, "comm").comm->device());
+    required(scale, "scale") = scaler_of(scaler).scale_on(comm_of(comm).device());
   });
 }
 
