@@ -63,7 +63,10 @@ static_assert(same<StateFormat>({{StateFormat::fp32, MPX_STATE_FORMAT_FP32},
                                  {StateFormat::fp16, MPX_STATE_FORMAT_FP16},
                                  {StateFormat::fp8, MPX_STATE_FORMAT_FP8},
                                  {StateFormat::hif8, MPX_STATE_FORMAT_HIF8},
-                                 {StateFormat::mxfp8, MPX_STATE_FORMAT_MXFP8}}));
+                                 {StateFormat::mxfp8, MPX_STATE_FORMAT_MXFP8},
+                                 {StateFormat::adaptive8, MPX_STATE_FORMAT_ADAPTIVE8}}));
+static_assert(same<MasterFormat>({{MasterFormat::fp32, MPX_MASTER_FORMAT_FP32},
+                                  {MasterFormat::remainder, MPX_MASTER_FORMAT_REMAINDER}}));
 static_assert(same<StateKind>({{StateKind::master, MPX_STATE_KIND_MASTER},
                                {StateKind::first_moment, MPX_STATE_KIND_FIRST_MOMENT},
                                {StateKind::second_moment, MPX_STATE_KIND_SECOND_MOMENT},
