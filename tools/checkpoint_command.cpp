@@ -14,11 +14,11 @@ Usage: mpx-checkpoint inspect DIR                 List what it holds
        mpx-checkpoint verify DIR                  Check every byte
        mpx-checkpoint export DIR [FILE] [--fp32]  Write the weights as safetensors
 
-  FILE     It must not exist [model.safetensors]
-  --fp32   The trained weights' masters, in place of their own type
+  FILE     The file to write, which must not exist [model.safetensors]
+  --fp32   Write the fp32 master weights instead of the weights in their own type
 )";
 
-// What is wrong with them, or nothing.
+// Returns what is wrong with the command line, or an empty string.
 std::string fault_in(const std::vector<std::string>& words, bool masters) {
   if (words.empty()) return "a command is missing";
   const auto flag =
@@ -28,7 +28,7 @@ std::string fault_in(const std::vector<std::string>& words, bool masters) {
   if (!exports && words[0] != "inspect" && words[0] != "verify")
     return "there is no command '" + words[0] + "'";
   if (words.size() < 2 || words[1].empty()) return "the checkpoint's directory is missing";
-  if (words.size() > (exports ? 3 : 2)) return "'" + words.back() + "' is one word too many";
+  if (words.size() > (exports ? 3 : 2)) return "unexpected argument '" + words.back() + "'";
   if (words.back().empty()) return "the file's name is empty";
   return masters && !exports ? "--fp32 is for export" : "";
 }
