@@ -98,8 +98,7 @@ Holding holding_of(const AdamWTensor& tensor, const AdamWOptions& options,
 Updater& updater_on(const Device& device) {
   thread_local std::map<int, std::unique_ptr<Updater>> all;
   std::unique_ptr<Updater>& updater = all[device.index];
-  if (!updater)
-    updater = device == Device::cpu() ? make_host_updater() : make_device_updater(device.index);
+  if (!updater) updater = make_updater(device);
   return *updater;
 }
 

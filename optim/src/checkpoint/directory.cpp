@@ -87,6 +87,11 @@ std::optional<std::string> read_manifest_text(const Path& directory) {
   return file->read_all(kLongestManifest);
 }
 
+void no_checkpoint(const Path& directory) {
+  throw Error(ErrorCode::file, "there is no checkpoint: " + (directory / kManifestName).string() +
+                                   " does not exist");
+}
+
 Transaction::Transaction(const Path& directory, std::string save_id)
     : directory_(File::make_directory(directory)), id_(std::move(save_id)) {
   for (const std::string& name : own_files(directory)) earlier_.insert(save_id_of(name));

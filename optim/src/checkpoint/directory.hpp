@@ -23,6 +23,7 @@ std::string save_id_of(std::string_view name);
 
 // Nothing if there is no manifest.
 std::optional<std::string> read_manifest_text(const Path& directory);
+[[noreturn]] void no_checkpoint(const Path& directory);
 
 // One save, on the rank that commits it. Other saves may run in the directory at the same time, on
 // clients that share no lock and cache what they have seen. Three rules keep a whole checkpoint:

@@ -82,9 +82,7 @@ CheckpointInfo load_once(const Path& directory, ManifestSource& source, const St
   std::optional<Restorer> restorer;
   CheckpointInfo info;
   const auto verify = [&] {
-    if (!manifest)
-      throw Error(ErrorCode::file, "there is no checkpoint: " +
-                                       (directory / kManifestName).string() + " does not exist");
+    if (!manifest) no_checkpoint(directory);
     if (scaler != nullptr && !manifest->scaler) {
       throw Error(ErrorCode::mismatch,
                   directory.string() + ": the checkpoint has no scaler; load it without one");

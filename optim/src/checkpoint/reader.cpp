@@ -18,12 +18,11 @@ constexpr std::size_t kElementsAtATime = std::size_t{1} << 20;
 constexpr std::size_t kWindowBytes = std::size_t{48} << 20;
 
 Manifest manifest_in(const Path& directory) {
-  const Path path = directory / kManifestName;
   const std::optional<std::string> text = read_manifest_text(directory);
-  if (!text)
-    throw Error(ErrorCode::file, "there is no checkpoint: " + path.string() + " does not exist");
+  if (!text) no_checkpoint(directory);
   Manifest manifest;
-  about([&] { return path.string(); }, [&] { manifest = read_manifest(*text); });
+  about([&] { return (directory / kManifestName).string(); },
+        [&] { manifest = read_manifest(*text); });
   return manifest;
 }
 

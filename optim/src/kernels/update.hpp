@@ -43,4 +43,8 @@ class DeviceUpdater : public Updater {
 std::unique_ptr<Updater> make_host_updater();
 std::unique_ptr<DeviceUpdater> make_device_updater(int device);
 
+inline std::unique_ptr<Updater> make_updater(const Device& device) {
+  return device == Device::cpu() ? make_host_updater() : make_device_updater(device.index);
+}
+
 }  // namespace mpx::detail

@@ -43,7 +43,7 @@ Optimizer::Optimizer(const Communicator& communicator, std::vector<Parameter> li
     by_name.resize(parameters.size());
     std::iota(by_name.begin(), by_name.end(), 0);
     std::ranges::sort(by_name, {}, name_in(parameters));
-    updater = device == Device::cpu() ? make_host_updater() : make_device_updater(device.index);
+    updater = make_updater(device);
     shard = Shard(parameters, options, parts_in(Runs::bounded), comm.rank(), device);
   });
   const auto describe_all = [&](Fingerprint& fingerprint) {
@@ -101,12 +101,6 @@ void Optimizer::set_options(const AdamWOptions& changed) {
   options = changed;
 }
 
-void Optimizer::convert(const ConstBuffer& from, const Buffer& to) const {
-  LocalCall local(Place({}, device));
-  convert_pair(local, from, to, {});
-  local.finish();
-}
-
 void Optimizer::compare_weights(const Agreement& agreement, Stream stream) const {
   const auto difference = compare(comm, weights_of(parameters), stream, agreement,
                                   [&](std::size_t index) { return title(parameters[index].name); });
@@ -125,7 +119,13 @@ void Optimizer::take_first_ranks_weights() {
   kernels().wait_for_all();
   comm.broadcast(weights, /*root=*/0).wait();
   for (const Holding& part : shard.holdings()) {
-    part.has_remainder ? clear_remainders(part, kernels()) : convert(part.weights, part.masters());
+    if (part.has_remainder) {
+      clear_remainders(part, kernels());
+    } else {
+      LocalCall local(Place({}, device));
+      convert_pair(local, part.weights, part.masters(), {});
+      local.finish();
+    }
   }
   kernels().wait({});
 }

@@ -45,8 +45,6 @@ struct Optimizer {
   void set_options(const AdamWOptions& changed);
 
   [[nodiscard]] Kernels& kernels() const { return kernels_on(device); }
-  // Rounds from one of the optimizer's buffers to another, on the default stream.
-  void convert(const ConstBuffer& from, const Buffer& to) const;
 
   // These are collective.
   Result gather_weights(const std::function<bool(std::size_t parameter)>& wanted, Stream stream,

@@ -48,6 +48,9 @@ inline constexpr std::size_t kMaximum = 2;  // Of the second moment.
 // How one parameter's moments are stored. Checkpoints rely on this mapping.
 struct MomentFormats {
   MomentFormats(StateFormat state, std::size_t block_size, bool amsgrad);
+  MomentFormats(const Parameter& parameter, const AdamWOptions& options)
+      : MomentFormats(parameter.state.value_or(options.state), options.block_size,
+                      hyperparameters(options, parameter.group).amsgrad) {}
 
   std::array<BlockFormat, 3> formats;
   std::size_t count;

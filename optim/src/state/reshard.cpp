@@ -57,8 +57,7 @@ void reshard(std::string_view what, Optimizer& optimizer, std::span<const Part> 
       move([](const Holding& held) { return held.master; },
            [&](std::size_t count) { return count * size; });
     }
-    const MomentFormats moments(parameter.state.value_or(options.state), options.block_size,
-                                hyperparameters(options, parameter.group).amsgrad);
+    const MomentFormats moments(parameter, options);
     for (std::size_t i = 0; i < moments.count; ++i) {
       const BlockFormat& format = moments.formats[i];
       move([&](const Holding& held) { return held.moments[i].codes; },

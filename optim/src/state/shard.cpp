@@ -68,8 +68,7 @@ void Shard::lay_out(std::span<const Parameter> parameters, const AdamWOptions& o
     if (part.owner != rank_) continue;
     const Parameter& parameter = parameters[part.parameter];
     holding->format = parameter.state.value_or(options.state);
-    const MomentFormats moments(holding->format, options.block_size,
-                                hyperparameters(options, parameter.group).amsgrad);
+    const MomentFormats moments(parameter, options);
     holding->count = part.count;
     holding->weights = slice(parameter.value, part.first, part.count);
     holding->has_remainder = keeps_remainder(parameter, options);
