@@ -57,7 +57,7 @@ Quantized moment_in(const ConstBuffer& stored, const BlockFormat& format, std::s
   return {format, bytes, bytes + scales_offset(format, count)};
 }
 
-// Those that go with these values on the host.
+// Checks host arguments, and returns the moment `kind` along with the first and the second.
 Moments moments_for(const ConstBuffer& values, const std::array<Buffer, 3>& stored, StateKind kind,
                     const AdamWOptions& options) {
   Place host({}, Device::cpu());

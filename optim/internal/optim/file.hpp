@@ -15,14 +15,14 @@ using Path = std::filesystem::path;
 
 class File {
  public:
-  // Of a regular file. Nothing if there is none at `path`.
+  // Opens a regular file for reading. Returns nullopt if there is nothing at `path`.
   static std::optional<File> find(const Path& path);
   static File open(const Path& path);
   // It must not exist.
   static File create(const Path& path);
   // For writing. It must exist, and is not made again.
   static File reopen(const Path& path);
-  // Makes it and its parents, durably, if need be.
+  // Opens a directory, first creating it and its parents durably if they are missing.
   static File make_directory(const Path& path);
 
   File(File&& other) noexcept;
@@ -33,7 +33,7 @@ class File {
   [[nodiscard]] std::size_t size() const;
   void read(std::size_t offset, std::span<std::byte> to) const;
   [[nodiscard]] std::string read_text(std::size_t offset, std::size_t bytes) const;
-  // To its end, whatever size() says, or until there is more than `most`.
+  // Reads to the end of the file, even if size() is stale, or until it has more than `most` bytes.
   [[nodiscard]] std::string read_all(std::size_t most) const;
 
   void append(std::span<const std::byte> bytes);

@@ -17,10 +17,10 @@ namespace mpx::detail {
 inline constexpr std::size_t kLengthBytes = 8;
 inline constexpr std::string_view kMxScaleType = "F8_E8M0";
 
-// The format's name for a type. Codes that it does not know are `U8`, and so are
-// e4m3fnuz, which its older readers do not.
+// The safetensors name of a type. Types that the format lacks are `U8`, and so is e4m3fnuz, which
+// older readers do not know.
 std::string_view tensor_type(DType dtype);
-// Nothing for a type that mpx has not.
+// nullopt for a type that mpx does not have.
 std::optional<DType> tensor_dtype(std::string_view type);
 // 0 for a type that is unknown, or is not whole bytes.
 std::size_t tensor_width(std::string_view type);

@@ -23,7 +23,7 @@ std::map<std::string_view, const Stored*> by_name(const std::vector<Stored>& lis
   return found;
 }
 
-// Nothing unless the name ends with an order of the first of these axes.
+// The order of the axes that mpx.torch appended to the name. Empty unless it is a permutation.
 std::vector<std::size_t> axes_in(const std::string& name, std::size_t dimensions) {
   const std::size_t start = name.rfind(kAxes);
   if (start == std::string::npos) return {};

@@ -10,8 +10,9 @@ namespace mpx::detail {
 struct WeightSource {
   const StoredParameter* parameter = nullptr;
   const StoredBuffer* buffer = nullptr;
-  DType dtype = DType::fp32;  // That a parameter's masters are rounded to.
-  // If it is not stored in the order of its axes: those, from the slowest in memory to the fastest.
+  DType dtype = DType::fp32;  // The type that a parameter's masters are rounded to.
+  // The axes from slowest to fastest in memory. Empty if the parameter is stored in row-major
+  // order.
   std::vector<std::size_t> axes = {};
 };
 

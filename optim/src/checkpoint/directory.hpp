@@ -18,7 +18,7 @@ inline constexpr std::string_view kManifestName = "manifest.json";
 std::string new_save_id();
 std::string shard_name(std::string_view save_id, int rank, int ranks);
 bool is_own_name(std::string_view name);
-// Of an own name.
+// `name` must satisfy is_own_name().
 std::string save_id_of(std::string_view name);
 
 // Nothing if there is no manifest.

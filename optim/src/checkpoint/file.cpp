@@ -43,7 +43,7 @@ bool is_not_found(const Path& path) {
   return lstat(path.c_str(), &status) != 0 && errno == ENOENT;
 }
 
-// Unlike that, it follows a link.
+// Unlike is_not_found(), it follows a symbolic link.
 bool leads_nowhere(const Path& path) { return access(path.c_str(), F_OK) != 0 && errno == ENOENT; }
 
 Path parent_of(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
@@ -167,7 +167,7 @@ void File::append(std::span<const std::byte> bytes) {
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && appended_ > limit.rlim_cur) {
     fail("write", path_,
          "it would pass this process's limit of " + std::to_string(limit.rlim_cur) +
-             " bytes a file (ulimit -f)");
+             " bytes per file (ulimit -f)");
   }
   while (!bytes.empty()) {
     bytes = bytes.subspan(

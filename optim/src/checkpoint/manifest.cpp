@@ -17,7 +17,7 @@ namespace {
 constexpr std::string_view kFormat = "mpx-checkpoint";
 constexpr std::size_t kDigits = 16;
 
-// It depends on the values alone: not on spaces, the order of keys, or how a number is spelt.
+// The canonical form depends only on the values, not on spaces, key order or number formatting.
 void append_canonical(const Field& value, std::string& form, bool top = false) {
   const auto append = [&](char tag, auto word) {
     form.append(1, tag).append(reinterpret_cast<const char*>(&word), sizeof word);

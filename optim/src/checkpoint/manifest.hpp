@@ -59,7 +59,7 @@ struct StoredBuffer {
 struct StoredShard {
   std::string file;
   std::size_t bytes = 0;
-  std::size_t header_bytes = 0;  // With its length.
+  std::size_t header_bytes = 0;  // Including the length prefix.
   Checksums header = {};
   std::map<std::string, Checksums, std::less<>> tensors = {};
 };
@@ -88,7 +88,7 @@ Claim claim_of(std::string_view text);
 // The checksum of a manifest's canonical form, which leaves out the checksum itself.
 std::string manifest_checksum(const Field& manifest);
 
-// What a rank tells the first about its file.
+// What a rank tells rank 0 about its file.
 struct ShardReport {
   StoredShard shard;
   std::vector<std::size_t> buffer_counts;

@@ -48,7 +48,7 @@ void read_rounded(ShardReader& reader, const WeightSource& source, const Take& t
   }
 }
 
-// For each window of the result, it goes through the whole parameter.
+// Transposes to row-major order. To bound memory, it rereads the parameter for each output window.
 void read_reordered(ShardReader& reader, const WeightSource& source, const Take& take) {
   const std::vector shape = source.parameter->shape.value_or(std::vector{source.parameter->count});
   const std::size_t size = width(source.dtype);
@@ -91,7 +91,7 @@ struct CheckpointReader::Contents {
       : manifest(manifest_in(directory)),
         reader(directory, manifest.shards),
         catalog(catalog_of(manifest, reader, masters)) {
-    // At once, before a job's next save can remove them.
+    // Open the files now, before a running job's next save can remove them.
     for (std::size_t shard = manifest.shards.size(); shard-- > 0;) reader.open(shard);
   }
 

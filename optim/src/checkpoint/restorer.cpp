@@ -124,7 +124,7 @@ void Restorer::match_buffers() {
 
 void Restorer::verify() {
   const Shard& own = new_shard_ ? *new_shard_ : optimizer_.shard;
-  // At once, before another job's save can remove them.
+  // Open the files now, before another job's save can remove them.
   for (const Part& part : own.parts()) {
     if (own.holding(part) == nullptr) continue;
     for_each_overlap(*sources_[part.parameter], part.first, part.first + part.count,
@@ -133,7 +133,7 @@ void Restorer::verify() {
   for (const std::optional<std::size_t>& shard : buffer_shards_) {
     if (shard) reader_.open(*shard);
   }
-  // What no rank may need: a file without parts, and buffers that were not asked for.
+  // Also verify what perhaps no rank loads: files without parts, and buffers not asked for.
   for (std::size_t shard = optimizer_.comm.rank(); shard < manifest_.shards.size();
        shard += optimizer_.comm.size()) {
     reader_.open(shard);

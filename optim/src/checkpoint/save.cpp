@@ -98,8 +98,8 @@ void check_visible(const Path& directory, const StoredShard& shard, std::size_t 
                                    " wrote it; all ranks must see the same directory");
 }
 
-// One save, on one rank. Under a wider scaler, no group commits until all have written everything,
-// and none deletes anything until all have committed.
+// One save, on one rank. If the scaler spans several optimizers, none commits until all have
+// written everything, and none deletes anything until all have committed.
 class Save {
  public:
   Save(Path directory, const Optimizer& optimizer, const LossScaler* scaler,

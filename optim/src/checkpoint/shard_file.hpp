@@ -44,7 +44,7 @@ inline Kernels& kernels_of(const Buffer& buffer, const Device& device) {
 using ByteSource = std::function<void(std::size_t offset, std::span<std::byte> piece)>;
 ByteSource bytes_at(const void* data, Kernels& kernels = host_kernels());
 
-// Calls visit(piece) for each piece of the bytes that has a checksum.
+// Calls visit(piece) for consecutive pieces of kPieceBytes, the unit that has a checksum.
 void for_each_piece(const ByteSource& source, std::size_t bytes,
                     const std::function<void(std::span<const std::byte>)>& visit);
 
@@ -68,7 +68,7 @@ class ShardReader {
   // `count` elements of a tensor from `first` on. If `to` is null, they are only verified.
   void read(std::size_t shard, const Tensor& tensor, std::size_t first, std::size_t count, void* to,
             Kernels& kernels = host_kernels());
-  // A parameter's, from element `begin` on.
+  // Reads a parameter's masters, from element `begin` on.
   void read_masters(const StoredParameter& parameter, std::size_t begin, std::span<float> to);
 
  private:

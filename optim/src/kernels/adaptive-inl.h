@@ -1,9 +1,10 @@
 // The arithmetic of adaptive8 state, on one element in each lane.
 //
-// A float's bits are nearly its logarithm. So the second moment's codes are rungs at even distances
-// between the bits of a block's least and largest positive value, and 0 is zero. The first moment
-// is stored over a power of two near the root of the stored second. That ratio is bounded, and is
-// int8 with an amax scale.
+// A float's bit pattern is nearly linear in its logarithm. So the second moment is quantized to
+// evenly spaced bit patterns (the rungs of a Ladder) between a block's smallest and largest
+// positive value, and code 0 is zero. The first moment is divided by a power of two near the square
+// root of the stored second moment. That ratio is bounded, and is stored as int8 with an amax
+// scale.
 
 #if defined(MPX_OPTIM_ADAPTIVE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef MPX_OPTIM_ADAPTIVE_INL_H
@@ -30,8 +31,9 @@ struct Ladder {
   static constexpr int kSteps = 254;
   static constexpr int kUsualSpan = 31 << 23;
 
-  // The finest that spans a block. Beyond the usual span, sizes below `negligible` do not count,
-  // so that an element whose gradients have ceased costs its neighbours little.
+  // The scale of the finest ladder that spans a block. Beyond the usual span, sizes below
+  // `negligible` are ignored, so that an element whose gradients have stopped costs its neighbours
+  // little precision.
   static MPX_LANE Bits scale_for(Bits most_smallness, Bits largest, Bits negligible) {
     const Bits one = bits(1);
     const Bits high = Max(largest, bits(0));

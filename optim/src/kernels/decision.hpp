@@ -54,7 +54,8 @@ struct ShardSums {
   ExactSum exact = {};  // After accumulate(), in place of the 1-norm's or the 2-norm's sum.
 };
 
-// The first kernel of a step whose loss scale is on the device. All pointers from here on are.
+// The first kernel of a step whose loss scale is on the device. All pointers in this and the
+// following structs are device pointers.
 struct Opening {
   const ScalerState* scaler = nullptr;
   double divisor = 1;               // Of the mean.

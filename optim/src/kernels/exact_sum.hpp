@@ -10,7 +10,8 @@
 
 namespace mpx::detail {
 
-// Shards are cut between these. Element i goes to sum i % 16, and those are then halved.
+// Shards are cut only between blocks. Element i of a block goes to partial sum i % 16, and those
+// are then added pairwise.
 inline constexpr std::size_t kNormBlock = 128;
 
 // Digit d has the unit 2^(32 d - 298), the lowest being the least square of a float. It has room
@@ -33,7 +34,7 @@ struct ExactSum {
     return (up >= 0 ? whole << up : whole >> -up) & 0xFFFFFFFF;
   }
 
-  // Of `count` of them, where digit(i, d) is of the i-th.
+  // The total of `count` exact sums, where digit(i, d) is digit d of sum i.
   template <class Digit>
   static MPX_SHARED double total(std::size_t count, const Digit& digit) {
     double sum = 0;

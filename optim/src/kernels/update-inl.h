@@ -22,9 +22,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace mpx::detail::HWY_NAMESPACE {
 
-// Each loop asks for a like share of the next tile's memory, so that fetching goes on all the time.
-// This is called for each quad, and covers part `kPart` of `kParts` of that tile of an array.
-// It goes to the second-level cache, which can have more lines on their way than the first.
+// Each loop prefetches an equal share of the next tile, so that memory is busy all the time. This
+// is called for each quad, and covers part `kPart` of `kParts` of that tile of an array. It fetches
+// into L2, which allows more outstanding misses than L1.
 template <std::size_t kWidth, std::size_t kPart = 0, std::size_t kParts = 1>
 MPX_LANE void prefetch(const void* array, std::size_t element) {
   const std::size_t start = (kUsualTile + (kPart * kUsualTile + element) / kParts) * kWidth;

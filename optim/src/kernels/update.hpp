@@ -28,7 +28,7 @@ class Updater {
   virtual void flush() = 0;
 };
 
-// What a GPU has besides, for a step that it decides.
+// The additional kernels of a step that the GPU decides.
 class DeviceUpdater : public Updater {
  public:
   // These two are on their stream when they return.

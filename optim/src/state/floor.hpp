@@ -1,4 +1,4 @@
-// Finds weights that a state format holds back.
+// Counts the weights that stall because their second moment is at the state format's floor.
 #pragma once
 
 #include <cstring>
@@ -13,7 +13,8 @@ struct FloorCount {
   float stalled = 0;  // They have a gradient, and their second moment has the least code.
 };
 
-// Adds a sample of a part, whose place `round` moves. The device has ended its work on the part.
+// Adds an estimate from a sample of the part. `round` selects the sample. The device must have
+// finished its work on the part.
 inline void count_floor(const Holding& part, std::size_t round, Kernels& kernels,
                         FloorCount& count) {
   constexpr std::size_t kSample = 4096;

@@ -56,7 +56,7 @@ struct Optimizer {
   [[nodiscard]] AdamWMemory memory() const;
 
   Communicator comm;
-  std::uint64_t id = 0;  // Tells its ranks from those of another optimizer.
+  std::uint64_t id = 0;  // The same on all its ranks, and differs between optimizers.
   Device device;         // Of the parameters.
   std::unique_ptr<Updater> updater;
   std::vector<Parameter> parameters;

@@ -23,9 +23,10 @@ enum class Runs : std::uint8_t {
   few,      // The same, up to 64 laps. Stored error feedback is laid out by these.
 };
 
-// Lays the parameters end to end, and assigns them to the ranks in equal runs, lap after lap. So
-// the ranks share the work of any large bucket of neighbours, and the parts stay few on any number
-// of ranks. Cuts fall on multiples of `unit` within a parameter. The parts are in order.
+// Lays the parameters end to end, cuts them into equal runs, and assigns the runs to the ranks
+// round-robin. One round is a lap. So the ranks share the work of any large bucket of adjacent
+// parameters, and there are few parts on any number of ranks. Cuts fall on multiples of `unit`
+// within a parameter. The parts are returned in order.
 std::vector<Part> partition(std::span<const std::size_t> counts, int ranks, std::size_t unit,
                             Runs kind);
 

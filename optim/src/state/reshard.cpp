@@ -5,8 +5,8 @@
 namespace mpx::detail {
 namespace {
 
-// One array of a parameter's state, whose place in a part is at(holding), and whose first `count`
-// elements take bytes(count). `whole` has room for all of it.
+// Moves one array of a parameter's state to its new owners. at(holding) is its address in a part,
+// and bytes(count) is the size of `count` elements. `whole` has room for the entire array.
 template <class At, class Bytes>
 void move_array(Optimizer& optimizer, const Shard& to, std::size_t parameter, std::byte* whole,
                 const At& at, const Bytes& bytes) {

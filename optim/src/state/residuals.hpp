@@ -33,7 +33,7 @@ class PartResiduals {
   [[nodiscard]] FeedbackState& state() const { return FeedbackAccess::state(feedback_); }
   [[nodiscard]] std::size_t start_of(std::size_t part) const { return starts_[part]; }
 
-  // The open step has changed those of this part, whose index is the shard's.
+  // Records that the open step changed the residuals of this index of Shard::parts().
   void note_changed(std::size_t part) { changed_.push_back(part); }
   [[nodiscard]] bool changed() const { return !changed_.empty(); }
   // One of these closes the step.

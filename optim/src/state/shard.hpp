@@ -31,7 +31,7 @@ struct Holding {
   bool has_remainder = false;         // Whether `master` has remainders, and not fp32.
 
   [[nodiscard]] std::size_t master_width() const { return has_remainder ? 2 : sizeof(float); }
-  // Whether it is a copy of the weights, which an edit of those leaves behind.
+  // Whether the master is a separate fp32 copy, which goes stale if the weights are edited.
   [[nodiscard]] bool has_whole_master() const {
     return weights.dtype != DType::fp32 && !has_remainder;
   }

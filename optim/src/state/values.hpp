@@ -12,7 +12,7 @@ void load_masters(const Holding& part, float* values, Kernels& kernels);
 void store_masters(const float* values, const Holding& part, Kernels& kernels);
 void clear_remainders(const Holding& part, Kernels& kernels);
 
-// Of adaptive8, the first moment needs the second.
+// In adaptive8, decoding the first moment reads the second.
 void load_moment(const Moments& from, std::size_t moment, std::span<float> values,
                  Kernels& kernels);
 // It rounds to nearest, and keeps the other moments. In adaptive8 the first is only as precise as
@@ -20,8 +20,9 @@ void load_moment(const Moments& from, std::size_t moment, std::span<float> value
 void store_moment(std::span<const float> values, std::size_t moment, const Moments& to,
                   Kernels& kernels);
 
-// The largest code decodes to within a rounding of its block's amax. This puts that in its place,
-// so that storing the values gives the same scales. The moment is on the host.
+// The largest code decodes to its block's amax only up to a rounding error. This replaces such
+// values by the exact amax, so that storing them again gives the same scales. The moment is on the
+// host.
 void restore_amaxes(const Quantized& moment, std::span<float> values);
 
 }  // namespace mpx::detail

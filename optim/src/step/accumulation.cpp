@@ -15,7 +15,7 @@ void Step::accumulate(Stream stream) {
     if (!scaling.fault && feedback() != nullptr) {
       scaling.fault = Error(
           ErrorCode::invalid_argument,
-          "error feedback takes one micro-batch a step, whose loss scale is known as it is sent");
+          "error feedback takes one micro-batch per step, whose loss scale is known as it is sent");
     }
     reduce_listed(kWhat, rest_, scaling, stream, Ends::micro_batch);
     sealed_ = true;

@@ -34,8 +34,9 @@ class StepGroup {
   [[nodiscard]] const Communicator& comm() const { return comm_; }
   [[nodiscard]] bool is_wider() const { return wider_; }
 
-  // Runs `action`, as in attempt_together() over the optimizer's ranks, whose first agreement says
-  // is_wider(). If other optimizers' ranks must hear of its fault, that is returned for agree().
+  // Runs `action` as attempt_together() does over the optimizer's ranks. Its first agreement must
+  // carry is_wider(). If the group spans other optimizers, a fault is returned so that agree() can
+  // pass it on to them. Otherwise it is thrown.
   Fault in_optimizer(const std::function<void()>& action) const {
     if (wider_) return attempt_together(optimizer_.comm, action);
     action();

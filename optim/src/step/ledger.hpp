@@ -7,8 +7,8 @@
 
 namespace mpx::detail {
 
-// The memory in which a device keeps its books of a step. Nothing in it moves, since a graph may
-// use it. The step's status and its communicator put its users in order.
+// Device memory for the bookkeeping of a step. Nothing in it moves, since a graph may use it. The
+// step's status and its communicator order the kernels that use it.
 class Ledger {
  public:
   Ledger(const Device& device, std::size_t parameters)

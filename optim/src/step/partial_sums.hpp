@@ -7,15 +7,16 @@
 
 namespace mpx::detail {
 
-// The numeric contract's tree, continued over a step's micro-batches. The latest is in the shard's
-// gradients. Level k has the fp32 sum of 2^k earlier ones, if their count has that bit.
+// The summation tree of the numeric contract, continued over a step's micro-batches. The latest
+// micro-batch is in the shard's gradients. Level k holds the fp32 sum of 2^k earlier ones, if bit k
+// of their count is set.
 //
 // `reduced` says by parameter whether the latest has a gradient. The caller flushes the kernels.
 class PartialSums {
  public:
   explicit PartialSums(const Optimizer& optimizer) : optimizer_(optimizer) {}
 
-  // Of the earlier ones.
+  // The number of earlier micro-batches.
   [[nodiscard]] std::size_t count() const { return count_; }
   void clear() { count_ = 0; }
 

@@ -11,9 +11,9 @@ namespace mpx::detail {
 
 using Indices = std::span<const std::size_t>;
 
-// Which gradients the ranks have, in which dtype, and from that the lists of a reduction. It holds
-// until some rank's gradients are present in another way, so most steps exchange nothing for it.
-// The parameters that it is given have been checked.
+// Which gradients the ranks have, in which dtype, and from that the lists of a reduction. The plan
+// stays valid until a gradient appears, disappears or changes dtype on some rank, so most steps
+// exchange nothing for it. The parameters that it is given have been checked.
 class StepPlan {
  public:
   explicit StepPlan(const Optimizer& optimizer)

@@ -143,7 +143,7 @@ Step::Rest Step::reduce_rest(const StepGroup& group, Stream stream, std::optiona
                              const std::function<Scaling()>& scaling) {
   std::uint16_t changes = ready.value_or(true) ? 0 : kNotReady;
   const Fault fault = group.in_optimizer([&] {
-    // Where no reduction follows whose handshake could say who is not ready.
+    // No reduction follows whose handshake could report who is not ready, so agree here.
     if (ready && (!*ready || state_ == State::failed)) {
       agree(optimizer_.comm,
             {.operation = group.what(), .wider = group.is_wider(), .changes = &changes});
@@ -166,7 +166,8 @@ std::uint16_t Step::reduce_listed(std::string_view what, Indices indices, const 
   if (state_ == State::failed) out_of_step_ ? throw OutOfStep(*failure_) : throw Error(*failure_);
   if (state_ == State::closed) {
     clock_.restart(scaling.captured);
-    // A lossy wire or a bf16 shard needs the mean's range, and promises no bits.
+    // A lossy wire or a bf16 shard needs the smaller range of the mean, and is not promised to be
+    // bit-identical across rank counts anyway.
     summed_ = ends == Ends::micro_batch && !is_lossy(optimizer_.options.wire) &&
               optimizer_.options.grad_shard == DType::fp32;
   }
@@ -225,7 +226,7 @@ void Step::enqueue_reduction(const Agreement& agreement, const LossScale& scale,
                                .agreement = &agreement});
     });
   }
-  // With this many bytes of reduced gradients, a step goes through five times as many.
+  // A step touches about five times as many bytes as its reduced gradients.
   constexpr std::size_t kStreamingBytes = 8 << 20;
   clock_.time(&StepTimes::reduce, stream, [&] {
     optimizer_.call.submit(optimizer_.comm,

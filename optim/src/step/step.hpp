@@ -35,11 +35,11 @@ class Step {
   void reduce(std::string_view what, Indices indices, const LossScaler* scaler, Stream stream);
   Result reduce_async(Indices indices, const LossScaler* scaler, Stream stream);
   void accumulate(Stream stream);
-  // With `ready`, it gives nothing unless that is true on all ranks.
+  // If `ready` is set, it returns nullopt unless that is true on all ranks.
   std::optional<GradientCheck> finish(std::string_view what, LossScaler* scaler, Stream stream,
                                       std::optional<bool> ready = {});
   bool apply(LossScaler* scaler, Stream stream);
-  // Those two, with nothing to check again between them.
+  // finish() and apply(), with no agreement between them.
   std::optional<GradientCheck> run(LossScaler* scaler, Stream stream, std::optional<bool> ready) {
     const std::optional<GradientCheck> check = finish("ShardedAdamW::step", scaler, stream, ready);
     if (check) apply_as_checked("ShardedAdamW::step", scaler, stream);
@@ -88,7 +88,7 @@ class Step {
     bool wider = false;
     bool captured = false;
   };
-  // What the step's last reduction has to say to the agreement that follows.
+  // The outcome of the step's last reduction, for the agreement that follows.
   struct Rest {
     Fault fault;
     bool ready;
@@ -148,7 +148,7 @@ class Step {
   [[nodiscard]] bool measures_shard() const;
   [[nodiscard]] std::vector<const Holding*> own_parts(bool in_norm) const;
   [[nodiscard]] std::vector<ConstBuffer> own_gradients(bool in_norm) const;
-  // Collective. It adds to what the last reduction has to say.
+  // Collective. A mismatch becomes `rest.fault`.
   void compare_if_due(const StepGroup& group, Rest& rest, Stream stream);
   void describe_decision(Fingerprint& fingerprint, const LossScaler* scaler) const;
   void agree_on_gradients(const StepGroup& group, const Fault& fault, LossScaler* scaler,
@@ -181,13 +181,19 @@ class Step {
   std::size_t decided_ = 0;         // Steps, by the host.
   std::int64_t uncompared_ = 0;     // Steps since the weights were compared.
   float lr_factor_ = 1;
-  LossScale loss_scale_;  // These four hold from `open` on,
-  bool summed_ = false;   // (with no division by the ranks yet)
+
+  // Valid from State::open on.
+  LossScale loss_scale_;
+  bool summed_ = false;  // Whether the gradients have yet to be divided by the number of ranks.
   bool captured_ = false;
   Status status_;
-  GradientCheck check_ = {false, 0};  // these two when it is `finished`,
+
+  // Valid in State::finished.
+  GradientCheck check_ = {false, 0};
   float clip_ = 1;
-  Fault failure_;  // and these two when it has `failed`. Earlier gradients are then gone.
+
+  // Valid in State::failed, where the gradients reduced earlier are lost.
+  Fault failure_;
   bool out_of_step_ = false;
 
   std::vector<bool> in_background_;      // By parameter. Only the caller's thread touches it.

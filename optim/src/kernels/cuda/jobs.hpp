@@ -43,7 +43,7 @@ Kernel update_kernel(StateFormat format, bool amsgrad);
 
 Kernel refresh_kernel();
 
-// Each of its blocks ends with atomic additions, so it takes few.
+// Each of its blocks ends with atomic additions, so launch it with few blocks.
 Kernel powers_kernel();
 
 }  // namespace mpx::detail::gpu
