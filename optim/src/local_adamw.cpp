@@ -62,6 +62,7 @@ Moments moments_for(const ConstBuffer& values, const std::array<Buffer, 3>& stor
                     const AdamWOptions& options) {
   Place host({}, Device::cpu());
   check_array(values, "the values", DType::fp32, values.count, host);
+  if (!is_one(values.multiplier)) reject("the values take no multiplier");
   Moments moments;
   for (const StateKind needed : {kind, StateKind::first_moment, StateKind::second_moment}) {
     const BlockFormat format = moment_format(needed, options);
