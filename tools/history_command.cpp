@@ -8,7 +8,7 @@ namespace mpx {
 namespace {
 
 constexpr const char* kHistoryUsage =
-    R"(Merges the ranks' last calls, and says who fell behind or went another way, and at which call.
+    R"(Merges the ranks' histories, and says which rank fell behind or made a different call, and where.
 
 Usage: mpx-history PATH...
 

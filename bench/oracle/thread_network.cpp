@@ -13,8 +13,8 @@ class ThreadNetwork::Endpoint final : public Transport {
   [[nodiscard]] int rank() const override { return rank_; }
   [[nodiscard]] int size() const override { return network_.size_; }
   [[nodiscard]] std::string host() const override { return host_; }
-  [[nodiscard]] std::size_t longest_unsized() const override { return network_.unsized_; }
-  [[nodiscard]] bool takes_any_memory() const override { return network_.any_memory_; }
+  [[nodiscard]] std::size_t max_unsized_bytes() const override { return network_.unsized_; }
+  [[nodiscard]] bool accepts_user_buffers() const override { return network_.any_memory_; }
 
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream /*stream*/) override {

@@ -17,7 +17,7 @@ namespace mpx::oracle {
 // when one end waits. Only a receive of 512 to `unsized` bytes takes a shorter message.
 class ThreadNetwork {
  public:
-  // The last two are what a transport's longest_unsized() and takes_any_memory() give.
+  // The last two are what a transport's max_unsized_bytes() and accepts_user_buffers() give.
   explicit ThreadNetwork(int size, std::size_t unsized = 0, bool any_memory = false)
       : size_(size), unsized_(unsized), any_memory_(any_memory), wakers_(size) {}
 

@@ -26,7 +26,7 @@ mpx_error_t mpx_dump_history(const char* directory) {
 }
 
 mpx_error_t mpx_compare(mpx_comm_t comm, const mpx_buffer_t* buffers, size_t length, void* stream,
-                        int* differ, uint8_t* odd) {
+                        int* differ, uint8_t* outliers) {
   return guarded(__func__, [&] {
     const Communicator& own = comm_of(comm);
     Buffers given;
@@ -36,9 +36,9 @@ mpx_error_t mpx_compare(mpx_comm_t comm, const mpx_buffer_t* buffers, size_t len
     });
     const std::optional<Difference> difference = own.compare(given.inputs(), {stream_of(stream)});
     *differ = difference ? 1 : 0;
-    if (odd == nullptr) return;
-    std::fill_n(odd, own.size(), 0);
+    if (outliers == nullptr) return;
+    std::fill_n(outliers, own.size(), 0);
     if (!difference) return;
-    for (const int rank : difference->odd_ranks) odd[rank] = 1;
+    for (const int rank : difference->outlier_ranks) outliers[rank] = 1;
   });
 }

@@ -87,7 +87,8 @@ void read_in_step(mpx_adamw_t adamw, const mpx_scaler* scaler, const Read& read)
 }
 
 void write_info(mpx_step_info_t* info, const StepResult& step) {
-  write_struct(info, {0, step.found_inf(), step.at_floor(), step.grad_norm(), step.stalled_share()},
+  write_struct(info,
+               {0, step.found_inf(), step.at_floor(), step.grad_norm(), step.stalled_fraction()},
                "info");
 }
 

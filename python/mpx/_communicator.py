@@ -92,11 +92,11 @@ class Counters:
 class Difference:
     """How the ranks' copies of some tensors differ. It is the same on all ranks.
 
-    `odd_ranks` are those whose copy is not the most common one. After a tie, it is all of them.
+    `outlier_ranks` are those whose copy is not the most common one. After a tie, it is all of them.
     """
 
     indices: list[int]
-    odd_ranks: list[int]
+    outlier_ranks: list[int]
     message: str
 
 
@@ -231,7 +231,7 @@ class Communicator:
         self._core.barrier(_arrays.torch_stream(self.device))
 
     def compare(self, tensors: Array) -> Difference | None:
-        """None if these have the same bytes on all ranks. If not, it names the odd rank.
+        """None if these have the same bytes on all ranks. If not, it names the outlier.
 
         It reads them once, and sends 8 bytes per rank unless they differ. On a GPU it waits for
         them. They may have any dtype, as `model.parameters()` or a state dict's `values()` do.

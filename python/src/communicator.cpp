@@ -119,7 +119,7 @@ std::optional<std::tuple<std::vector<std::size_t>, std::vector<int>, std::string
     const Communicator& comm, const Arguments& call) {
   const std::optional<Difference> found = comm.compare(call.inputs, {call.options.stream});
   if (!found) return std::nullopt;
-  return std::tuple(found->indices, found->odd_ranks, found->message);
+  return std::tuple(found->indices, found->outlier_ranks, found->message);
 }
 
 auto counters_of(const Communicator& comm) {

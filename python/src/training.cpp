@@ -108,7 +108,7 @@ std::optional<std::tuple<bool, float, float>> try_part(ShardedAdamW& adam, bool 
                                                        LossScaler* scaler, std::uintptr_t stream) {
   const std::optional<GradientCheck> check = (adam.*kTry)(ready, scaler, stream_at(stream));
   if (!check) return std::nullopt;
-  return std::tuple(!check->found_inf(), check->grad_norm(), check->stalled_share());
+  return std::tuple(!check->found_inf(), check->grad_norm(), check->stalled_fraction());
 }
 
 bool apply(ShardedAdamW& adam, LossScaler* scaler, std::uintptr_t stream) {

@@ -11,15 +11,15 @@ TEST_F(CApi, ComparesBuffersAndNamesTheOddRank) {
   Floats values(1000, 1);
   const mpx_buffer_t buffer = view(values);
   int differ = -1;
-  std::vector<std::uint8_t> odd(size, 9);
-  ASSERT_OK(mpx_compare(comm, &buffer, 1, nullptr, &differ, odd.data()));
+  std::vector<std::uint8_t> outliers(size, 9);
+  ASSERT_OK(mpx_compare(comm, &buffer, 1, nullptr, &differ, outliers.data()));
   EXPECT_EQ(differ, 0);
-  EXPECT_THAT(odd, testing::Each(0));
+  EXPECT_THAT(outliers, testing::Each(0));
   if (last()) values[500] = 2;
-  ASSERT_OK(mpx_compare(comm, &buffer, 1, nullptr, &differ, odd.data()));
+  ASSERT_OK(mpx_compare(comm, &buffer, 1, nullptr, &differ, outliers.data()));
   EXPECT_EQ(differ, size > 1 ? 1 : 0);
   for (int other = 0; other < size; ++other)
-    EXPECT_EQ(odd[other] != 0, size == 2 || (size > 2 && other == size - 1));
+    EXPECT_EQ(outliers[other] != 0, size == 2 || (size > 2 && other == size - 1));
   EXPECT_FAILS(mpx_compare(comm, &buffer, 1, nullptr, last() ? nullptr : &differ, nullptr),
                MPX_ERROR_INVALID_ARGUMENT, "differ");
 }

@@ -30,12 +30,12 @@ TEST(Compare, NamesTheOddRanksAndTheirBuffers) {
     if (comm.rank() == 0) second.back() ^= 1;
     const Difference one = compare().value_or(Difference());
     EXPECT_THAT(one.indices, ElementsAre(1));
-    EXPECT_THAT(one.odd_ranks, ElementsAre(0));
+    EXPECT_THAT(one.outlier_ranks, ElementsAre(0));
     EXPECT_EQ(one.message, "buffer 1 differs from the other ranks' on rank 0 on node0");
     if (comm.rank() == 3) third.push_back(0);
     const Difference two = compare().value_or(Difference());
     EXPECT_THAT(two.indices, ElementsAre(1, 2));
-    EXPECT_THAT(two.odd_ranks, ElementsAre(0, 3));
+    EXPECT_THAT(two.outlier_ranks, ElementsAre(0, 3));
     expect_usable(comm);
   });
 }
@@ -63,7 +63,7 @@ TEST(Compare, BlamesNobodyInParticularWithoutAMajority) {
   World{4}.run([](const Communicator& comm) {
     Elements own = holding({static_cast<std::uint8_t>(comm.rank() % 2)});
     const Difference found = comm.compare(own.buffer()).value_or(Difference());
-    EXPECT_THAT(found.odd_ranks, ElementsAre(0, 1, 2, 3));
+    EXPECT_THAT(found.outlier_ranks, ElementsAre(0, 1, 2, 3));
     EXPECT_THAT(found.message, HasSubstr("no majority"));
   });
 }

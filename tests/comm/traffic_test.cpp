@@ -18,8 +18,8 @@ class Meter final : public Forwarding {
  public:
   using Forwarding::Forwarding;
 
-  [[nodiscard]] std::size_t longest_unsized() const override { return 0; }
-  [[nodiscard]] bool takes_any_memory() const override { return false; }
+  [[nodiscard]] std::size_t max_unsized_bytes() const override { return 0; }
+  [[nodiscard]] bool accepts_user_buffers() const override { return false; }
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream stream) override {
     for (const Send& send : sends) {

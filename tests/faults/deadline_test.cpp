@@ -80,7 +80,7 @@ class FailingTransport final : public Forwarding {
  public:
   using Forwarding::Forwarding;
 
-  [[nodiscard]] bool takes_any_memory() const override { return false; }
+  [[nodiscard]] bool accepts_user_buffers() const override { return false; }
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream stream) override {
     if (!receives.empty()) last_receive = receives.front();

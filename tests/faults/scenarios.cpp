@@ -122,7 +122,7 @@ void compare(Rank& rank) {
   Floats values(100, comm.rank() == 1 ? 1 : 0);
   std::optional<Difference> found;
   if (!rank.under_fault([&] { found = comm.compare(buffer_of(values)); })) return;
-  EXPECT_EQ(found.value_or(Difference()).odd_ranks,
+  EXPECT_EQ(found.value_or(Difference()).outlier_ranks,
             (comm.size() == 2 ? std::vector{0, 1} : std::vector{1}));
 }
 

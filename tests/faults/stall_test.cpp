@@ -166,7 +166,7 @@ TEST(History, SaysWhoWentAnotherWayAndWhatCameBefore) {
   });
   const std::string text = merged_in(folder);
   EXPECT_THAT(text, HasSubstr("dumps of 4 of 4 ranks"));
-  EXPECT_THAT(text, HasSubstr("  rank 2 on node2 went another way at call #1301:\n"
+  EXPECT_THAT(text, HasSubstr("  rank 2 on node2 made a different call at call #1301:\n"
                               "    ranks 0-1, 3: allreduce (mean) of 64 bf16; rank 2: barrier\n"));
   EXPECT_THAT(text, HasSubstr("    #300: allreduce of 300 fp32\n"
                               "    #301 to #1300: allreduce (mean) of 64 bf16\n"));

@@ -34,7 +34,7 @@ Movement movement(StateFormat state, int steps, const std::function<float(int, s
       Values gradient = gaussian(kCount, step);
       for (std::size_t i = 0; i < kCount; ++i) gradient[i] = (gradient[i] + 0.3F) * size(step, i);
       net.set_gradient(0, gradient);
-      moved.stalled = adam.step().stalled_share();
+      moved.stalled = adam.step().stalled_fraction();
     }
     const Values weights = net.weights_of(0);
     for (std::size_t i = 0; i < kCount; ++i) moved.mean += watched(i) ? weights[i] : 0;
@@ -81,7 +81,7 @@ TEST(Lean, AStepReportsTheShareThatIsAtTheFloorOverAllRanks) {
     net.set_gradient(0, gradient);
     ShardedAdamW adam(comm, net.parameters());
     for (int step = 1; step < 10; ++step)
-      EXPECT_EQ(adam.step().stalled_share(), step < 8 ? 0 : 0.125);
+      EXPECT_EQ(adam.step().stalled_fraction(), step < 8 ? 0 : 0.125);
   });
 }
 

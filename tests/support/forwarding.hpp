@@ -15,8 +15,12 @@ class Forwarding : public Transport {
   [[nodiscard]] int rank() const override { return inner_->rank(); }
   [[nodiscard]] int size() const override { return inner_->size(); }
   [[nodiscard]] std::string host() const override { return inner_->host(); }
-  [[nodiscard]] std::size_t longest_unsized() const override { return inner_->longest_unsized(); }
-  [[nodiscard]] bool takes_any_memory() const override { return inner_->takes_any_memory(); }
+  [[nodiscard]] std::size_t max_unsized_bytes() const override {
+    return inner_->max_unsized_bytes();
+  }
+  [[nodiscard]] bool accepts_user_buffers() const override {
+    return inner_->accepts_user_buffers();
+  }
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream stream) override {
     return inner_->post(sends, receives, stream);

@@ -34,11 +34,12 @@ MPX_API mpx_error_t mpx_set_long_wait_handler(void (*handler)(const mpx_long_wai
 /// Any thread may call it at any time, but a signal handler may not.
 MPX_API mpx_error_t mpx_dump_history(const char* directory);
 
-/// Sets `*differ` to whether the buffers' bytes differ between the ranks. Collective. `odd` is NULL
-/// or has one byte per rank, which is set to whether that rank's copy differs from the most common
-/// one. A tie, as with two ranks, marks all ranks. With device memory it waits for the stream.
+/// Sets `*differ` to whether the buffers' bytes differ between the ranks. Collective. `outliers` is
+/// NULL or has one byte per rank, which is set to whether that rank's copy differs from the most
+/// common one. A tie, as with two ranks, marks all ranks. With device memory it waits for the
+/// stream.
 MPX_API mpx_error_t mpx_compare(mpx_comm_t comm, const mpx_buffer_t* buffers, size_t length,
-                                void* stream, int* differ, uint8_t* odd);
+                                void* stream, int* differ, uint8_t* outliers);
 
 // NOLINTEND(modernize-use-using, readability-identifier-naming)
 

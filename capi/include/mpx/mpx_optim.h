@@ -115,10 +115,10 @@ MPX_API void mpx_adamw_destroy(mpx_adamw_t adamw);
 /// The outcome of a step. It is the same on all ranks.
 typedef struct mpx_step_info {
   size_t struct_size;
-  int32_t found_inf;     ///< If so the step is skipped, and changes nothing but the scaler.
-  int32_t at_floor;      ///< From mpx_adamw_step(): it overflowed with the scale at its floor.
-  double grad_norm;      ///< The norm of the mean gradients, unscaled and before clipping.
-  double stalled_share;  ///< The fraction of weights slowed by the state format's floor.
+  int32_t found_inf;        ///< If so the step is skipped, and changes nothing but the scaler.
+  int32_t at_floor;         ///< From mpx_adamw_step(): it overflowed with the scale at its floor.
+  double grad_norm;         ///< The norm of the mean gradients, unscaled and before clipping.
+  double stalled_fraction;  ///< The fraction of weights slowed by the state format's floor.
 } mpx_step_info_t;
 #define MPX_STEP_INFO_INIT \
   { sizeof(mpx_step_info_t), 0, 0, 0, 0 }

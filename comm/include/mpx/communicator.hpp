@@ -28,7 +28,7 @@ struct Difference {
   std::vector<std::size_t> indices;  ///< The indices of the buffers that differ.
   /// The ranks whose copy differs from the most common one. A tie, as with two ranks, lists all
   /// ranks.
-  std::vector<int> odd_ranks;
+  std::vector<int> outlier_ranks;
   std::string message;  ///< A one-line description, with host names.
 };
 

@@ -17,7 +17,7 @@ namespace mpx {
 ///
 /// Both ends know the size of each message, which is never 0 and is under 2 GiB. Messages between
 /// two ranks match in the order they were posted, and no rank sends to itself. Only memory that
-/// mpx owns is passed. longest_unsized() and takes_any_memory() relax those rules. One thread
+/// mpx owns is passed. max_unsized_bytes() and accepts_user_buffers() relax those rules. One thread
 /// calls at a time. Report a fault by throwing a std::exception.
 ///
 /// A custom transport carries only host memory, and can ignore the streams, which are for NCCL.
@@ -77,11 +77,11 @@ class MPX_EXPORT Transport {
   /// Returns the size of the largest receive that also matches a shorter message, as in MPI. Unless
   /// it is 0, every open batch must advance while any is waited for. With 512 bytes or more, mpx
   /// sends a call's first data together with the header that checks its arguments.
-  [[nodiscard]] virtual std::size_t longest_unsized() const { return 0; }
+  [[nodiscard]] virtual std::size_t max_unsized_bytes() const { return 0; }
 
   /// Whether the transport never accesses memory after abort(). If so, mpx also passes it the
   /// caller's buffers, which saves a copy.
-  [[nodiscard]] virtual bool takes_any_memory() const { return false; }
+  [[nodiscard]] virtual bool accepts_user_buffers() const { return false; }
 };
 
 }  // namespace mpx

@@ -12,7 +12,7 @@ TransportChannel::TransportChannel(Link& link, std::vector<Member> members, int 
                               members_.begin())),
       slot_bytes_(slot_bytes),
       slots_(link.allocate(kSlots * members_.size() * (kLine + slot_bytes_))),
-      splits_(link.takes_any_memory()),
+      splits_(link.accepts_user_buffers()),
       elsewhere_(members_.size()) {
   for (int member = 0; member < std::ssize(members_); ++member) {
     if (member == index_) continue;

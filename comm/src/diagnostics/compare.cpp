@@ -55,11 +55,12 @@ Difference take_votes(const Hashes& all, int ranks) {
   std::vector<std::optional<std::uint64_t>> votes(ranks);
   for (std::size_t i = 0; i < buffers; ++i) {
     for (int rank = 0; rank < ranks; ++rank) votes[rank] = all[rank * buffers + i];
-    const std::vector<int> odd = odd_ranks(votes);
-    if (odd.empty()) continue;
+    const std::vector<int> outliers = outlier_ranks(votes);
+    if (outliers.empty()) continue;
     difference.indices.push_back(i);
-    difference.odd_ranks.insert(difference.odd_ranks.end(), odd.begin(), odd.end());
-    sort_ranks(difference.odd_ranks);
+    difference.outlier_ranks.insert(difference.outlier_ranks.end(), outliers.begin(),
+                                    outliers.end());
+    sort_ranks(difference.outlier_ranks);
   }
   return difference;
 }
@@ -95,10 +96,10 @@ std::optional<Difference> compare(const Communicator& comm, ConstBufferList buff
   if (difference.indices.empty()) return std::nullopt;  // It was a hash that arrived damaged.
 
   const std::size_t more = difference.indices.size() - 1;
-  const std::string where = group_of(comm).locate(difference.odd_ranks);
+  const std::string where = group_of(comm).locate(difference.outlier_ranks);
   difference.message = title(difference.indices[0]) +
                        (more == 0 ? " differs" : " and " + std::to_string(more) + " more differ") +
-                       (std::ssize(difference.odd_ranks) == comm.size()
+                       (std::ssize(difference.outlier_ranks) == comm.size()
                             ? " between the ranks, and no majority tells which is right: " + where
                             : " from the other ranks' on " + where);
   return difference;

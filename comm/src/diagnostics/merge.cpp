@@ -1,6 +1,6 @@
 // What the ranks' dumps say together.
 //
-// A rank has gone another way if its call of some number is not the most common one. It has fallen
+// A rank is an outlier if its call of some number is not the most common one. It has fallen
 // behind if another waits for it, and it is not waiting itself. A rank that is stuck outside mpx
 // dumps nothing, so it is known only from the others.
 #include <ctime>
@@ -101,14 +101,15 @@ class Merge {
         arguments[rank] = run->arguments;
         calls[rank] = run->call;
       }
-      const std::vector<int> odd = odd_ranks(arguments);
-      if (odd.empty()) continue;
+      const std::vector<int> outliers = outlier_ranks(arguments);
+      if (outliers.empty()) continue;
       if (found++ == kMostFindings) return say("More calls differ after that.");
       if (focus_ == 0) focus_ = call;
       const bool tie =
-          std::ssize(odd) + std::count(arguments.begin(), arguments.end(), std::nullopt) ==
+          std::ssize(outliers) + std::count(arguments.begin(), arguments.end(), std::nullopt) ==
           newest_.ranks;
-      say((tie ? "The ranks went different ways" : group_.locate(odd) + " went another way") +
+      say((tie ? "The ranks made different calls"
+               : group_.locate(outliers) + " made a different call") +
           " at call #" + std::to_string(call) + ":");
       const std::set<std::string> kinds(calls.begin(), calls.end());
       say(std::string("  ")

@@ -105,7 +105,7 @@ std::size_t message_bytes_for(const Resources& resources, const Arena* arena) {
   if (resources.all_share_memory) return arena->slot_bytes();
   Tuning tuning = resources.tuning;
   // Messages that bypass their slots need not fit in the cache, and fewer rounds are faster.
-  if (resources.link.takes_any_memory() && !resources.topology.hierarchical())
+  if (resources.link.accepts_user_buffers() && !resources.topology.hierarchical())
     tuning.transport_slot_bytes *= 2;
   return link_message_bytes(resources.topology, resources.memory,
                             arena != nullptr || resources.gpus != nullptr, tuning);

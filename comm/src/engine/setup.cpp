@@ -62,8 +62,8 @@ Fault Engine::connect(const Parts& parts) {
   group_.set_hosts(control_.gather_text(parts.host->host()), settings_.ranks_per_host);
   const auto describe = [&](Fingerprint& fingerprint) {
     settings_.describe(fingerprint);
-    fingerprint.add("the transport's longest_unsized()", parts.host->longest_unsized());
-    fingerprint.add("the transport's takes_any_memory()", parts.host->takes_any_memory());
+    fingerprint.add("the transport's max_unsized_bytes()", parts.host->max_unsized_bytes());
+    fingerprint.add("the transport's accepts_user_buffers()", parts.host->accepts_user_buffers());
   };
   if (Fault fault = control_.compare({{}, settings_.fault, describe})) return fault;
   if (settings_.algorithm == Algorithm::shm && !all_equal(group_.hosts)) {
@@ -140,7 +140,7 @@ void Engine::choose_handshake(Resources& resources) {
                    !topology.grouped();
   resources.handshake_carries_rounds =
       channel != nullptr && few && (arena_ || !topology.hierarchical()) &&
-      host_link_.transport().longest_unsized() >= TeamHandshake::kLeastHead &&
+      host_link_.transport().max_unsized_bytes() >= TeamHandshake::kLeastHead &&
       settings_.algorithm != Algorithm::doubling;
   if (resources.all_share_memory) {
     handshake_ = std::make_unique<ShmHandshake>(*arena_, tuning.first_sequence);

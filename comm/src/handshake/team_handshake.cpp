@@ -8,7 +8,7 @@ TeamHandshake::TeamHandshake(HostLink& link, TransportChannel& channel, Arena* a
                              std::uint64_t first_sequence)
     : link_(link),
       channel_(channel),
-      head_(std::min(link.transport().longest_unsized(), kLine + channel.slot_bytes())) {
+      head_(std::min(link.transport().max_unsized_bytes(), kLine + channel.slot_bytes())) {
   static_assert(sizeof(Preface) <= kLine);
   if (arena != nullptr) local_.emplace(*arena, first_sequence);
 }

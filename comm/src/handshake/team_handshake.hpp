@@ -16,7 +16,7 @@ namespace mpx::detail {
 class TeamHandshake final : public Handshake, TransportChannel::Opener {
  public:
   static constexpr std::size_t kMostPeers = 64;
-  // What a transport's longest_unsized() must reach.
+  // What a transport's max_unsized_bytes() must reach.
   static constexpr std::size_t kLeastHead = 512;
 
   // `arena` is the host's, or null if each rank counts as a host.

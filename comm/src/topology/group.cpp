@@ -51,7 +51,7 @@ void sort_ranks(std::vector<int>& ranks) {
   ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
 }
 
-std::vector<int> odd_ranks(std::span<const std::optional<std::uint64_t>> values) {
+std::vector<int> outlier_ranks(std::span<const std::optional<std::uint64_t>> values) {
   std::map<std::uint64_t, int> votes;
   int most = 0;
   for (const auto& value : values) {

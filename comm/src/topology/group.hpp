@@ -51,7 +51,7 @@ void sort_ranks(std::vector<int>& ranks);
 
 // The ranks whose value is not the most common one, or all of them after a tie. A rank with no
 // value is left out.
-std::vector<int> odd_ranks(std::span<const std::optional<std::uint64_t>> values);
+std::vector<int> outlier_ranks(std::span<const std::optional<std::uint64_t>> values);
 
 // Throws an Error, which starts with `subject`, unless it is one of `size` ranks.
 void check_rank(const char* subject, int rank, int size);

@@ -23,7 +23,9 @@ class HostLink final : public Link {
   [[nodiscard]] Transport& transport() const { return *transport_; }
   [[nodiscard]] Monitor& monitor() const { return monitor_; }
   [[nodiscard]] Waits& waits() const { return waits_; }
-  [[nodiscard]] bool takes_any_memory() const override { return transport_->takes_any_memory(); }
+  [[nodiscard]] bool accepts_user_buffers() const override {
+    return transport_->accepts_user_buffers();
+  }
   void abort() noexcept {
     if (!transport_->abort()) keep_memory_forever();
   }

@@ -24,7 +24,7 @@ class Link {
   [[nodiscard]] Kernels& kernels() const { return kernels_; }
   [[nodiscard]] Counters& counters() const { return counters_; }
   [[nodiscard]] int window() const { return static_cast<int>(window_); }
-  [[nodiscard]] virtual bool takes_any_memory() const { return false; }
+  [[nodiscard]] virtual bool accepts_user_buffers() const { return false; }
 
   // The memory lives as long as the transport may touch it.
   std::byte* allocate(std::size_t bytes);

@@ -275,7 +275,7 @@ class MpiTransport final : public Transport {
   [[nodiscard]] bool works_in_background() const override { return gate_.takes_threads_at_once(); }
 
   [[nodiscard]] bool resumes_waits() const override { return true; }
-  [[nodiscard]] std::size_t longest_unsized() const override { return longest_; }
+  [[nodiscard]] std::size_t max_unsized_bytes() const override { return longest_; }
 
  private:
   struct Transfer {

@@ -26,8 +26,8 @@ struct OptimizerAccess;
 /// The overflow flag and the norm of a step's gradients. It is the same on all ranks.
 class GradientCheck {
  public:
-  GradientCheck(bool found_inf, float grad_norm, float stalled_share = 0)
-      : found_inf_(found_inf), grad_norm_(grad_norm), stalled_share_(stalled_share) {}
+  GradientCheck(bool found_inf, float grad_norm, float stalled_fraction = 0)
+      : found_inf_(found_inf), grad_norm_(grad_norm), stalled_fraction_(stalled_fraction) {}
 
   /// Whether the step must be skipped: a gradient was inf or NaN, something overflowed, or the norm
   /// after clipping is 2^63 or more, so that the second moment could overflow.
@@ -37,12 +37,12 @@ class GradientCheck {
   /// The fraction of weights that have a gradient but move too little, because their second moment
   /// is held at the smallest value of the state format. It is sampled in the 8th step and every
   /// 64th after it, except in queue_step() on a device. It is 0 with adaptive8, bf16 and fp32.
-  [[nodiscard]] float stalled_share() const { return stalled_share_; }
+  [[nodiscard]] float stalled_fraction() const { return stalled_fraction_; }
 
  private:
   bool found_inf_;
   float grad_norm_;
-  float stalled_share_;
+  float stalled_fraction_;
 };
 
 /// The outcome of a whole step. It is the same on all ranks.

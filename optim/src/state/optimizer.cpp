@@ -105,7 +105,7 @@ void Optimizer::compare_weights(const Agreement& agreement, Stream stream) const
   const auto difference = compare(comm, weights_of(parameters), stream, agreement,
                                   [&](std::size_t index) { return title(parameters[index].name); });
   if (!difference) return;
-  const bool first_is_right = difference->odd_ranks[0] != 0;
+  const bool first_is_right = difference->outlier_ranks[0] != 0;
   throw Error(
       ErrorCode::mismatch,
       std::string(agreement.operation) + ": " + difference->message +

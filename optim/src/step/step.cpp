@@ -201,7 +201,7 @@ void Step::agree_on_gradients(const StepGroup& group, const Fault& fault, LossSc
   clip_ = judgement.clip;
   state_ = State::finished;
   check_ = {all.found_inf, judgement.norm,
-            floor.seen > 0 ? floor.stalled / floor.seen : check_.stalled_share()};
+            floor.seen > 0 ? floor.stalled / floor.seen : check_.stalled_fraction()};
   if (core == nullptr) return;
   core->step.settle(all);
   core->step.grad_norm = judgement.norm;
@@ -262,7 +262,7 @@ bool Step::apply(LossScaler* scaler, Stream stream) {
     Report report;
     report.findings.found_inf = open != nullptr && open->found_inf();
     for (const Report& other : group.agree(own.fault, own.describe, report)) {
-      if (other.findings.found_inf) check_ = {true, check_.grad_norm(), check_.stalled_share()};
+      if (other.findings.found_inf) check_ = {true, check_.grad_norm(), check_.stalled_fraction()};
     }
   };
   run_part(what, scaler, [&] { clock_.time(&StepTimes::agree, confirm); });

@@ -155,7 +155,7 @@ class ShardedAdamW(SteppingOptimizer):
         return torch.distributed.group.WORLD if group is None else group()
 
     def compare_weights(self) -> None:
-        """Raises Error unless the ranks' trained weights are alike, and names the odd rank."""
+        """Raises Error unless the ranks' trained weights are alike, and names the outlier."""
         self.comm._settle()
         self._plan.synchronize("ShardedAdamW.compare_weights", compare=False)
         self._plan.shards.core.compare_weights(self._plan.shards.stream())

@@ -27,12 +27,12 @@ _MANY_STALLED = 0.01
 class StepInfo:
     """It is the same on all ranks. The norm is of the unscaled mean gradients, before clipping.
 
-    `stalled_share` is of the weights that the state format's floor holds back, as last sampled.
+    `stalled_fraction` is of the weights that the state format's floor holds back, as last sampled.
     """
 
     applied: bool
     grad_norm: float
-    stalled_share: float = 0.0
+    stalled_fraction: float = 0.0
 
 
 class SteppingOptimizer(SavingOptimizer, Joinable):
@@ -92,12 +92,12 @@ class SteppingOptimizer(SavingOptimizer, Joinable):
             )
         if (
             isinstance(step, StepInfo)
-            and step.stalled_share > _MANY_STALLED
+            and step.stalled_fraction > _MANY_STALLED
             and not self._has_warned
         ):
             self._has_warned = True
             warnings.warn(
-                f"ShardedAdamW: {step.stalled_share:.0%} of the weights move too little, since "
+                f"ShardedAdamW: {step.stalled_fraction:.0%} of the weights move too little, since "
                 "their gradients are too far below their neighbours' for the state format; use "
                 'state="adaptive8"',
                 stacklevel=3,
@@ -212,7 +212,7 @@ class SteppingOptimizer(SavingOptimizer, Joinable):
             shards.core.set_options(self._plan.options())
         self._forget_consolidated()
         return StepInfo(
-            shards.core.apply(scaler, shards.stream()), info.grad_norm, info.stalled_share
+            shards.core.apply(scaler, shards.stream()), info.grad_norm, info.stalled_fraction
         )
 
     def _close_step(self, scaler: _core.LossScaler | None) -> None:

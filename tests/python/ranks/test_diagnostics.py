@@ -15,7 +15,7 @@ def test_compare_names_the_odd_rank(comm):
     if comm.rank == 1:
         tensors[1][999] = 2
     found = comm.compare(tensors)
-    assert (found.indices, found.odd_ranks) == ([1], [1] if comm.size > 2 else [0, 1])
+    assert (found.indices, found.outlier_ranks) == ([1], [1] if comm.size > 2 else [0, 1])
     assert "buffer 1 differs" in found.message
     with pytest.raises(mpx.Error, match=r"rank 0: .*a str is no tensor"):
         comm.compare("text" if comm.rank == 0 else tensors)

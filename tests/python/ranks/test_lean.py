@@ -140,7 +140,7 @@ def test_a_step_warns_once_of_weights_at_the_floor(comm, recwarn):
         optimizer = ShardedAdamW([weights], comm, state=state)
         for _ in range(10):
             optimizer.step()
-        assert optimizer.last_step.stalled_share == pytest.approx(share)
+        assert optimizer.last_step.stalled_fraction == pytest.approx(share)
     assert ["adaptive8" in str(each.message) for each in recwarn] == [True]
 
 

@@ -33,8 +33,8 @@ class TcpTransport final : public Transport {
   [[nodiscard]] int rank() const override { return rank_; }
   [[nodiscard]] int size() const override { return static_cast<int>(addresses_.size()); }
   [[nodiscard]] bool resumes_waits() const override { return true; }
-  [[nodiscard]] std::size_t longest_unsized() const override { return (1U << 31) - 1; }
-  [[nodiscard]] bool takes_any_memory() const override { return true; }
+  [[nodiscard]] std::size_t max_unsized_bytes() const override { return (1U << 31) - 1; }
+  [[nodiscard]] bool accepts_user_buffers() const override { return true; }
 
   // A batch is named for how many transfers there are up to its end.
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
