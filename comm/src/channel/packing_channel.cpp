@@ -107,7 +107,7 @@ void PackingChannel::release(Phase phase, std::size_t round) {
 
 void PackingChannel::throw_damaged(int member) const {
   throw Error(ErrorCode::transport, "a packed message from " +
-                                        link_.group().locate({&members()[member].rank, 1}) +
+                                        link_.group().locate(members()[member].rank) +
                                         " was damaged in transit");
 }
 

@@ -69,9 +69,7 @@ void History::add(std::uint64_t number, Collective collective, const Call* call)
   put(next.operation, operation.data());
   put(next.operation_size, operation.size());
   if (call != nullptr) {
-    std::size_t elements = 0;
-    for (const Segment& segment : call->segments) elements += segment.count;
-    put(next.elements, elements);
+    put(next.elements, call->elements());
     put(next.buffers, call->segments.size());
     put(next.collective, collective);
     put(next.dtype, call->segments.empty() ? DType::fp32 : call->segments[0].in);

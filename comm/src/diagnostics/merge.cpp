@@ -23,6 +23,8 @@ const Dump::Run* run_of(const Dump& dump, std::uint64_t call) {
   return found != dump.runs.end() && found->first <= call ? &*found : nullptr;
 }
 
+std::uint64_t last_call(const Dump& dump) { return dump.runs.empty() ? 0 : dump.runs.back().last; }
+
 std::string call_in(const Dump& dump, std::uint64_t call) {
   const Dump::Run* const run = run_of(dump, call);
   return "call #" + std::to_string(call) + (run != nullptr ? ", " + run->call : "");
@@ -76,8 +78,6 @@ class Merge {
 
  private:
   void say(const std::string& line) { text_.append("  ").append(line).append("\n"); }
-
-  [[nodiscard]] std::string locate(int rank) const { return group_.locate(std::span(&rank, 1)); }
 
   // One that goes on waiting dumps again by the time that its wait has doubled.
   [[nodiscard]] bool is_waiting(const Dump& dump) const {
@@ -192,7 +192,7 @@ class Merge {
       return " was waiting on communicator " + id_text(other.communicator) + " instead, in " +
              call_in(other, other.wait->call) + ".";
     }
-    const std::uint64_t last = own.runs.empty() ? 0 : own.runs.back().last;
+    const std::uint64_t last = last_call(own);
     if (last >= call && !own.wait && own.error.empty())
       return " had made that call, and was not waiting at " + time_text(own.time) + ".";
     if (last >= call) return " made that call too late.";
@@ -210,21 +210,18 @@ class Merge {
       if (first == nullptr || dump->time < first->time) first = dump;
     }
     if (first == nullptr) return;
-    say(rank_list(failed) + " had an error. That of " + locate(first->rank) + " is:");
+    say(rank_list(failed) + " had an error. That of " + group_.locate(first->rank) + " is:");
     say(std::string("  ").append(first->error));
   }
 
   // Up to the first finding, as the rank that has come furthest saw them.
   void list_calls() {
     std::vector<const Dump::Run*> before;
-    const auto reach = [](const Dump& dump) {
-      return dump.runs.empty() ? 0 : dump.runs.back().last;
-    };
     const Dump* source = &newest_;
     for (const auto& [rank, dump] : dumps_) {
-      if (reach(*dump) > reach(*source)) source = dump;
+      if (last_call(*dump) > last_call(*source)) source = dump;
     }
-    const std::uint64_t end = focus_ != 0 ? focus_ : reach(*source) + 1;
+    const std::uint64_t end = focus_ != 0 ? focus_ : last_call(*source) + 1;
     for (const Dump::Run& run : source->runs) {
       if (run.first < end) before.push_back(&run);
     }

@@ -46,7 +46,7 @@ void Waits::report(Memory where, const CallId& call, std::vector<int> late,
   sort_ranks(late);
   history_.note_wait(where, call.number, late, waited);
   LongWait wait = {history_.name(call), group_.rank, late, waited, {}};
-  wait.message = wait.call + ": " + group_.locate(std::span(&group_.rank, 1)) + " has waited " +
+  wait.message = wait.call + ": " + group_.locate(group_.rank) + " has waited " +
                  seconds_text(wait.waited.count()) + " for " + group_.locate(late) +
                  (where == Memory::device ? ", on the device" : "") + history_.dump();
   if (const WaitHandler handler = current_wait_handler()) return (*handler)(wait);

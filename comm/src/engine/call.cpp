@@ -242,6 +242,12 @@ void Call::describe(Fingerprint& fingerprint) const {
   fingerprint.add("the algorithm that was selected", algorithm);
 }
 
+std::size_t Call::elements() const {
+  std::size_t total = 0;
+  for (const Segment& segment : segments) total += segment.count;
+  return total;
+}
+
 std::size_t Call::bytes(Encoding encoding) const {
   std::size_t total = 0;
   for (const Segment& segment : segments)

@@ -104,7 +104,8 @@ class Call : public Request {
   [[nodiscard]] const float* factor_at() const {
     return scale_at != nullptr ? &scale_at->of_sums : nullptr;
   }
-  // Of the elements of all segments.
+  // Totals over all segments.
+  [[nodiscard]] std::size_t elements() const;
   [[nodiscard]] std::size_t bytes(Encoding encoding) const;
   // Who owns what, where slices go to their owners first.
   [[nodiscard]] Cut reduction_cut() const {

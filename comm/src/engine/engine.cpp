@@ -350,10 +350,8 @@ void Engine::log(const Call& call, Selector::Choice& choice) {
   const auto collective = static_cast<std::size_t>(call.collective);
   if (choice.logged[collective]) return;
   choice.logged.set(collective);
-  std::size_t elements = 0;
-  for (const Segment& segment : call.segments) elements += segment.count;
   settings_.write_log(std::string(to_string(call.collective)) + " #" + std::to_string(calls_) +
-                      " of " + std::to_string(elements) + " elements" +
+                      " of " + std::to_string(call.elements()) + " elements" +
                       (is_for_device(call) ? " on the device" : "") +
                       " is the first that goes by " + std::string(choice.name));
 }

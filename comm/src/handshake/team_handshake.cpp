@@ -76,7 +76,7 @@ Header TeamHandshake::between_hosts(Header merged, Phase phase,
     std::memcpy(&preface, inbox(member), sizeof preface);
     if (preface.bytes > channel_.slot_bytes() || preface.tail > preface.bytes) {
       throw Error(ErrorCode::transport,
-                  "a header from " + link_.group().locate({&rank, 1}) + " was damaged in transit");
+                  "a header from " + link_.group().locate(rank) + " was damaged in transit");
     }
     merged.merge(preface.header);
     link_.receive(rank, inbox(member) + kLine + preface.bytes - preface.tail, preface.tail);

@@ -31,12 +31,10 @@ PeerPlan::Owners PeerPlan::owners_of(const Call& call, std::size_t one_shot_byte
 
 // All owners get as many pieces, and so do all blocks.
 std::uint32_t PeerPlan::choose_piece(const PeerShape& shape) const {
-  std::size_t elements = 0;
+  std::size_t elements = call_.elements();
   std::size_t widest = 1;
-  for (const Segment& segment : call_.segments) {
-    elements += segment.count;
+  for (const Segment& segment : call_.segments)
     widest = std::max({widest, width(segment.in), width(segment.out)});
-  }
   if (owners_ != Owners::all) elements = divide_up(elements, call_.size);
   const std::size_t least = owners_ == Owners::all ? kLeastOneShotPiece : kLeastPiece;
   std::size_t pieces =

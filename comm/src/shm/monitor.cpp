@@ -1,7 +1,6 @@
 #include "shm/monitor.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "reduce/runtime/waiting.hpp"
 
@@ -56,7 +55,7 @@ void Monitor::blame(int rank, std::uint64_t cause) {
 }
 
 Error Monitor::error_of(std::uint64_t failure) const {
-  const std::string culprit = group_.locate(std::array{static_cast<int>(failure >> kCauseBits)});
+  const std::string culprit = group_.locate(static_cast<int>(failure >> kCauseBits));
   const std::uint64_t cause = failure & kGone;
   // The deadline would have given this code too, only later.
   if (cause == kGone)

@@ -37,6 +37,7 @@ struct Group {
 
   // "rank 1 on a; ranks 4-7 on b", or "rank 1 on a (rank 5 of the job)"
   [[nodiscard]] std::string locate(std::span<const int> ranks) const;
+  [[nodiscard]] std::string locate(int one) const { return locate(std::span(&one, 1)); }
 
   [[noreturn]] void throw_timeout(std::vector<int> late) const;
 };

@@ -58,7 +58,7 @@ class HostLink final : public Link {
       wait.give_up({&lost.peer, 1});
       // That peer may only have been the first to notice a failure on this host.
       monitor_.look_now(lost.peer);
-      throw Error(lost.code(), group().locate(std::span(&lost.peer, 1)) + " " + lost.what());
+      throw Error(lost.code(), group().locate(lost.peer) + " " + lost.what());
     } catch (const Error&) {
       if (!late.empty()) wait.give_up(late);
       throw;
