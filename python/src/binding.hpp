@@ -43,15 +43,15 @@ inline Stream stream_at(std::uintptr_t handle) {
   return reinterpret_cast<CUstream_st*>(handle);  // NOLINT(performance-no-int-to-ptr)
 }
 
-void bind_calls(nb::module_& module);
-void bind_communicator(nb::module_& module);
-void bind_diagnostics(nb::module_& module);
 // A type that Python only hands back.
 template <class T>
 void bind_opaque(nb::module_& module, const char* name) {
   const nb::class_<T> type(module, name);
 }
 
+void bind_calls(nb::module_& module);
+void bind_communicator(nb::module_& module);
+void bind_diagnostics(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_local_adamw(nb::module_& module);
 

@@ -63,8 +63,8 @@ class Merge {
   }
 
   void add_to(HistoryReport& report) {
-    find_other_ways();
-    find_the_late();
+    find_mismatches();
+    find_stragglers();
     list_errors();
     report.text += "Communicator " + id_text(newest_.communicator) + ", dumps of " +
                    std::to_string(dumps_.size()) + " of " + std::to_string(newest_.ranks) +
@@ -86,7 +86,7 @@ class Merge {
                          newest_.time < dump.wait->since + 2.2 * dump.wait->seconds + kSlack);
   }
 
-  void find_other_ways() {
+  void find_mismatches() {
     std::set<std::uint64_t> changes;
     for (const auto& [rank, dump] : dumps_) {
       for (const Dump::Run& run : dump->runs) changes.insert(run.first);
@@ -126,7 +126,7 @@ class Merge {
     });
   }
 
-  void find_the_late() {
+  void find_stragglers() {
     std::vector<int> absent;
     std::vector<int> late;
     std::vector<int> waiting;

@@ -184,9 +184,9 @@ Resources::Resources(Memory kind, const Topology& ranks, const Tuning& sizes, Li
 
 // A lossy wire's first round would write residuals, and a packed one sends its labels first.
 Header Resources::open(const Call& call, Handshake& calls_handshake, const Header& header) const {
-  const bool rides = handshake_carries_rounds && call.blocks != 0 && !call.lossy() &&
-                     !packing->is_on() && !packing->is_on_trial();
-  return rides ? calls_handshake.open(header) : calls_handshake.exchange(header);
+  const bool piggybacks = handshake_carries_rounds && call.blocks != 0 && !call.lossy() &&
+                          !packing->is_on() && !packing->is_on_trial();
+  return piggybacks ? calls_handshake.open(header) : calls_handshake.exchange(header);
 }
 
 void Resources::share_status(Stream stream) {

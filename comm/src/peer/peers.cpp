@@ -55,11 +55,11 @@ std::string Peers::connect(Control& control, const Needs& needs) {
   for (int member = 0; member < size(); ++member) launch_.regions[member] = regions_.of(member);
 
   // The others must still be waiting for this rank's vote when it gives up.
-  const Fault doubt = attempt([&] {
+  const Fault fault = attempt([&] {
     if (size() > 1) test(std::min(kSelfTestLimit, group.timeout / 2));
   });
   launch_.heartbeat = watchdog_.heartbeat().on_device;
-  const Fault any = control.compare({{}, doubt});
+  const Fault any = control.compare({{}, fault});
   return any ? std::string("the self-test failed: ") + any->what() : "";
 }
 

@@ -122,7 +122,7 @@ bool complete(const Gate& gate, MPI_Request& request, std::chrono::nanoseconds l
 // MPI does not say which rank a duplication waits for. So each rank that gave up tells the next,
 // and the one that hears nothing has found a late rank. Only these empty messages ever go over the
 // program's own communicator, whose collectives are stuck by then anyway.
-[[noreturn]] void call_the_roll(const Gate& gate, MPI_Comm comm, const detail::Group& group) {
+[[noreturn]] void throw_setup_timeout(const Gate& gate, MPI_Comm comm, const detail::Group& group) {
   constexpr int kRollTag = 32767;  // The largest that every MPI has.
   const int previous = (group.rank + group.size - 1) % group.size;
   MPI_Request heard = MPI_REQUEST_NULL;
@@ -170,7 +170,7 @@ MPI_Comm duplicate(const Gate& gate, MPI_Comm comm, std::chrono::nanoseconds tim
     MPI_Comm_size(comm, &group.size);
     check(MPI_Comm_idup(comm, &handle, &request), "MPI_Comm_idup");
   }
-  if (!complete(gate, request, timeout)) call_the_roll(gate, comm, group);
+  if (!complete(gate, request, timeout)) throw_setup_timeout(gate, comm, group);
   return handle;
 }
 

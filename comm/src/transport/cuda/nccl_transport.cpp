@@ -18,7 +18,7 @@ namespace {
 
 constexpr int kSpins = 256;
 // How long a rank waits for NCCL to flush what it has sent, and to free its resources.
-constexpr std::chrono::nanoseconds kFarewell = std::chrono::seconds(5);
+constexpr std::chrono::nanoseconds kShutdownLimit = std::chrono::seconds(5);
 
 // Throws NCCL's asynchronous error.
 bool has_no_call_in_progress(ncclComm_t comm) {
@@ -77,7 +77,7 @@ class NcclTransport final : public Transport {
 
   ~NcclTransport() override {
     end(/*gracefully=*/connected_);
-    if (ending_) ending_->wait(std::min(group_.timeout, kFarewell));
+    if (ending_) ending_->wait(std::min(group_.timeout, kShutdownLimit));
   }
 
   void connect(const ncclUniqueId& id) {
