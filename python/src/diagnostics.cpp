@@ -23,8 +23,8 @@ void log_now(const LongWait& wait) {
   }
 }
 
-// On a thread of its own. Whoever holds the GIL may be waiting for the one that reports, and a
-// handler that blocks must not keep a wait from its deadline.
+// Logs on a thread of its own: the holder of the GIL may be waiting for the reporting thread, and a
+// logging handler that blocks must not delay a timeout.
 void log_long_wait(const LongWait& wait) {
   ++calls->running;
   const std::shared_ptr<void> counted(nullptr, [](void* /*none*/) { --calls->running; });

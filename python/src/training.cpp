@@ -102,7 +102,7 @@ GradientTransfer reduce_async(ShardedAdamW& adam, const Indices& indices, const 
                            : adam.reduce_async(indices, stream_at(stream));
 }
 
-// Whether it is applied, the norm, and the share that is stalled.
+// Returns whether the gradients are finite, their norm, and the stalled fraction.
 template <auto kTry>
 std::optional<std::tuple<bool, float, float>> try_part(ShardedAdamW& adam, bool ready,
                                                        LossScaler* scaler, std::uintptr_t stream) {

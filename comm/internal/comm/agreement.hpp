@@ -21,12 +21,12 @@ struct Agreement {
   Fault fault = {};
   Describe describe = {};  // It is not called on a rank with a fault.
   bool wider = false;      // Whether a wider group of ranks waits to hear how it went.
-  // For ranks that keep a plan: bits for what has changed here since it was made. If any rank has
-  // some, all get those of all in place of an error, and can plan again.
+  // For callers that cache a plan: one bit for each thing that has changed on this rank. If any
+  // rank sets a bit, all ranks get the union instead of an error, and can plan again.
   std::uint16_t* changes = nullptr;
 };
 
-// What ranks throw that are not all in one operation, and so will not all make its next call.
+// Thrown when the ranks are in different operations, so they will not all make the same next call.
 struct OutOfStep : Error {
   explicit OutOfStep(const Error& error) : Error(error) {}
 };
@@ -43,7 +43,7 @@ Fault attempt(const Action& action) try {
 }
 
 // The same for an action that is collective over `comm`, starts with an agreement, and throws on
-// all ranks or on none. An error after which nothing more can be agreed is thrown on.
+// all ranks or on none. It rethrows an error after which the ranks cannot communicate.
 Fault attempt_together(const Communicator& comm, const std::function<void()>& action);
 
 // Collective. A handshake with no data.
@@ -72,11 +72,11 @@ std::vector<std::string> gather_texts(const Communicator& comm, std::string_view
 
 bool has_failed(const Communicator& comm);
 
-// Large allocations run under attempt(), so that the communicator survives them. Any other can fail
-// too, and the peers are then on their way to a collective that this rank will not make. So every
-// public operation that is collective calls this for any std::exception. If memory ran out, it
+// Large allocations run under attempt(), so that the communicator survives them. If any other
+// fails, the peers would wait in a collective that this rank will not make. So every public
+// collective operation calls this from its handler for std::exception. If memory ran out, it
 // abandons `comm`, and `wider` if that is set: their next call fails on all ranks at once, with the
-// code `system`. It throws on, with an Error in place of std::bad_alloc.
+// code `system`. It then rethrows, with an Error in place of std::bad_alloc.
 [[noreturn]] void fail_collectively(std::string_view what, const Communicator& comm,
                                     const Communicator* wider = nullptr);
 

@@ -8,7 +8,7 @@
 
 namespace mpx::detail {
 
-// Which elements a list of residuals is of.
+// A hash that identifies the elements to which a list of residuals belongs.
 class ResidualLayout {
  public:
   void add(std::uint64_t value);
@@ -34,7 +34,8 @@ class FeedbackState : public std::enable_shared_from_this<FeedbackState> {
   [[nodiscard]] float* now() const;
   [[nodiscard]] float* before() const;
 
-  // Queues it, and does not flush. It may depend on a flag.
+  // Queues a copy of the previous residuals over the current ones, and does not flush. With
+  // `if_flagged`, the copy happens only if that status has its flag set.
   void restore(std::size_t first, std::size_t count, Stream stream,
                const StatusData* if_flagged = nullptr) const;
   void undo(Stream stream) const;

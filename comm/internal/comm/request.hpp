@@ -66,7 +66,7 @@ struct Request {
   }
 };
 
-// Whether both are handles to one.
+// Whether both are handles to the same communicator.
 bool same_communicator(const Communicator& a, const Communicator& b);
 
 // Whether this rank keeps the residuals of what its host sends to `owner`.
@@ -75,9 +75,9 @@ bool keeps_residuals(const Communicator& comm, int owner);
 // Collective. For what the public options do not offer.
 Result submit(const Communicator& comm, const Request& request);
 
-// Runs `task` in the background, in order with the communicator's other calls. It makes collective
-// calls on its argument, and returns a flag. It must not hold a handle to the communicator, whose
-// last would then wait for the task that destroys it.
+// Runs `task` in the background, in order with the communicator's other calls. The task makes
+// collective calls on its argument, and returns found_inf. It must not own a handle to the
+// communicator: if that were the last one, the destructor would wait for the task that runs it.
 std::shared_ptr<Pending> defer(const Communicator& comm,
                                std::function<bool(const Communicator&)> task);
 // Fails the communicator, so that its tasks end soon, and waits for that.

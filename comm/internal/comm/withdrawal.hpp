@@ -1,10 +1,10 @@
 // How a rank that has run out of memory tells the others, over any transport, with no memory.
 //
-// A transport matches messages in order and by size, so a rank can only say what its peers expect.
+// A transport matches messages in order and by size, so a rank can only send what its peers expect.
 // Every call starts with a handshake, and every exchange of set-up with a check-in. Their messages
-// do not depend on the call, and start with a Withdrawal. In between,
-// nothing is allocated. So a rank that fails sends its messages of the next such exchange all at
-// once, and the others pass the news on as they would a header.
+// do not depend on the call, and start with a Withdrawal. In between, nothing is allocated. So a
+// rank that fails sends its messages of the next such exchange all at once, and the others forward
+// the Withdrawal as they would a header.
 #pragma once
 
 #include <algorithm>
@@ -34,7 +34,7 @@ struct Withdrawal {
   void check() const;
 };
 
-// How long a rank that has failed stays for the others.
+// How long a rank that has failed waits for its peers to receive the news.
 inline std::chrono::nanoseconds grace_of(std::chrono::nanoseconds timeout) {
   return std::min<std::chrono::nanoseconds>(timeout / 4, std::chrono::seconds(5));
 }

@@ -33,7 +33,8 @@ class CollectiveAlgorithm {
   // which then serves every call that repeats this one at other addresses.
   virtual std::optional<Cost> cost(const Call& call) = 0;
 
-  // Allocates what run() needs, such as room in its chunks. There it could not tell its peers.
+  // Allocates what run() needs, such as room in its chunks. run() must not allocate, since it could
+  // not report a failure to its peers.
   virtual void reserve(const Call& /*call*/) {}
 
   // Makes the handshake. An eager algorithm sends its data along, but writes no output yet.

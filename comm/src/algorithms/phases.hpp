@@ -12,7 +12,7 @@ struct Allgather {
   // Where the results of this rank's owners go, one after another. Null if nobody reads them there.
   [[nodiscard]] std::byte* take(Round round) const;
   void send(Round round) const;
-  // Those two, where the result is this rank's own input.
+  // take() and send(), where the result is this rank's own input.
   void share(Round round) const;
   // Waits for the results of all other members, and writes them to the output.
   void receive(Round round) const;
@@ -61,7 +61,7 @@ class ReduceScatter {
   // Waits for the contributions to the chunk of the next of this rank's owners.
   std::span<const Contribution> receive(Round round, int owner);
   void release(Round round);
-  // Those two for this rank's own chunk, whose sum goes to the output and to `results`.
+  // receive() and release() for this rank's own chunk. The sum goes to the output and to `results`.
   void sum(Round round, const Allgather& results);
 
  private:
@@ -74,7 +74,7 @@ class ReduceScatter {
   std::vector<std::size_t> read_;  // By member, how far into its slot.
 };
 
-// Of the phases that the call has, with this many messages in each.
+// The cost of the call's phases, with this many messages in each.
 Cost cost_of_phases(const Call& call, const Resources& resources, std::size_t messages);
 
 }  // namespace mpx::detail

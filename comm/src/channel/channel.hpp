@@ -34,8 +34,8 @@ class Channel {
   [[nodiscard]] virtual bool can_bypass(Phase /*phase*/, std::size_t /*round*/) const {
     return false;
   }
-  // Names those of the next publish(): for an owner, or in the gather phase an owner's results.
-  // Only the message's first line is then in the slot.
+  // Gives the address of such elements for the next publish(): those for `owner`, or in the gather
+  // phase its results. Only the message's first cache line is then in the slot.
   virtual void bypass(int /*owner*/, std::byte* /*elements*/) {}
 
   // Whether the next publish() ends the call's handshake. It may then throw Stopped, so no output

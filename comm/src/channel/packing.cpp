@@ -6,7 +6,7 @@
 namespace mpx::detail {
 namespace {
 
-// Bytes a second from or to one rank. Above this, the codec is not faster by enough to be worth a
+// Bytes per second from or to one rank. On a faster link, the codec gains too little to be worth a
 // trial.
 constexpr double kSlowLink = 1.3e9;
 constexpr double kLeastGain = 1.05;

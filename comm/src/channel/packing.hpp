@@ -34,7 +34,7 @@ class Packing {
     if (is_on_trial()) start_ = Clock::now();
     moved_ = 0;
   }
-  // Collective, after the call. Returns whether the way of the coming calls has changed.
+  // Collective, after the call. Returns whether is_chosen() has changed.
   bool finish(Handshake& handshake, int rank);
   [[nodiscard]] bool is_chosen() const { return chosen_; }
 

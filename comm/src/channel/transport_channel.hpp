@@ -20,8 +20,8 @@ class TransportChannel : public Channel {
  public:
   static constexpr std::size_t kSlots = kDepth * rows;  // For each member.
 
-  // Ranks stand on a circle of places, on which all agree. Each sends to the next place first, so
-  // that they do not all send to one at once, and both ends put a message in the same batch.
+  // Each rank has a place on a ring, on which all agree. Each sends to the next place first, so
+  // that they do not all send to one rank at once, and both ends put a message in the same batch.
   struct Member {
     int rank;
     int place;

@@ -83,7 +83,7 @@ Watchdog::Stall Watchdog::stall_of_transport() {
   return {tag, waited, peer_lists_.at(tag.peers - 1)};
 }
 
-// The late are those that some thread has waited for at least half as long as the longest has.
+// A peer is late if some thread has waited for it more than half as long as the longest wait.
 Watchdog::Stall Watchdog::stall_of_peers() {
   Stall stall;
   for (std::size_t i = 0; i < stalls_.size(); ++i) {

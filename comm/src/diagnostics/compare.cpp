@@ -1,5 +1,5 @@
-// Each rank hashes each buffer, and all gather one hash of those. Only if these differ do they
-// gather the buffers' own, and take a vote on each.
+// Each rank hashes each buffer, and the ranks gather one combined hash each. Only if those differ
+// do they gather the hashes of all buffers, and take a majority vote on each.
 #include "comm/compare.hpp"
 
 #include <xxhash.h>

@@ -85,7 +85,7 @@ int number_below(const Field& field, std::int64_t end) {
   return static_cast<int>(field.whole());
 }
 
-// It is going to a terminal.
+// Replaces control characters, since the text will be printed to a terminal.
 std::string line_of(const Field& field) {
   std::string text(field.text());
   std::ranges::replace_if(

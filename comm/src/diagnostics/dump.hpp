@@ -49,7 +49,8 @@ void write_dump(const Dump& dump, const std::filesystem::path& directory);
 // From files, and from the dumps in directories.
 std::vector<Dump> read_dumps(const std::vector<std::filesystem::path>& paths);
 
-// Makes it if need be, and throws an Error unless it can be written. Returns its absolute path.
+// Creates the directory if needed, and throws an Error unless it is writable. Returns its absolute
+// path.
 std::filesystem::path prepare_dump_directory(const std::filesystem::path& directory);
 
 }  // namespace mpx::detail

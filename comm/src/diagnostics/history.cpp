@@ -12,7 +12,8 @@ namespace mpx {
 namespace detail {
 namespace {
 
-// Communicators may outlive static objects, so it is never destroyed.
+// All histories of the process. It is never destroyed, since communicators may outlive static
+// objects.
 struct Histories {
   std::mutex mutex;
   std::set<const History*> all;

@@ -79,7 +79,7 @@ class Merge {
  private:
   void say(const std::string& line) { text_.append("  ").append(line).append("\n"); }
 
-  // One that goes on waiting dumps again by the time that its wait has doubled.
+  // A rank that is still waiting dumps again each time its wait doubles, so an older dump is stale.
   [[nodiscard]] bool is_waiting(const Dump& dump) const {
     constexpr double kSlack = 1;
     return dump.wait && (!dump.error.empty() ||
@@ -118,7 +118,7 @@ class Merge {
     }
   }
 
-  // Whether another gave up on it, having waited half of its time before this one came.
+  // Whether another rank timed out on this one, which arrived in the second half of that wait.
   [[nodiscard]] bool came_late(const Dump& dump) const {
     return std::ranges::any_of(waiting_for_.at(dump.rank), [&](const Dump* other) {
       return dump.wait && other->wait && !other->error.empty() &&
@@ -173,7 +173,7 @@ class Merge {
             .append("."));
   }
 
-  // Of a rank that was missed in `call`.
+  // What a rank was doing while the others waited for it in `call`.
   [[nodiscard]] std::string whereabouts(int rank, std::uint64_t call) const {
     const auto found = dumps_.find(rank);
     if (found == dumps_.end()) {

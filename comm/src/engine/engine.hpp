@@ -75,7 +75,8 @@ class Engine {
   // Runs `action`, and returns its Fault. If it throws, the communicator has failed.
   template <class Name, class Action>
   Fault guarded(const Name& name, const Action& action);
-  // Handles the current exception, and tells whom it can, unless all hear of it anyway.
+  // Fails the communicator with the current exception. It notifies the peers that it can reach,
+  // unless `all_hear` says that all of them learn of the failure anyway.
   template <class Name>
   [[noreturn]] void fail(const Name& name, bool all_hear);
   // Notes it in the history, which may have something to add.
@@ -87,7 +88,7 @@ class Engine {
   Settings settings_;
   Group group_;
   std::optional<Topology> topology_;
-  Counters counters_;  // But for `waiting`.
+  Counters counters_;  // Except `waiting`, which `waits_` has.
   History history_;
   Waits waits_;
   Monitor monitor_;
@@ -99,7 +100,8 @@ class Engine {
   std::unique_ptr<Handshake> handshake_;
   std::optional<Selector> host_;
   std::optional<Selector> device_;
-  // Of the latest call. They are kept for their memory, and for a call that repeats it.
+  // The latest call's state. It is kept to reuse its memory, and its plan if the next call repeats
+  // it.
   Call call_;
   Selector::Choice* choice_ = nullptr;
   Fingerprint fingerprint_;

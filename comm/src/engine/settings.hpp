@@ -1,4 +1,5 @@
-// A communicator's options, with the environment applied. No other file reads the environment.
+// A communicator's options, with the environment applied. No other file of this layer reads an MPX_
+// variable.
 #pragma once
 
 #include <chrono>
@@ -35,10 +36,10 @@ struct Settings {
   void write_log(const std::string& line, LogLevel level = LogLevel::info) const;
 };
 
-// Files of variables leave spaces and carriage returns around a value, and sometimes its quotes.
+// Strips the spaces, carriage returns and quotes that .env files leave around a value.
 std::string_view trimmed(std::string_view text);
 
-// This process among those that torchrun, mpirun or Slurm has started, or -1.
+// This process's rank according to torchrun, mpirun or Slurm, or -1.
 int launchers_rank();
 
 // MPX_SOCKET_IFNAME, or else GLOO_SOCKET_IFNAME. Empty if neither is set.

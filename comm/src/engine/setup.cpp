@@ -26,7 +26,8 @@ struct Identity {
   std::int64_t job_rank;
 };
 
-// Threads, or the processes of one pod, all have one rank from their launcher.
+// Each rank's number from its launcher. Empty if those equal the communicator's ranks, or if one is
+// unknown or repeated, as among the threads of a process.
 std::vector<int> job_ranks_of(const std::vector<Identity>& identities) {
   std::vector<int> ranks;
   bool renumbered = false;
@@ -103,7 +104,7 @@ void Engine::connect_host(const Parts& parts) {
   if (arena_) why_not = arena_->connect(control_);
   if (!why_not.empty()) arena_.reset();
 
-  // Between hosts that one machine poses as, packing never pays.
+  // Packing never pays between simulated hosts on one machine.
   const bool one_machine = std::ssize(group_.machine_ranks) == group_.size;
   const bool never = (arena_ && !topology.hierarchical()) ||
                      (one_machine && settings_.compress == Compress::automatic);

@@ -45,7 +45,8 @@ class Worker {
   // The same, but nothing interrupts it.
   void join();
 
-  // The error of a task whose outcome was dropped unseen. Each is given once, and none to a task.
+  // The error of a task whose result was dropped without being checked. Each error is returned
+  // once, and never inside a task.
   std::optional<std::string> take_lost_error() { return used_ ? find_lost_error() : std::nullopt; }
 
  private:

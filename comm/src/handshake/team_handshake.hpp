@@ -30,7 +30,7 @@ class TeamHandshake final : public Handshake, TransportChannel::Opener {
   bool withdraw(std::chrono::nanoseconds timeout) noexcept override;
 
  private:
-  // Fewer elements than these bytes are sooner copied than sent in a part of their own.
+  // Below this size, copying the elements is faster than sending them in a separate part.
   static constexpr std::size_t kLeastBypass = 32 << 10;
 
   // The line in front of a message.

@@ -48,7 +48,7 @@ void withdraw(Transport& transport, std::span<std::byte> memory,
 }
 
 std::span<std::byte> check_in_memory() noexcept {
-  // In turns, since ranks may be threads of one process.
+  // Used round-robin, since ranks may be threads of one process.
   static std::array<std::array<std::byte, 2 * sizeof(Withdrawal)>, 256> memory;
   static std::atomic<std::size_t> turn;
   return memory[turn++ % memory.size()];

@@ -23,7 +23,7 @@ struct Piece {
 };
 using Chunk = std::vector<Piece>;
 
-// All that a chunk travels in. They need not differ.
+// The encodings in which a chunk is sent. They need not differ.
 using Encodings = std::array<Encoding, 3>;
 constexpr Encodings only(Encoding encoding) { return {encoding, encoding, encoding}; }
 

@@ -21,7 +21,8 @@ class WirePlan {
   // Gives each residual its place. Throws an Error if the feedback is of another call.
   void fit_feedback(const Call& call, const Topology& topology, const Device& device);
 
-  // From the `passed`-th element of an owner on: where a proxy keeps them, and where the owner.
+  // The residuals from an owner's `passed`-th element on: those that a proxy keeps, and the owner's
+  // own.
   [[nodiscard]] Residuals proxy_residuals(int owner, std::size_t passed) const;
   [[nodiscard]] Residuals owner_residuals(std::size_t passed) const;
 

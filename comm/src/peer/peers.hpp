@@ -24,8 +24,8 @@ class Peers {
   Peers(DeviceKernels& kernels, Watchdog& watchdog, const Tuning& tuning)
       : kernels_(kernels), watchdog_(watchdog), tuning_(tuning), regions_(kernels) {}
 
-  // Collective over all ranks. It ends with a self-test, and with any doubt on any rank it says why
-  // on all.
+  // Collective over all ranks. It ends with a self-test. If any rank fails, all return the reason,
+  // and otherwise an empty string.
   [[nodiscard]] std::string connect(Control& control, const Needs& needs);
   // The status that stops the kernels once it has failed. It comes before the first call.
   void set_guard(StatusData* guard) { launch_.guard = guard; }

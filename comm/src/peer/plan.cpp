@@ -8,8 +8,8 @@
 namespace mpx::detail {
 namespace {
 
-// A call takes another block only for this many more bytes in each owner's piece. A one-shot is
-// short of time, and the others of bandwidth, of which each piece's signals take a little.
+// The smallest piece, in bytes, that is worth another block. A one-shot is bound by latency. Other
+// calls are bound by bandwidth, of which each piece's signals take a little.
 constexpr std::size_t kLeastOneShotPiece = std::size_t{2} << 10;
 constexpr std::size_t kLeastPiece = std::size_t{8} << 10;
 constexpr std::size_t kPieceUnit = 16;  // In elements: a whole vector of any type.

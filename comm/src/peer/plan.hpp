@@ -21,7 +21,7 @@ class PeerPlan {
  private:
   enum class Owners : std::uint8_t {
     all,      // Each piece is every rank's.
-    in_turn,  // The pieces are dealt out.
+    in_turn,  // The pieces are assigned round-robin.
     equal,    // A job is a buffer, of which each rank has an equal slice.
     listed,   // A job is one rank's slice.
   };

@@ -32,7 +32,7 @@ class Arena {
         region_bytes_(round_up(
             kNoticesAt + 2 * notice_bytes_ + Channel::kDepth * size() * slot_bytes_, kPage)) {}
 
-  // Collective over all of the link's ranks. Unless each could map its arena, it says why on all.
+  // Collective over all of the link's ranks. If any cannot map its arena, all return the reason.
   [[nodiscard]] std::string connect(Control& control) {
     const std::size_t bytes = region_bytes_ * size();
     std::string why_not = file_.connect(control, bytes, [&] {

@@ -24,16 +24,16 @@ class Monitor {
 
   explicit Monitor(const Group& group) : group_(group) {}
 
-  // Collective. Unless every rank could map its host's page, it says why on all. Without the page,
-  // a rank knows only of itself.
+  // Collective. If any rank cannot map its host's page, all return the reason. Without the page, a
+  // rank sees only its own failures.
   [[nodiscard]] std::string connect(Control& control);
 
   // Throws if some rank has given up.
   void check() const {
     if (const std::uint64_t word = failure_->load(std::memory_order_acquire)) throw error_of(word);
   }
-  // Likewise if a rank of this host is gone. One that ends may close its sockets before its lock,
-  // so that of a lost connection counts as unlocked.
+  // Also throws if a rank of this host is gone. An exiting process may close its sockets before it
+  // drops its lock, so the rank `lost`, whose connection broke, counts as unlocked.
   void look_now(int lost) {
     if (entries_ != nullptr) look_for_the_missing(lost);
     check();
@@ -51,7 +51,7 @@ class Monitor {
 
   // Tells the other ranks of this host to stop waiting. Any thread may call it.
   void give_up(ErrorCode code) { blame(group_.rank, static_cast<std::uint64_t>(code)); }
-  // For a failure that all ranks hear of anyway. They will not miss this one.
+  // For a failure that all ranks learn of anyway. They will not report this rank as gone.
   void leave() { *own_ = ~std::uint64_t{0}; }
 
  private:

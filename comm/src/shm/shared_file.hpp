@@ -26,8 +26,8 @@ class SharedFile {
   SharedFile& operator=(const SharedFile&) = delete;
   ~SharedFile();
 
-  // Collective over all ranks. The first of each host makes the
-  // file, and each that gets it runs `use`. If that fails on any rank, it says why on all.
+  // Collective over all ranks. The first rank of each host creates the file, and each rank that
+  // gets it runs `use`. If that fails on any rank, all return the reason.
   [[nodiscard]] std::string connect(Control& control, std::size_t bytes,
                                     const std::function<void()>& use);
 

@@ -22,11 +22,12 @@ struct Group {
   std::vector<std::string> hosts;       // By rank. Empty until set-up has exchanged them.
   std::vector<int> host_indices = {};   // Likewise. Hosts count in the order of their first ranks.
   std::vector<int> local_ranks = {};    // Those of this host.
-  std::vector<int> machine_ranks = {};  // Those on this rank's machine, whatever it poses as.
+  std::vector<int> machine_ranks = {};  // Those on this rank's physical machine.
   // As the launcher numbers them, if that is known and not as this group does. -1 is unknown.
   std::vector<int> job_ranks = {};
 
-  // From the name of each rank's machine, which poses as hosts of `ranks_per_host` if that is set.
+  // From the name of each rank's machine. If `ranks_per_host` is set, each machine is split into
+  // simulated hosts of that size.
   void set_hosts(std::span<const std::string> machines, int ranks_per_host);
   [[nodiscard]] int local_rank() const {
     return static_cast<int>(std::ranges::find(local_ranks, rank) - local_ranks.begin());

@@ -8,9 +8,9 @@
 namespace mpx::detail {
 namespace {
 
-// Each rank's group, or nothing if the ranks are not placed evenly. A group has about the root of
-// the hosts. The last takes in a few that are left over, since by themselves they would have to
-// talk to most of the others.
+// Each rank's group, or nothing if the ranks are not placed evenly. A group has about sqrt(hosts)
+// hosts. The last absorbs a small remainder, which as a group of its own would have to talk to most
+// of the other hosts.
 std::vector<int> groups_of(std::span<const int> host_of, int hosts) {
   const int each = static_cast<int>(host_of.size()) / hosts;
   int span = 1;
@@ -66,8 +66,8 @@ Topology Topology::flat(int ranks, int rank) {
   return {std::move(hosts), rank};
 }
 
-// A host's ranks take the other owners in turn. Among hosts of one size, each rank so talks only
-// to those of its own index, which share a rail on many networks.
+// Remote owners are assigned to a host's ranks round-robin. So among hosts of one size, a rank
+// talks only to those with its own local rank, which share a rail on many networks.
 int Topology::proxy(int host, int owner) const {
   const std::span<const int> group = ranks_on(host);
   return host == host_of(owner) ? owner : group[turn_[owner] % group.size()];

@@ -12,8 +12,8 @@
 
 namespace mpx::detail {
 
-// A transport in batches, with a deadline on every wait, and the memory that it may be shown.
-// Posting and waiting allocate nothing. Each kind of link keeps the deadline in its own way.
+// Batches messages for a transport, puts a deadline on every wait, and owns the transport's scratch
+// memory. Posting and waiting allocate nothing. Each subclass enforces the deadline in its own way.
 class Link {
  public:
   // A batch is for at most `window` places, and a few such batches are open at a time.

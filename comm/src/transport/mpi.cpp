@@ -151,7 +151,8 @@ bool complete(const Gate& gate, MPI_Request& request, std::chrono::nanoseconds l
   }
 }
 
-// Collective. It works without memory, or the peers could not be told that there is none.
+// Collective. It does not allocate, since the duplicate is needed to tell the peers that memory has
+// run out.
 MPI_Comm duplicate(const Gate& gate, MPI_Comm comm, std::chrono::nanoseconds timeout) {
   if (comm == MPI_COMM_NULL) detail::reject("from_mpi: the communicator is MPI_COMM_NULL");
   // A duplication cannot be cancelled, so MPI may write the handle after a failure. These are used

@@ -39,8 +39,8 @@ bool finalize(ncclComm_t comm) {
   }
 }
 
-// NCCL's ways to end all block while a graph refers to the communicator, and may until the host's
-// other ranks end theirs. So it happens on a thread that can be left behind.
+// Finalizing, destroying and aborting all block while a graph refers to the communicator, and may
+// block until the host's other ranks end theirs. So they run on a thread that can be detached.
 class Ending {
  public:
   Ending(ncclComm_t comm, int device, bool gracefully) {

@@ -19,7 +19,7 @@
 namespace mpx::detail {
 namespace {
 
-// An address that is only for one link means nothing on another host.
+// Skips IPv6 link-local addresses, which mean nothing on another host.
 std::optional<Address> usable(const sockaddr* given) {
   if (given == nullptr || (given->sa_family != AF_INET && given->sa_family != AF_INET6)) return {};
   Address address;

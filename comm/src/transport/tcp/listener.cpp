@@ -25,7 +25,7 @@ bool Listener::has_shown_the_key(Caller& caller) const {
   if (got < 0 && errno == EAGAIN) return false;
   if (got > 0) caller.received += got;
   if (got > 0 && caller.received < sizeof(Hello)) return false;
-  // The time that this takes tells nothing of the key.
+  // A constant-time comparison, so that timing does not leak the key.
   int differs = got > 0 ? 0 : 1;
   for (std::size_t i = 0; i < address_.key.size(); ++i)
     differs |= caller.hello.key[i] ^ address_.key[i];

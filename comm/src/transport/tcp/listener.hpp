@@ -16,7 +16,8 @@ struct Hello {
   std::uint32_t rank;
 };
 
-// Lets in those who have its key. A stranger, whatever it sends or withholds, delays nobody.
+// Accepts the connections that present its key. Others cannot delay them, whatever they send or
+// withhold.
 class Listener {
  public:
   // How many may be waiting to say hello. One more pushes out the oldest.

@@ -36,7 +36,7 @@ class TcpTransport final : public Transport {
   [[nodiscard]] std::size_t max_unsized_bytes() const override { return (1U << 31) - 1; }
   [[nodiscard]] bool accepts_user_buffers() const override { return true; }
 
-  // A batch is named for how many transfers there are up to its end.
+  // A batch's id is the number of transfers posted up to its end.
   Batch post(std::span<const Send> sends, std::span<const Receive> receives,
              Stream /*stream*/) override {
     const auto add = [&](const auto& message, bool is_send) {
