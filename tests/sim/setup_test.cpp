@@ -22,7 +22,7 @@ class DeviceSetUp : public testing::Test {
   ~DeviceSetUp() override {
     sim::set_hardware({});
     set_device_oom_handler(nullptr);
-    for (const char* name : {"LOCAL_RANK", "NCCL_COMM_BLOCKING"}) unsetenv(name);
+    for (const char* name : {"LOCAL_RANK", "SLURM_LOCALID", "NCCL_COMM_BLOCKING"}) unsetenv(name);
   }
 
   // Ranks on these hosts, with no device of their own beforehand.
@@ -77,6 +77,9 @@ TEST_F(DeviceSetUp, ASubgroupKeepsItsRanksGpus) {
   expect_choice({}, {0, 1});
   setenv("LOCAL_RANK", "256", 1);
   expect_choice({}, {0});
+  setenv("LOCAL_RANK", "", 1);
+  setenv("SLURM_LOCALID", " 3\r", 1);
+  expect_choice({}, {3});
 }
 
 TEST_F(DeviceSetUp, AnAllocatorsCacheIsReleasedWhenMemoryRunsOut) {

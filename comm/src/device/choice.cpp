@@ -1,29 +1,14 @@
 #include "device/choice.hpp"
 
-#include <charconv>
-#include <cstdlib>
-#include <cstring>
 #include <set>
 
 #include "comm/agreement.hpp"
+#include "engine/settings.hpp"
 #include "reduce/arguments.hpp"
 #include "reduce/device_kernels.hpp"
 
 namespace mpx::detail {
 namespace {
-
-// A launcher comes before those that may have started it.
-int launchers_local_rank() {
-  int rank = Candidates::kNone;
-  for (const char* name : {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
-                           "PALS_LOCAL_RANKID", "SLURM_LOCALID"}) {
-    const char* const text = std::getenv(name);
-    if (text == nullptr) continue;
-    std::from_chars(text, text + std::strlen(text), rank);
-    break;
-  }
-  return rank;
-}
 
 int index_on_machine(const Group& group) {
   return static_cast<int>(std::ranges::find(group.machine_ranks, group.rank) -

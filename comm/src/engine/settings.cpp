@@ -63,6 +63,17 @@ void with_variable(const char* name, const Use& use) {
   }
 }
 
+// The first of these variables that holds a rank, or -1.
+int first_rank_in(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    int rank = -1;
+    with_variable(
+        name, [&](auto text) { std::from_chars(text.data(), text.data() + text.size(), rank); });
+    if (rank >= 0) return rank;
+  }
+  return -1;
+}
+
 [[noreturn]] void reject_as(std::string_view text, std::string_view kind) {
   reject(std::string("'").append(text).append("' is not ").append(kind));
 }
@@ -195,14 +206,13 @@ std::string_view trimmed(std::string_view text) {
 int launchers_rank() {
   // The innermost launcher comes first. torchrun may run under any other.
   const char* const torchrun = std::getenv("TORCHELASTIC_RUN_ID") != nullptr ? "RANK" : "";
-  for (const char* name :
-       {torchrun, "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "RANK", "SLURM_PROCID"}) {
-    int rank = -1;
-    with_variable(
-        name, [&](auto text) { std::from_chars(text.data(), text.data() + text.size(), rank); });
-    if (rank >= 0) return rank;
-  }
-  return -1;
+  return first_rank_in(
+      {torchrun, "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "RANK", "SLURM_PROCID"});
+}
+
+int launchers_local_rank() {
+  return first_rank_in({"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
+                        "PALS_LOCAL_RANKID", "SLURM_LOCALID"});
 }
 
 std::string_view socket_interface() {

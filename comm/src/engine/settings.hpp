@@ -41,6 +41,8 @@ std::string_view trimmed(std::string_view text);
 
 // This process's rank according to torchrun, mpirun or Slurm, or -1.
 int launchers_rank();
+// The same for its rank on its host.
+int launchers_local_rank();
 
 // MPX_SOCKET_IFNAME, or else GLOO_SOCKET_IFNAME. Empty if neither is set.
 std::string_view socket_interface();
