@@ -17,10 +17,10 @@ _LEGACY_STREAM = 1
 
 @dataclass(frozen=True)
 class Buffer:
-    """An array, with what its own type cannot say.
+    """Wraps a tensor or array, to reinterpret its dtype or to scale it.
 
     `dtype` reads its bytes as another type of the same width, such as `"hif8"` in a uint8 tensor.
-    `multiplier` is applied to an input as it is read, and may differ between ranks.
+    `multiplier` scales an input as it is read, and may differ between ranks.
     """
 
     array: Array

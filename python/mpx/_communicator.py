@@ -11,23 +11,23 @@ from ._errors import Error, is_lack_of_memory, pass_on_if_from_handler
 
 
 class Result:
-    """The outcome of one call. Any thread may wait for it."""
+    """A handle to one call, like PyTorch's `Work`. Any thread may wait for it."""
 
     def __init__(self, core: _core.Result) -> None:
         self._core = core
 
     def ready(self) -> bool:
-        """Whether wait() would return or raise at once."""
+        """Returns whether the call has finished, without blocking."""
         return self._core.ready()
 
     def wait(self) -> None:
-        """Returns once the call has finished, or raises its Error."""
+        """Blocks until the call has finished, and raises its Error if it failed."""
         self.found_inf()
 
     def found_inf(self) -> bool:
-        """Waits, then says whether an input was inf or NaN or an operation overflowed.
+        """Waits, then returns whether an input was inf or NaN or an operation overflowed.
 
-        After a collective it is the same on every rank.
+        After a collective, all ranks get the same answer.
         """
         try:
             return self._core.found_inf()
@@ -39,9 +39,10 @@ class Result:
 
 
 class Status:
-    """A found-inf flag to which each call that names it adds its own.
+    """A found-inf flag that accumulates over the calls that receive it as `status`.
 
-    A call that a CUDA graph captures has no Result to ask, but each replay adds to its Status.
+    Use it with CUDA graphs: a captured call's Result cannot be queried, but each replay updates its
+    Status.
     """
 
     def __init__(self, comm: "Communicator") -> None:
@@ -49,11 +50,14 @@ class Status:
         self._core = _core.status(comm.device)
 
     def found_inf(self) -> bool:
-        """Waits for the calls since the last reset(), and says whether any raised the flag."""
+        """Waits for the calls since the last reset(), and returns whether any set the flag."""
         return self._core.found_inf()
 
     def reset(self) -> None:
-        """On a GPU it is queued on PyTorch's current stream, and a graph can capture it."""
+        """Clears the flag.
+
+        On a GPU, this is queued on PyTorch's current stream, and a CUDA graph can capture it.
+        """
         self._core.reset(_arrays.torch_stream(self._device))
 
     def __bool__(self) -> NoReturn:
@@ -61,24 +65,30 @@ class Status:
 
 
 class ErrorFeedback:
-    """What a lossy wire has rounded away, for the next step. It serves one call that recurs."""
+    """Keeps the rounding error of a lossy `wire`, and adds it to the next call.
+
+    Create one for each call that repeats every step, and pass it as `feedback`.
+    """
 
     def __init__(self) -> None:
         self._core = _core.ErrorFeedback()
         self._stream = 0
 
     def undo(self) -> None:
-        """For a step that is skipped although its call was not flagged. That call has finished."""
+        """Restores the residuals from before the last call, which must have finished.
+
+        Call it when you skip a step although that call found no inf or NaN.
+        """
         self._core.undo(self._stream)
 
     def set_loss_scale(self, loss_scale: float) -> None:
-        """For calls that do not unscale: the loss scale that their outputs carry from now on."""
+        """Sets the loss scale that later outputs carry, for calls that do not unscale them."""
         self._core.set_loss_scale(loss_scale)
 
 
 @dataclass(frozen=True)
 class Counters:
-    """What one rank has done since set-up."""
+    """One rank's calls, traffic and waiting time since its communicator was created."""
 
     calls: int
     messages_within_host: int
@@ -90,9 +100,10 @@ class Counters:
 
 @dataclass(frozen=True)
 class Difference:
-    """How the ranks' copies of some tensors differ. It is the same on all ranks.
+    """The report of Communicator.compare() when tensors differ. All ranks get the same one.
 
-    `outlier_ranks` are those whose copy is not the most common one. After a tie, it is all of them.
+    `indices` are the positions of the tensors that differ. `outlier_ranks` are the ranks whose copy
+    is not the most common one, or all ranks if there is a tie.
     """
 
     indices: list[int]
@@ -101,15 +112,28 @@ class Difference:
 
 
 class Communicator:
-    """A group of ranks, from mpx.init(). All of them call each collective, in the same order.
+    """A group of ranks that run collectives together. Create one with mpx.init().
 
-    A collective takes a contiguous tensor or array, or a list of them, and copies none. `out` may
-    have another dtype. CUDA tensors are queued on PyTorch's current stream. With `async_op`, a call
-    on host memory returns at once, and its arrays must be left alone until its Result has been
-    waited for. A mistake on any rank raises Error on all, and nothing is written.
+    All ranks must call the same collectives in the same order. A collective takes a contiguous
+    tensor or array, or a list of them, without copying. CUDA tensors are queued on PyTorch's
+    current stream. An invalid argument on any rank raises Error on all, and nothing is written.
 
-    Signal handlers run during a wait. One that raises ends the call with its own exception, and the
-    communicator has then failed.
+    The collectives share these arguments:
+
+    - `out` receives the result, and may have a different dtype.
+    - `op` is `sum`, `mean`, `max` or `min`.
+    - `accum` is the dtype in which values are summed.
+    - `scale` multiplies the sum before it is rounded to the output's dtype.
+    - `wire` is the format in which data is sent: `exact`, or the lossy `bf16`, `fp16`, `mxfp8`,
+      `fp8` or `int8`. `feedback` carries its rounding error over to the next call.
+    - `counts` lists the number of elements in each rank's slice. By default they are equal.
+    - `check_inf` makes a plain copy report inf and NaN too, as reductions always do.
+    - `async_op` makes a call on CPU memory return at once. Do not touch its tensors until you have
+      waited for its Result.
+    - `status` also receives the call's found-inf flag.
+
+    Signal handlers run during a wait. If one raises, its exception ends the call, and the
+    communicator can no longer be used.
     """
 
     def __init__(
@@ -121,35 +145,42 @@ class Communicator:
 
     @property
     def rank(self) -> int:
+        """This process's rank in the communicator."""
         return self._core.rank
 
     @property
     def size(self) -> int:
+        """The number of ranks."""
         return self._core.size
 
     @property
     def device(self) -> str:
-        """`cpu`, or the GPU whose tensors it takes too, such as `cuda:1`."""
+        """`cpu`, or the GPU whose tensors it accepts besides CPU tensors, such as `cuda:1`."""
         return self._core.device
 
     @property
     def algorithm(self) -> str:
-        """The forced one, or else `shm` if all ranks share memory, and `auto` if not."""
+        """The algorithm that was forced. Otherwise `shm` if all ranks share memory, or `auto`."""
         return self._core.algorithm
 
     @property
     def timeout(self) -> float:
+        """The time limit for waiting for other ranks, in seconds."""
         return self._core.timeout
 
     def host(self, rank: int) -> str:
+        """Returns the name of the host that `rank` runs on."""
         return self._core.host(rank)
 
     def counters(self) -> Counters:
-        """Any thread may call it, and it never blocks. It counts a wait that is still going on."""
+        """Returns this rank's statistics, including a wait that is still in progress.
+
+        Any thread may call it, and it never blocks.
+        """
         return Counters(*self._core.counters())
 
     def drain(self) -> None:
-        """Waits for the asynchronous calls on host memory. Their errors stay with their Results."""
+        """Waits for all asynchronous calls on CPU memory. Only their Results raise their errors."""
         self._core.drain()
 
     def allreduce(
@@ -165,7 +196,7 @@ class Communicator:
         async_op: bool = False,
         status: Status | None = None,
     ) -> Result:
-        """Every rank gets the `sum`, `mean`, `max` or `min`, in place unless there is an `out`."""
+        """Reduces `tensor` over all ranks, in place unless `out` is given."""
         options = {"op": op, "accum": _arrays.dtype_name(accum), "scale": scale, "wire": wire}
         return self._run(self._core.allreduce, tensor, out, async_op, feedback, status, options)
 
@@ -183,7 +214,7 @@ class Communicator:
         async_op: bool = False,
         status: Status | None = None,
     ) -> Result:
-        """Rank r gets slice r of the reduction. Slices are equal unless `counts` lists them."""
+        """Reduces `tensor` over all ranks, and writes slice r of the result to rank r's `out`."""
         options = {
             "op": op,
             "accum": _arrays.dtype_name(accum),
@@ -207,7 +238,7 @@ class Communicator:
         async_op: bool = False,
         status: Status | None = None,
     ) -> Result:
-        """Slice r of `out` becomes rank r's tensor. A plain copy is flagged only with check_inf."""
+        """Concatenates all ranks' tensors into `out`, in rank order."""
         options = {"check_inf": check_inf, "wire": wire, "counts": counts}
         return self._run(self._core.allgather, tensor, out, async_op, feedback, status, options)
 
@@ -221,20 +252,27 @@ class Communicator:
         async_op: bool = False,
         status: Status | None = None,
     ) -> Result:
-        """Every rank gets the root's tensor. `root` is a rank of this communicator."""
+        """Copies the tensor of rank `root` to all ranks, in place unless `out` is given.
+
+        `root` is a rank of this communicator, not a global rank.
+        """
         options = {"root": root, "check_inf": check_inf}
         return self._run(self._core.broadcast, tensor, out, async_op, None, status, options)
 
     def barrier(self) -> None:
-        """Returns once every rank has called it. With a GPU, their current streams meet too."""
+        """Blocks until all ranks have called it.
+
+        With a GPU, it also synchronizes the ranks' current streams with each other.
+        """
         self._settle()
         self._core.barrier(_arrays.torch_stream(self.device))
 
     def compare(self, tensors: Array) -> Difference | None:
-        """None if these have the same bytes on all ranks. If not, it names the outlier.
+        """Checks that tensors are bit-identical on all ranks. Returns None, or a Difference.
 
-        It reads them once, and sends 8 bytes per rank unless they differ. On a GPU it waits for
-        them. They may have any dtype, as `model.parameters()` or a state dict's `values()` do.
+        This is a collective. It takes tensors of any dtype, such as `model.parameters()` or a state
+        dict's `values()`. It reads them once, and sends 8 bytes per rank unless they differ. On a
+        GPU it waits for the tensors.
         """
         try:
             several = isinstance(tensors, list | tuple | Iterator | ValuesView)
@@ -249,7 +287,10 @@ class Communicator:
         return None if found is None else Difference(*found)
 
     def refuse(self, reason: str) -> NoReturn:
-        """In place of the call that the other ranks make: raises Error on all of them."""
+        """Raises Error with `reason` on all ranks.
+
+        Call it in place of a collective that this rank cannot make, so that the others do not hang.
+        """
         self._core.refuse(reason)
         raise AssertionError("refuse() returned")
 
@@ -319,7 +360,10 @@ def _arguments(
 
 
 def convert(tensor: Array, out: Array, *, status: Status | None = None) -> Result:
-    """Rounds each element once to the dtype of `out`, as the collectives do. It is local."""
+    """Converts `tensor` to the dtype of `out`, with the same rounding as the collectives.
+
+    Each element is rounded once. It does not communicate.
+    """
     stream = _arrays.stream_of([out])
     try:
         (source,) = _arrays.views([tensor], "input", writable=False, stream=stream)

@@ -1,4 +1,4 @@
-"""What a job says about a stall."""
+"""Diagnostics for a job that hangs."""
 
 import logging
 import os
@@ -14,9 +14,9 @@ def log_long_wait(message: str, call: str, rank: int, late: list[int], seconds: 
 
 
 def dump_history(directory: str | os.PathLike[str]) -> None:
-    """Writes the last calls of each of this process's communicators, for `mpx-history`.
+    """Writes the recent calls of this process's communicators to `directory`, for `mpx-history`.
 
-    It is not collective, and any thread or signal handler may call it. With `MPX_HISTORY_DIR`, a
-    long wait, a failure or a mismatch does this by itself.
+    It is not collective, and any thread or signal handler may call it. If `MPX_HISTORY_DIR` is set,
+    a long wait, a failure or a mismatch triggers it automatically.
     """
     _core.dump_history(os.fspath(directory))

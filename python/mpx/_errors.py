@@ -1,4 +1,4 @@
-"""The exception that mpx raises, and what it makes of others."""
+"""mpx's exception, and the classification of other exceptions."""
 
 import inspect
 import itertools
@@ -6,11 +6,11 @@ import traceback
 
 
 class Error(RuntimeError):
-    """A failure, with the name of its cause as `code`. Overflow is a result, not an error.
+    """The exception that mpx raises. `code` names the cause.
 
-    After `invalid_argument` and `mismatch` in a collective, every rank has the error, nothing was
-    written, and the communicator works. After `timeout`, `transport`, `device` or `aborted` it has
-    failed.
+    After `invalid_argument` or `mismatch` in a collective, every rank has the error, nothing was
+    written, and the communicator still works. After `timeout`, `transport`, `device` or `aborted`,
+    the communicator can no longer be used. Overflow is not an error: see Result.found_inf().
     """
 
     __module__ = "mpx"

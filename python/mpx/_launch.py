@@ -27,18 +27,24 @@ def init(
     warn_after: float | timedelta | None = None,
     history_dir: str | os.PathLike[str] | None = None,
 ) -> Communicator:
-    """Collective. Makes a new communicator of all of the job's ranks, or of those of `group`.
+    """Creates a communicator of all the job's ranks, or of those in `group`. This is a collective.
 
-    `group` is a PyTorch process group or an mpi4py communicator, and only its members call this.
-    Without one, the ranks are those of PyTorch's default group, or else of torchrun or mpirun. A
-    process that no launcher started is a world of one.
+    - `group` is a PyTorch process group or an mpi4py communicator, and only its members call
+      init(). The default is PyTorch's default group, or else the ranks of torchrun or mpirun. A
+      process that no launcher started gets a communicator of size 1.
+    - `device` is the GPU whose tensors it accepts besides CPU tensors. The default is PyTorch's
+      current device if CUDA is in use, or else the local rank's if the group uses NCCL.
+    - `timeout` limits waiting for other ranks, in seconds.
+    - `algorithm` forces `shm`, `doubling`, `direct`, `two_level` or `peer`.
+    - `check_arguments=False` stops GPU collectives from comparing the ranks' arguments.
+    - `ranks_per_host` makes each machine simulate hosts of that many ranks.
+    - `compress` turns lossless compression between hosts on or off.
+    - `interface` is the network interface, such as "eth0", unless MPI connects the ranks.
+    - `warn_after` is the number of seconds after which a wait logs a warning to the logger "mpx",
+      and writes the recent calls to `history_dir`.
 
-    `device` is the GPU whose tensors it takes too. By default that is PyTorch's current one if CUDA
-    is in use, or else the local rank's if the group has NCCL. `timeout` is in seconds. `interface`
-    is the network's, such as "eth0", where MPI does not connect the ranks. A wait of
-    `warn_after` seconds is a warning of the logger "mpx", and dumps the last calls to
-    `history_dir`. These and the other options default to their `MPX_` environment variables, and
-    the timeout then to that of a PyTorch group.
+    The options from `timeout` on default to their `MPX_` environment variables. Without
+    `MPX_TIMEOUT`, the timeout is that of the PyTorch group, if there is one.
     """
     dist: Any = sys.modules.get("torch.distributed")
     is_world = group is None
@@ -77,7 +83,7 @@ def init(
 
 
 def init_single(*, device: Any = "cpu") -> Communicator:
-    """A world of one, whatever started this process."""
+    """Creates a communicator of this process alone, even if a launcher started it."""
     options = _core.comm_options(None, None, _device_name(device), None, None)
     return Communicator(_core.alone(options))
 

@@ -1,4 +1,4 @@
-"""mpx in a PyTorch trainer."""
+"""PyTorch integration: optimizers, a loss scaler, a DDP hook and a torch.distributed backend."""
 
 from . import _backend
 from ._adamw import ShardedAdamW

@@ -21,28 +21,30 @@ from ._stepping import SteppingOptimizer
 
 
 class ShardedAdamW(SteppingOptimizer):
-    """torch.optim.AdamW that also takes the mean of the ranks' gradients, in place of DDP.
+    """AdamW that averages the ranks' gradients itself and shards its state. It replaces DDP.
 
-    Each rank keeps and updates one shard of the state, in the format `state`: `adaptive8`, which is
-    recommended, `fp32`, `bf16`, `fp16`, `fp8`, `hif8` or `mxfp8`. A group may have a `"state"` of
-    its own. `foreach` and `fused` are ignored. Every rank's parameters start as those of rank 0.
+    Each rank keeps and updates one shard of the state. All ranks must construct it and call its
+    methods, except for state_dict() and memory(). Construction copies rank 0's parameters to all.
 
-    `master="remainder"` keeps 16 bits in place of a bf16 weight's fp32 master. `grad_shard="bf16"`
-    halves the reduced gradients. `release_grads` overlaps, and drops each gradient once it is sent.
+    It takes the arguments of torch.optim.AdamW, ignores `foreach` and `fused`, and adds these:
 
-    `max_grad_norm` clips the mean gradients. `accum`, `wire` and `error_feedback` are as in an
-    allreduce. With `overlap`, buckets of `bucket_cap_mb` are reduced during the backward pass.
-    They have 25 MiB by default, or 4 with `release_grads`.
-
-    With `capturable`, the GPU decides each step, step() does not wait, and a CUDA graph can capture
-    it. A graph follows `lr` if that is a tensor on the GPU, and keeps all other options.
-
-    Until step(), each rank has only its own gradients, so clipping or unscaling them would be
-    wrong, and a step refuses gradients that were edited. `allow_grad_edits` turns that check off.
-
-    With `compare_every`, one step in that many calls compare_weights() before it changes anything.
-
-    All ranks construct it, and call its methods, except for state_dict() and memory().
+    - `state` is the format of the moments: `adaptive8` (recommended), `fp32`, `bf16`, `fp16`,
+      `fp8`, `hif8` or `mxfp8`. A parameter group may set its own `"state"`.
+    - `block_size` is the number of elements that share an amax scale, and `seed` seeds the
+      stochastic rounding.
+    - `master="remainder"` stores 16 extra bits per bf16 weight in place of an fp32 master copy.
+    - `grad_shard="bf16"` halves the memory of the reduced gradients.
+    - `release_grads` frees each gradient once it is sent. It implies `overlap`.
+    - `max_grad_norm` and `norm_type` clip the averaged gradients.
+    - `accum` and `wire` are as in Communicator.allreduce(). `error_feedback` carries a lossy wire's
+      rounding error over to the next step.
+    - `overlap` reduces gradients during the backward pass, in buckets of `bucket_cap_mb` MiB: 25 by
+      default, or 4 with `release_grads`.
+    - `allow_grad_edits` lets you change gradients between backward() and step(). By default that is
+      an error: each rank still has only its own gradients, so clipping or unscaling them is wrong.
+    - `capturable` lets a CUDA graph capture step(), which then does not wait for the GPU. Replays
+      follow `lr` if it is a tensor on the GPU. All other options keep their captured values.
+    - `compare_every=n` calls compare_weights() in every nth step, before it changes anything.
     """
 
     # PyTorch's GradScaler then calls step() on every rank, where it can be refused.
@@ -128,13 +130,17 @@ class ShardedAdamW(SteppingOptimizer):
         )
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Adds a parameter group, as in torch.optim.Optimizer."""
         super().add_param_group(param_group)
         if self._gradient_edits is not None:
             self._gradient_edits.watch(self.param_groups[-1]["params"])
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
-        """With `overlap`, for a step's backward passes but the last. It only saves traffic."""
+        """Returns a context in which backward passes send no gradients, like DDP's no_sync().
+
+        With `overlap`, use it for all but the last backward pass of a step. It only saves traffic.
+        """
         before, self._plan.watch.sending = self._plan.watch.sending, False
         try:
             yield
@@ -142,32 +148,38 @@ class ShardedAdamW(SteppingOptimizer):
             self._plan.watch.sending = before
 
     def join_hook(self, **_: Any) -> JoinHook:
-        """For torch's Join. A rank that has run out of inputs counts as zero in each mean."""
+        """Supports uneven inputs under PyTorch's `Join`.
+
+        A rank that has run out of inputs contributes zero to each mean.
+        """
         return _join.ShadowSteps(self)
 
     @property
     def join_device(self) -> torch.device:
+        """The parameters' device, for `Join`."""
         return self._plan.shards.parameters[0].device
 
     @property
     def join_process_group(self) -> Any:
+        """The communicator's process group, or else the default group, for `Join`."""
         group = self.comm._torch_group
         return torch.distributed.group.WORLD if group is None else group()
 
     def compare_weights(self) -> None:
-        """Raises Error unless the ranks' trained weights are alike, and names the outlier."""
+        """Checks that trained weights are identical on all ranks. An Error names the outlier."""
         self.comm._settle()
         self._plan.synchronize("ShardedAdamW.compare_weights", compare=False)
         self._plan.shards.core.compare_weights(self._plan.shards.stream())
 
     def reload_weights(self) -> None:
-        """Every rank's parameters become those of rank 0."""
+        """Copies rank 0's parameters to all ranks."""
         self._plan.synchronize("ShardedAdamW.reload_weights", compare=False)
         self._plan.shards.core.reload_weights()
         self._plan.mark_written()
         self._plan.broadcast_frozen()
 
     def memory(self) -> AdamWMemory:
+        """Returns how many bytes the optimizer holds on this rank."""
         return AdamWMemory(*self._plan.shards.core.memory())
 
     def __getstate__(self) -> NoReturn:

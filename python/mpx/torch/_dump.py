@@ -18,9 +18,10 @@ def _name(rank: int) -> str:
 def dump_gradients(
     model: torch.nn.Module, comm: Communicator, directory: str | os.PathLike[str]
 ) -> Path:
-    """Collective, after backward(). Writes this rank's own gradients, and returns the file.
+    """Writes this rank's gradients to `directory` for `mpx-bench replay`, and returns the file.
 
-    DDP replaces them with their mean, so there run the forward and backward pass under no_sync().
+    All ranks call it after backward(). DDP replaces the gradients with their mean, so with DDP run
+    the forward and backward pass under no_sync().
     """
     from safetensors.torch import save_file
 

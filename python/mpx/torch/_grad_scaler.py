@@ -16,17 +16,20 @@ from . import _tensors
 
 
 class GradScaler:
-    """Takes the place of torch.amp.GradScaler. An overflow on any rank skips the step on all.
+    """A replacement for torch.amp.GradScaler that skips a step on all ranks if any overflows.
 
-    The first five options and `enabled` are PyTorch's. `comm` is the ranks that skip together, by
-    default all, and may stand in the place of `device`, which is ignored. With `dynamic=False` the
-    scale never moves. The scale backs off from overflow number `hysteresis` on, and
-    `max_consecutive_skips`, unless it is 0, makes so many skips in a row an Error.
+    All ranks must construct it, and call the methods that change it. It takes PyTorch's arguments,
+    ignores `device`, and adds these:
 
-    If `comm` has more ranks than a ShardedAdamW, its groups are parts of one model: the norm that
-    is clipped is over all of them.
+    - `comm` holds the ranks that skip together, by default all. It may also be passed first, in
+      place of `device`.
+    - `dynamic=False` keeps the scale fixed. Otherwise it stays between `min_scale` and `max_scale`.
+    - `hysteresis` is the number of overflows since the last growth at which the scale starts to
+      back off.
+    - `max_consecutive_skips` raises Error after that many skipped steps in a row. 0 is no limit.
 
-    All ranks construct it, and make the calls that change it.
+    If `comm` spans more ranks than a ShardedAdamW, as with pipeline parallelism, the optimizers
+    count as parts of one model, and gradients are clipped by the norm over all of them.
     """
 
     def __init__(
@@ -117,7 +120,7 @@ class GradScaler:
         _arrays.mark_written(gradients)
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        """Unscales if need be, and takes the optimizer's step unless any rank has overflowed."""
+        """Unscales the gradients if needed, and steps the optimizer unless any rank overflowed."""
         if not self._enabled:
             return optimizer.step(*args, **kwargs)
         if any(arg is not None for arg in (*args, kwargs.get("closure"))):
@@ -134,7 +137,7 @@ class GradScaler:
         return returned
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
-        """Ends the step, and moves the scale, or sets it to `new_scale`."""
+        """Ends the step and adjusts the scale, or sets it to `new_scale`."""
         if not self._enabled:
             return
         self._found_inf.clear()
@@ -155,35 +158,43 @@ class GradScaler:
         self._change(scale=float(new_scale), _growth_tracker=clean_steps)
 
     def is_enabled(self) -> bool:
+        """Returns whether loss scaling is enabled."""
         return self._enabled
 
     def get_scale(self) -> float:
+        """Returns the current loss scale."""
         return self._core.scale
 
     def get_growth_factor(self) -> float:
+        """Returns the factor by which the scale grows."""
         return float(self._state()["growth_factor"])
 
     def set_growth_factor(self, new_factor: float) -> None:
+        """Sets the factor by which the scale grows."""
         self._change(growth_factor=new_factor)
 
     def get_backoff_factor(self) -> float:
+        """Returns the factor that multiplies the scale after an overflow."""
         return float(self._state()["backoff_factor"])
 
     def set_backoff_factor(self, new_factor: float) -> None:
+        """Sets the factor that multiplies the scale after an overflow."""
         self._change(backoff_factor=new_factor)
 
     def get_growth_interval(self) -> int:
+        """Returns the number of steps without an overflow after which the scale grows."""
         return int(self._state()["growth_interval"])
 
     def set_growth_interval(self, new_interval: int) -> None:
+        """Sets the number of steps without an overflow after which the scale grows."""
         self._change(growth_interval=new_interval)
 
     def state_dict(self) -> dict[str, Any]:
-        """It is not collective. PyTorch's GradScaler can load it."""
+        """Returns the state, which PyTorch's GradScaler can load too. It is not collective."""
         return self._state() if self._enabled else {}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Takes its own, or that of PyTorch's GradScaler."""
+        """Loads a state dict of this class or of PyTorch's GradScaler."""
         if self._enabled:
             self._load(state_dict)
 

@@ -17,10 +17,11 @@ class _Scaler(Protocol):
 
 
 class HookState:
-    """The options of allreduce_hook, for one model. `comm` has the ranks of DDP's process group.
+    """The options and state of allreduce_hook, for one model.
 
-    `error_feedback` keeps what a lossy `wire` rounds away for the next step. With a loss scale,
-    name the `scaler` too, so that the residuals follow it.
+    `comm` must have the ranks of DDP's process group. `accum` and `wire` are as in
+    Communicator.allreduce(). `error_feedback` carries a lossy wire's rounding error over to the
+    next step. If the loss is scaled, pass `scaler` too, so that those residuals follow the scale.
     """
 
     def __init__(
@@ -44,7 +45,7 @@ class HookState:
         self._open: deque[tuple[Result, torch.futures.Future[Any], torch.Tensor]] = deque()
 
     def found_inf(self) -> bool:
-        """Whether the last backward pass had inf, NaN or an overflow. All ranks agree."""
+        """Returns whether the last backward pass had inf, NaN or an overflow on any rank."""
         return any(result.found_inf() for result in self._results)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -118,7 +119,10 @@ class HookState:
 
 
 def allreduce_hook(state: HookState, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
-    """Takes the mean of each bucket while the backward pass goes on."""
+    """A DDP communication hook that averages each gradient bucket with mpx.
+
+    Register it with `model.register_comm_hook(HookState(comm), allreduce_hook)`.
+    """
     if not isinstance(state, HookState):
         raise TypeError("the state of allreduce_hook must be an mpx.torch.HookState(comm)")
     if bucket.index() == 0:

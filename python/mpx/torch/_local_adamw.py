@@ -26,14 +26,17 @@ class _Loaded:
 
 
 class AdamW(torch.optim.AdamW):
-    """torch.optim.AdamW with mpx's fused update, and moments in the format `state`.
+    """A replacement for torch.optim.AdamW with quantized moments and a fused update.
 
-    That is `adaptive8`, `fp32`, `bf16`, `fp16`, `fp8`, `hif8` or `mxfp8`, and a group may have its
-    own `"state"`. bf16 and fp16 parameters get an fp32 master. Of a DTensor, each rank keeps the
-    state of its own shard. Nothing here is collective, and replicas stay the same in every bit.
+    Use it on one device, or with DDP or FSDP2, which reduce the gradients. It runs no collectives
+    of its own, and replicas stay bit-identical. For a DTensor, each rank keeps its own shard's
+    state.
 
-    `optimizer.state` has the moments as bytes. state_dict() has them in fp32, as stock AdamW does.
-    fp64 parameters take PyTorch's own update and state. `foreach` and `fused` are ignored.
+    `state` is the format of the moments: `adaptive8`, `fp32`, `bf16`, `fp16`, `fp8`, `hif8` or
+    `mxfp8`. A parameter group may set its own `"state"`. `optimizer.state` holds them as raw bytes.
+
+    bf16 and fp16 parameters get an fp32 master copy. fp64 parameters use PyTorch's own update and
+    state. `foreach` and `fused` are ignored, and `capturable` and `differentiable` must be False.
     """
 
     def __init__(
@@ -62,11 +65,13 @@ class AdamW(torch.optim.AdamW):
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Adds a parameter group, which may set its own `"state"` format."""
         self._options_of({**self.defaults, **param_group})
         super().add_param_group(param_group)
 
     @torch._disable_dynamo
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates every parameter that has a gradient."""
         loss = None
         if closure is not None:
             with torch.enable_grad():
@@ -81,13 +86,16 @@ class AdamW(torch.optim.AdamW):
         return loss
 
     def state_dict(self) -> dict[str, Any]:
-        """It is not collective. A DTensor's state is DTensors with its placement."""
+        """Returns the state in torch.optim.AdamW's format, with the moments in fp32.
+
+        It is not collective. A DTensor's state consists of DTensors with the same placement.
+        """
         self._check_formats()
         with self.register_state_dict_post_hook(AdamW._decode, prepend=True):  # type: ignore[arg-type]
             return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Takes its own or stock AdamW's, whatever `state` they had."""
+        """Loads a state dict of this class, with any `state` format, or of torch.optim.AdamW."""
         with self.register_load_state_dict_pre_hook(AdamW._encode):  # type: ignore[arg-type]
             super().load_state_dict(state_dict)
         self._kept_as = {p: self._format_of(g) for g in self.param_groups for p in g["params"]}

@@ -25,10 +25,11 @@ class _Unscaled(GradScaler):
 
 
 class PrecisionPolicy:
-    """`fp32`, `fp16`, `bf16`, `mixed_fp16`, `mixed_bf16`, `fp8`, or Apex's `O0` to `O3`.
+    """A named set of precision choices for the model, the loss scaler and the optimizer.
 
-    Under `fp8` the model computes in bf16, and the optimizer's state and the wire are fp8. Any
-    attribute may be changed.
+    `name` is `fp32`, `fp16`, `bf16`, `mixed_fp16`, `mixed_bf16`, `fp8`, or Apex's `O0` to `O3`.
+    Under `fp8` the model computes in bf16, and the optimizer's state and the wire are fp8. You may
+    change any attribute.
     """
 
     def __init__(self, name: str = "mixed_bf16") -> None:
@@ -41,30 +42,39 @@ class PrecisionPolicy:
 
     @classmethod
     def recommended(cls, device: str | torch.device) -> "PrecisionPolicy":
+        """Returns the policy for a device.
+
+        That is `fp8` from compute capability 8.9, `mixed_bf16` from 8.0, `mixed_fp16` from 7.0, and
+        `fp32` for older GPUs and the CPU.
+        """
         on_gpu = torch.device(device).type == "cuda"
         capability = torch.cuda.get_device_capability(device) if on_gpu else (0, 0)
         return cls(_core.recommended_policy(*capability))
 
     def cast(self, model: Module) -> Module:
-        """Gives the model's floating-point parameters and buffers the policy's type, in place."""
+        """Casts the model's floating-point parameters and buffers to `parameter_dtype` in place."""
         return model.to(self.parameter_dtype)
 
     def autocast(self, device: str | torch.device) -> torch.autocast:
-        """The scope of the forward pass."""
+        """Returns the torch.autocast context for the forward pass."""
         narrow = self.compute_dtype != torch.float32
         return torch.autocast(
             torch.device(device).type, self.compute_dtype if narrow else None, narrow
         )
 
     def grad_scaler(self, comm: Communicator, **options: Any) -> GradScaler:
-        """Collective. Unless the policy scales the loss, its scale stays 1, and it only skips."""
+        """Creates a GradScaler with `options`. This is a collective.
+
+        If the policy does not scale the loss, the scale stays 1, and the scaler only skips steps
+        with inf or NaN.
+        """
         if self.scales_loss:
             return GradScaler(comm, **options)
         options.update(dynamic=False, init_scale=1.0)
         return _Unscaled(comm, **options)
 
     def optimizer_options(self) -> dict[str, Any]:
-        """For ShardedAdamW."""
+        """Returns the policy's keyword arguments for ShardedAdamW."""
         return {"state": self.state, "accum": self.accum, "wire": self.wire}
 
     def __repr__(self) -> str:

@@ -30,10 +30,11 @@ class SavingOptimizer(Optimizer):
 
     @property
     def comm(self) -> Communicator:
+        """The communicator over which the state is sharded."""
         return self._comm
 
     def consolidate_state_dict(self, to: int | None = None) -> None:
-        """Gathers the state in fp32, for state_dict() on rank `to`, or else on every rank."""
+        """Gathers the state in fp32 for state_dict(), on rank `to` or by default on all ranks."""
         if to is not None and not 0 <= to < self.comm.size:
             self.comm.refuse(f"ShardedAdamW.consolidate_state_dict: there is no rank {to}")
         self._plan.synchronize("ShardedAdamW.consolidate_state_dict")
@@ -43,9 +44,10 @@ class SavingOptimizer(Optimizer):
         self._consolidated, self._consolidated_elsewhere = (states if keep else None), not keep
 
     def state_dict(self) -> dict[str, Any]:
-        """That of torch.optim.AdamW, after consolidate_state_dict(). It is not collective.
+        """Returns the state in torch.optim.AdamW's format. It is not collective.
 
-        For torch.distributed.checkpoint, which calls it on all ranks, it consolidates by itself.
+        Call consolidate_state_dict() on all ranks first. Under torch.distributed.checkpoint, which
+        calls this on all ranks, that happens automatically.
         """
         for before in self._optimizer_state_dict_pre_hooks.values():
             before(self)
@@ -76,7 +78,10 @@ class SavingOptimizer(Optimizer):
         return packed
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Takes its own or torch.optim.AdamW's. The next step checks that all ranks have."""
+        """Loads a state dict of ShardedAdamW or torch.optim.AdamW.
+
+        Every rank must load it, which the next step checks.
+        """
         self._plan.check_not_captured("ShardedAdamW.load_state_dict")
         state_dict = state_dict.copy()
         for before in self._optimizer_load_state_dict_pre_hooks.values():
@@ -114,10 +119,11 @@ class SavingOptimizer(Optimizer):
         extra: Any = None,
         model: torch.nn.Module | None = None,
     ) -> None:
-        """Atomically saves the trained weights, the state, the groups and the scaler.
+        """Atomically saves the trained weights, the state, the parameter groups and the scaler.
 
-        `extra` is rank 0's tensors, numbers and containers, such as a scheduler's state dict. With
-        `model`, it has all of that state dict: rank 0's buffers, and frozen and tied weights too.
+        `extra` is saved from rank 0, and may hold tensors, numbers, strings and containers of them,
+        such as a scheduler's state dict. With `model`, the checkpoint has the model's whole state
+        dict, including rank 0's buffers and frozen and tied weights.
         """
         self._plan.synchronize("ShardedAdamW.save_checkpoint")
         if self._plan.capturable:  # The library has only a factor for an lr that is a tensor.
@@ -135,7 +141,10 @@ class SavingOptimizer(Optimizer):
         *,
         model: torch.nn.Module | None = None,
     ) -> Any:
-        """Restores all that on any number of ranks, and returns `extra`."""
+        """Restores what save_checkpoint() saved, on any number of ranks, and returns its `extra`.
+
+        Pass `model` to restore its buffers and frozen weights too.
+        """
         plan = self._plan
         plan.watch.abandon()
 

@@ -20,7 +20,7 @@ State = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class AdamWMemory:
-    """The bytes that an optimizer holds on one rank."""
+    """The memory that a ShardedAdamW holds on one rank, in bytes."""
 
     moments: int
     master: int
@@ -29,6 +29,7 @@ class AdamWMemory:
 
     @property
     def total(self) -> int:
+        """The sum of all fields."""
         return self.moments + self.master + self.gradients + self.bookkeeping
 
 

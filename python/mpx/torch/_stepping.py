@@ -25,9 +25,12 @@ _MANY_STALLED = 0.01
 
 @dataclass(frozen=True)
 class StepInfo:
-    """It is the same on all ranks. The norm is of the unscaled mean gradients, before clipping.
+    """The outcome of a ShardedAdamW step. It is the same on all ranks.
 
-    `stalled_fraction` is of the weights that the state format's floor holds back, as last sampled.
+    - `applied` is False if the step was skipped because of inf or NaN.
+    - `grad_norm` is the norm of the averaged, unscaled gradients, before clipping.
+    - `stalled_fraction` is the fraction of weights that move too little because their gradients are
+      too small for the state format. It is sampled only in some steps.
     """
 
     applied: bool
@@ -50,7 +53,11 @@ class SteppingOptimizer(SavingOptimizer, Joinable):
 
     @property
     def last_step(self) -> StepInfo | None:
-        """With `capturable`, it waits for that step or its latest replay, and raises its errors."""
+        """The outcome of the last step, or None before the first.
+
+        With `capturable`, reading it waits for that step or its latest replay, and raises its
+        errors.
+        """
         step = self._last_step
         return StepInfo(*step.get()) if isinstance(step, _core.QueuedStep) else step
 
@@ -62,9 +69,10 @@ class SteppingOptimizer(SavingOptimizer, Joinable):
     def step(
         self, closure: Callable[[], Any] | None = None, *, scaler: GradScaler | None = None
     ) -> Any:
-        """Reduces, checks, clips, updates and gathers. `last_step` says how it went.
+        """Averages and clips the gradients, and updates the weights on all ranks.
 
-        Inf or NaN on any rank skips it on all. GradScaler.step() passes `scaler`.
+        Inf or NaN on any rank skips the step on all. `last_step` has the outcome. GradScaler.step()
+        passes `scaler`.
         """
         loss = None
         if closure is not None:
@@ -106,10 +114,11 @@ class SteppingOptimizer(SavingOptimizer, Joinable):
 
     @torch._disable_dynamo
     def accumulate(self) -> None:
-        """Collective, after each micro-batch's backward pass. It reduces and clears the gradients.
+        """Reduces one micro-batch's gradients into the shards, and clears them.
 
-        step() then takes the mean of all. If micro-batch k runs on rank k mod n, every n that is a
-        power of two gives the same bits.
+        All ranks call it after each micro-batch's backward pass. step() then uses the mean of all
+        micro-batches. If micro-batch k runs on rank k mod n, the result is bit-identical for every
+        number of ranks n that is a power of two.
         """
         try:
             self._accumulate(_ACCUMULATE)
@@ -179,9 +188,10 @@ class SteppingOptimizer(SavingOptimizer, Joinable):
     def clip_grad_norm_(
         self, max_norm: float, norm_type: float = 2.0, *, scaler: GradScaler | None = None
     ) -> Tensor:
-        """Collective, between the last backward pass and step(). It clips that step alone.
+        """Clips this step's averaged gradients, and returns their unscaled norm before clipping.
 
-        It returns the norm of the unscaled mean gradients. `max_grad_norm` saves a collective.
+        All ranks call it between the last backward pass and step(). Pass `scaler` if the loss is
+        scaled. Setting `max_grad_norm` instead saves one collective.
         """
         plan, usual = self._plan, (self.max_grad_norm, self.norm_type)
         core_scaler = self._core_of(scaler)
@@ -303,9 +313,10 @@ class SteppingOptimizer(SavingOptimizer, Joinable):
         return outcome
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """It clears `decoupled_grad` too, and zeroes `main_grad`, a framework's buffer.
+        """Clears the gradients, including a framework's `decoupled_grad` and `main_grad`.
 
-        What accumulate() has taken stays. discard() drops that too.
+        `main_grad` is always zeroed in place. Micro-batches that accumulate() has reduced are kept:
+        use discard() to drop them too.
         """
         if self._clipped is not None:  # The trainer has seen the norm, and leaves this step out.
             self._close_step(self._plan.watch.scaler)
@@ -317,7 +328,7 @@ class SteppingOptimizer(SavingOptimizer, Joinable):
         self._clear_gradients(set_to_none)
 
     def discard(self) -> None:
-        """Collective. Leaves this step out, with its gradients and all of its micro-batches."""
+        """Abandons this step, with its gradients and its micro-batches. All ranks call it."""
         self._plan.watch.abandon(on_all_ranks=True)
         self._close_step(self._plan.watch.scaler)
         self._clear_gradients()

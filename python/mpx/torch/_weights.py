@@ -39,10 +39,10 @@ _TYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 def load_weights(directory: str | os.PathLike[str], *, masters: bool = False) -> dict[str, Tensor]:
-    """A checkpoint's weights on the host, for load_state_dict(). It needs no other rank.
+    """Reads a checkpoint's weights into CPU tensors, for a model's load_state_dict().
 
-    If it was saved with `model`, that is the whole state dict. With `masters`, trained weights come
-    in fp32.
+    It is not collective. If the checkpoint was saved with `model`, the result is the whole state
+    dict. With `masters`, trained weights are returned in fp32.
     """
     reader = _core.CheckpointReader(os.fspath(directory), masters)
     weights = {}

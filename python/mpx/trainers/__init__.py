@@ -1,1 +1,1 @@
-"""ShardedAdamW in place of DDP, in the trainer that each module is named for, and imports."""
+"""Adapters that replace DDP with ShardedAdamW. Each module imports the trainer it is named for."""

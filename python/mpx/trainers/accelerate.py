@@ -31,9 +31,9 @@ class _Prepared(AcceleratedOptimizer):  # type: ignore[misc]
 
 
 class ShardedAccelerator(Accelerator):  # type: ignore[misc]
-    """An Accelerator whose optimizers are ShardedAdamW, and which so wraps no model in DDP.
+    """An Accelerator that trains with ShardedAdamW in place of DDP.
 
-    All ranks call save_state().
+    Every optimizer that it prepares must be a ShardedAdamW.
     """
 
     scaler: Any
@@ -44,7 +44,7 @@ class ShardedAccelerator(Accelerator):  # type: ignore[misc]
 
     @classmethod
     def adopt(cls, accelerator: Any) -> None:
-        """Turns one that a framework has made, and has not yet used, into one of these."""
+        """Converts an Accelerator that a framework has created, but not yet used, in place."""
         accelerator.__class__ = cls
         accelerator._take_over()
 
@@ -62,12 +62,14 @@ class ShardedAccelerator(Accelerator):  # type: ignore[misc]
     def prepare_model(
         self, model: Any, device_placement: bool | None = None, evaluation_mode: bool = False
     ) -> Any:
+        """Prepares a model without DDP. For training, it copies rank 0's weights to all ranks."""
         prepared = super().prepare_model(model, device_placement, evaluation_mode=True)
         if not evaluation_mode:
             _replicas.start_alike(prepared)
         return prepared
 
     def prepare_optimizer(self, optimizer: Any, device_placement: bool | None = None) -> Any:
+        """Prepares a ShardedAdamW. Any other optimizer raises TypeError."""
         if not isinstance(optimizer, _Prepared):
             optimizer = _Prepared(_replicas.check_sharded(optimizer, self), False, self.scaler)
         if optimizer not in self._optimizers:
@@ -75,10 +77,15 @@ class ShardedAccelerator(Accelerator):  # type: ignore[misc]
         return optimizer
 
     def no_sync(self, model: Any) -> AbstractContextManager[None]:
+        """Returns a context in which backward passes send no gradients."""
         return _replicas.no_sync(self._sharded())
 
     def clip_grad_norm_(self, parameters: Any, max_norm: float, norm_type: float = 2) -> Any:
-        """Of all of one optimizer's parameters. Between two steps of accumulation it gives NaN."""
+        """Clips the averaged gradients, and returns their norm.
+
+        `parameters` must be all the parameters of one optimizer. While gradients are still being
+        accumulated, it does nothing and returns NaN.
+        """
         if not self.sync_gradients:
             return torch.tensor(torch.nan)
         given = _trained([parameters] if isinstance(parameters, torch.Tensor) else parameters)
@@ -88,11 +95,15 @@ class ShardedAccelerator(Accelerator):  # type: ignore[misc]
         raise ValueError("clip_grad_norm_: pass all parameters of one ShardedAdamW, and no others")
 
     def consolidate(self, on_each_node: bool = False) -> None:
-        """Collective. Afterwards the processes that save can call an optimizer's state_dict()."""
+        """Gathers the optimizers' state, so that state_dict() works on rank 0.
+
+        All ranks call it. With `on_each_node`, every rank gets the state.
+        """
         for optimizer in self._sharded():
             optimizer.consolidate_state_dict(None if on_each_node else 0)
 
     def save_state(self, *args: Any, **kwargs: Any) -> Any:
+        """Gathers the optimizers' state and saves as Accelerator does. All ranks must call it."""
         self.consolidate(self.project_configuration.save_on_each_node)
         return super().save_state(*args, **kwargs)
 

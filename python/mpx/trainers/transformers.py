@@ -10,10 +10,10 @@ from .accelerate import ShardedAccelerator
 
 
 class ShardedTrainer(Trainer):  # type: ignore[misc]
-    """A Trainer whose optimizer is ShardedAdamW, in place of DDP and of the arguments' `optim`.
+    """A Hugging Face Trainer that uses ShardedAdamW in place of DDP and of `args.optim`.
 
-    `sharded_options` go to that optimizer, such as `{"state": "bf16", "overlap": True}`. To combine
-    it with a subclass of Trainer, derive from both.
+    `sharded_options` are keyword arguments for that optimizer, such as `{"state": "bf16",
+    "overlap": True}`. To combine it with a subclass of Trainer, derive from both.
     """
 
     optimizer_cls_and_kwargs: Any
@@ -33,6 +33,7 @@ class ShardedTrainer(Trainer):  # type: ignore[misc]
             self.optimizer_cls_and_kwargs = ShardedAdamW, options | (sharded_options or {})
 
     def create_accelerator_and_postprocess(self) -> None:
+        """Creates the Trainer's accelerator, as a ShardedAccelerator."""
         super().create_accelerator_and_postprocess()
         ShardedAccelerator.adopt(self.accelerator)
 

@@ -10,20 +10,22 @@ from ..._errors import Error
 
 @dataclass(frozen=True)
 class BackendOptions:
-    """The `pg_options` of the backend "mpx". They are those of an allreduce, for all float sums.
+    """Options of the torch.distributed backend "mpx", to pass as `pg_options`.
 
-    What is None is taken from the default group, or else from MPX_ACCUM and MPX_WIRE.
+    `accum` and `wire` are as in Communicator.allreduce(), and apply to all of the group's
+    floating-point sums. None takes the default group's value, or else `MPX_ACCUM` or `MPX_WIRE`.
     """
 
     accum: Any = None
     wire: str | None = None
 
     def filled(self, parent: "BackendOptions | None") -> "BackendOptions":
+        """Returns a copy whose unset options are taken from `parent`."""
         parent = parent or self
         return BackendOptions(self.accum or parent.accum, self.wire or parent.wire)
 
     def resolved(self) -> "BackendOptions":
-        """With both set, and checked."""
+        """Returns a validated copy, with unset options from the environment or the defaults."""
         values = {}
         for name, usual in (("accum", "fp32"), ("wire", "exact")):
             given = getattr(self, name)
