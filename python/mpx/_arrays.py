@@ -82,7 +82,7 @@ def _is_immutable(array: Array) -> bool:
 
 
 def _capsule(array: Array, stream: int, **options: Any) -> Any:
-    """Of a library that mpx does not know. On a GPU, it puts `stream` behind its own work."""
+    """Exports another library's array. On a GPU, that library makes `stream` wait for its work."""
     on_gpu = hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _ON_CUDA
     ordering = {"stream": stream or _LEGACY_STREAM} if on_gpu else {}
     try:
@@ -92,7 +92,7 @@ def _capsule(array: Array, stream: int, **options: Any) -> Any:
 
 
 def _writable_export(array: Array, name: str, multiplier: float, stream: int) -> _core.View:
-    """DLPack lets a library export a copy, which would be lost."""
+    """Exports an output. Rejects a copy, which DLPack allows, since the result would be lost."""
     if _is_immutable(array):
         raise TypeError(f"a {type(array).__name__} is immutable; give mpx an `out` to write")
 
@@ -123,7 +123,7 @@ def view(given: Array, *, writable: bool, stream: int = 0) -> _core.View:
 
 
 def as_bytes(array: Array) -> Array:
-    """A tensor or a numpy array of any dtype and layout. It is copied unless contiguous."""
+    """Returns a tensor or numpy array as flat bytes, copying it only if it is not contiguous."""
     if _is_numpy(array):
         return array.ravel().view("u1")
     if not is_tensor(array):

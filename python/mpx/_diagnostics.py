@@ -7,7 +7,7 @@ from . import _core
 
 
 def log_long_wait(message: str, call: str, rank: int, late: list[int], seconds: float) -> None:
-    """The library calls it too, on a thread of its own."""
+    """Logs a stall warning. The C++ library calls this too, from its own thread."""
     details = {"call": call, "rank": rank, "late": late, "seconds": seconds}
     fields = {f"mpx_{name}": value for name, value in details.items()}
     logging.getLogger("mpx").warning("mpx: %s", message, extra=fields)

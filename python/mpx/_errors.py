@@ -21,9 +21,9 @@ class Error(RuntimeError):
 
 
 def pass_on_if_from_handler(error: Exception) -> None:
-    """A signal's handler may raise at any line, and its exception is no mistake in a call.
+    """Re-raises an exception from a signal handler, so that it is not reported as a bad argument.
 
-    A handler is known by its argument, which is the frame that it has interrupted.
+    A handler is recognized by its argument, which is the frame that it interrupted.
     """
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     for caller, callee in itertools.pairwise(frames):

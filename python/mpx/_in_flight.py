@@ -31,7 +31,7 @@ _lock = threading.RLock()  # A signal handler may call in while the main thread 
 
 
 def hold(call: _Call, comm: "Communicator | None", needs: object) -> None:
-    """Until the call has finished, whether or not the caller keeps its result."""
+    """Keeps `needs` alive until the call finishes, even if the caller drops its result."""
     entry = _Held(call, comm, needs, threading.current_thread().daemon)
     with _lock:
         _held.append(entry)
@@ -73,7 +73,7 @@ def _finishes_after_python(entry: _Held) -> bool:
 
 @atexit.register
 def _end_calls() -> None:
-    """After a clean run, the open calls finish first, but for those of daemon threads."""
+    """Stops background calls. After a clean run, those of non-daemon threads finish first."""
     failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     _core.begin_exit(failed)
     wanted = [] if failed else [e for e in _held if not e.daemon and not e.call.ready()]

@@ -136,7 +136,7 @@ def _timeout_of(group: Any) -> float | None:
 
 
 def _device_name(device: Any) -> str:
-    """PyTorch may give the host an index."""
+    """Drops the index that PyTorch may add to `cpu`."""
     return "cpu" if str(device).startswith("cpu:") else str(device)
 
 

@@ -46,7 +46,7 @@ def find() -> Literal["store", "mpi", "none"]:
 
 
 def check_alone() -> None:
-    """For a process that has found itself to be the whole job."""
+    """Raises if the environment names other ranks, although this process found none."""
     name = "WORLD_SIZE" if _value("WORLD_SIZE") not in ("", "1") else _several_tasks()
     if name is not None:
         raise Error(
@@ -60,7 +60,7 @@ def _place(way: str) -> str:
 
 
 def take_place(way: Literal["store", "mpi"]) -> None:
-    """A child inherits its parent's place in the job, so the parent leaves its own id there too."""
+    """Records which process is this rank, since its children inherit the launcher's variables."""
     os.environ[f"_MPX_{way.upper()}_OWNER"] = f"{os.getpid()} {_place(way)}"
 
 

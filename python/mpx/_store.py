@@ -18,7 +18,7 @@ from ._errors import Error
 T = TypeVar("T")
 Check = Callable[[], None]  # It is called during a wait, and may end that with an exception.
 
-# Rank 0's may be the server, which a faster rank is already calling for its next communicator.
+# Kept alive: on rank 0 it may be the server, which a faster rank needs for its next communicator.
 _launchers_store: dist.Store | None = None
 
 
@@ -43,7 +43,7 @@ def _interruptibly(what: str, call: Callable[[], T]) -> T:
 
 
 def store_of_launcher(seconds: float) -> tuple[dist.Store, int, int]:
-    """With the rank and the size. The program can still make its default group."""
+    """Returns the launcher's store, the rank and the size, without creating the default group."""
     global _launchers_store
     found: Iterator[tuple[dist.Store, int, int]]
     found = dist.rendezvous("env://", timeout=timedelta(seconds=min(seconds, 1e6)))
@@ -53,11 +53,11 @@ def store_of_launcher(seconds: float) -> tuple[dist.Store, int, int]:
 
 
 class _RollCall:
-    """Gives all ranks a word from each, in a store that earlier calls and restarts have written.
+    """Allgathers one string per rank through a store that may hold keys from earlier runs.
 
-    Nothing that a rank counts will do, since torchrun's agents count restarts each for itself. So
-    rank 0 offers a random name. Each other rank answers the latest offer with its word, which must
-    be new too, and goes on once rank 0 has sent that answer back.
+    A counter cannot tell runs apart, since each torchrun agent counts restarts separately. So rank
+    0 offers a random name. Each other rank answers the latest offer with its string (`word`), which
+    must be unique too, and continues once rank 0 has echoed that answer.
     """
 
     def __init__(

@@ -70,7 +70,7 @@ class BackwardWatch:
         self.reset()
 
     def reset(self) -> None:
-        """Between backward passes."""
+        """Prepares for the next backward pass."""
         self._releasing = self.released = False
         self._last = None
         self._side.join()
@@ -96,7 +96,7 @@ class BackwardWatch:
 
     def _is_ready(self, bucket: int) -> bool:
         parameters = self._shards.parameters
-        # Its last is usually the one that is missing.
+        # In reverse, since the bucket's last gradient is usually the missing one.
         return all(
             i in self._ready or not parameters[i].requires_grad
             for i in reversed(self._buckets[bucket])
@@ -127,7 +127,7 @@ class BackwardWatch:
         _in_flight.hold(self._last, shards.comm, (shards, views))
 
     def _let_go(self) -> None:
-        """Of the bucket before, or a fast backward pass would pile them up."""
+        """Waits for the previous bucket and frees it, so that sent buckets do not pile up."""
         if self._last is not None:
             with contextlib.suppress(Error):  # The step reports it.
                 self._last.wait()
@@ -156,12 +156,11 @@ class BackwardWatch:
         self.reset()
 
     def complete(self) -> None:
-        """Before another collective, since the ranks' backward passes may have sent unequally."""
+        """Sends the remaining buckets, so that all ranks agree on the next collective."""
         if self._ready:
             self.send_rest()
 
     def _scale(self) -> tuple[int, float]:
         """Where the device keeps the scale, reading it would wait. The library then checks it."""
-        return id(
-            self.scaler
-        ), 1.0 if self.scaler is None or self._capturable else self.scaler.scale
+        scale = 1.0 if self.scaler is None or self._capturable else self.scaler.scale
+        return id(self.scaler), scale

@@ -29,7 +29,7 @@ def remove_hooks(handles: list[RemovableHandle]) -> None:
 
 
 class _Gradient:
-    """One parameter's, since the last step. A weak reference would stop swap_tensors()."""
+    """Tracks one parameter's gradient. A weak reference to the parameter breaks swap_tensors()."""
 
     __torch_unserializable__ = True  # Or saving the parameter would warn of this hook.
 

@@ -1,4 +1,4 @@
-"""Refuses parameters that are shards already, which rank 0's would overwrite."""
+"""Rejects parameters that are already sharded, which broadcasting rank 0's would corrupt."""
 
 import gc
 from collections.abc import Sequence

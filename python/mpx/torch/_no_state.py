@@ -1,4 +1,4 @@
-"""What stands at `optimizer.state`, where PyTorch's optimizers keep their moments."""
+"""The placeholder for `optimizer.state`, where PyTorch's optimizers keep their moments."""
 
 from typing import Any, NoReturn
 
@@ -15,7 +15,7 @@ def refuse() -> NoReturn:
 
 
 class NoState(dict[Any, Any]):
-    """It lists nothing, since frameworks walk it to move tensors between devices."""
+    """Iterates as empty, since frameworks walk `state` to move tensors between devices."""
 
     def __init__(self, optimizer: Any) -> None:
         self._optimizer = optimizer

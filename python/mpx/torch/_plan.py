@@ -44,7 +44,7 @@ def _may_release(plan: "weakref.ref[Plan]") -> bool:
 
 
 class Plan:
-    """It holds from step to step. The ranks compare notes only when one has seen a change."""
+    """The shards and their configuration. Ranks compare them only when one has seen a change."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Plan:
         return self._listed[1]
 
     def _looks(self) -> list[object]:
-        """All that a Slot and its layout depend on."""
+        """Returns everything that a Slot and its layout depend on, to detect changes cheaply."""
         looks: list[object] = [self._stored_names]
         for group in self._optimizer.param_groups:
             looks += group["amsgrad"], group.get("state"), list(group.get("param_names", ()))
@@ -171,7 +171,7 @@ class Plan:
 
     @contextlib.contextmanager
     def ordered_as(self, keys: Collection[str]) -> Iterator[None]:
-        """Meanwhile, parameters lie in memory as they do in a checkpoint with these keys."""
+        """Temporarily gives parameters the memory order that these checkpoint keys record."""
         orders = {plain_name(Slot.name_in(key)): Slot.order_in(key) for key in keys}
         own: list[tuple[torch.Tensor, torch.Tensor]] = []
         try:

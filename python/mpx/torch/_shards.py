@@ -82,13 +82,13 @@ def state_dtype(parameter: Tensor) -> torch.dtype:
 
 
 def _trained(tensor: Tensor) -> Tensor:
-    """What the library takes in its place. Its masters are fp32, so fp64 becomes a copy in that."""
+    """Returns the real tensor that the library trains: an fp32 copy for fp64."""
     real = _tensors.as_real(tensor)
     return real.float() if real.dtype == torch.float64 else real
 
 
 def initial_state(slot: Slot) -> State:
-    """What is as good as no state."""
+    """Returns the state of a parameter before its first step."""
     weights = slot.parameter.detach()
     state = {"step": torch.tensor(0.0, dtype=torch.float32, device="cpu")}
     if weights.element_size() == 2:
@@ -139,7 +139,7 @@ class Shards:
         return _core.parameter(slot.key, weights, shape, slot.group, slot.state)
 
     def read_weights(self) -> None:
-        """Before the library reads those that it has copies of."""
+        """Refreshes the fp32 copies of fp64 weights, before the library reads them."""
         for wide, copy in self._copies:
             copy.copy_(wide)
 
@@ -207,7 +207,7 @@ class Shards:
         return state
 
     def store(self, index: int, state: State) -> None:
-        """The reverse, which is local. The weights stay as they are."""
+        """Sets this rank's shard of one parameter's state, without changing the weights."""
         if not state:
             return
         slot = self.slots[index]

@@ -8,7 +8,7 @@ import torch
 
 
 class SideStream:
-    """On the host it orders nothing, since PyTorch's streams there do not."""
+    """A high-priority stream for collectives. On the CPU, PyTorch's streams do nothing."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -25,7 +25,7 @@ class SideStream:
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        """Makes it the current stream, behind the one that was and those that it follows."""
+        """Makes this stream current, after it waits for the current and the followed streams."""
         self.follow()
         self._users |= self._producers
         while self._producers:
@@ -38,13 +38,13 @@ class SideStream:
         self._held.append(memory)
 
     def let_go(self) -> None:
-        """Frees what is held, behind the work on it. What is followed stays."""
+        """Frees the held memory, after making its streams wait for this one."""
         for stream in self._users if self._held else ():
             stream.wait_stream(self.stream)
         self._held.clear()
 
     def join(self) -> None:
-        """Puts the current stream behind what was sent."""
+        """Makes the current stream wait for what was sent."""
         if self._users:
             self._module.current_stream(self._device).wait_stream(self.stream)
         self._held.clear()

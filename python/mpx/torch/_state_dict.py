@@ -86,7 +86,7 @@ def _checked(saved: Mapping[str, Any], parameter: Tensor, number: int) -> State:
 
 
 def versions(states: Mapping[int, State]) -> list[tuple[int, str, int, int]]:
-    """They change with any edit."""
+    """Returns a fingerprint of the states that changes with any edit."""
     return [
         (key, name, id(value), value._version if _has_version(value) else 0)
         for key, state in states.items()

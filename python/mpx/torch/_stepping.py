@@ -163,7 +163,7 @@ class SteppingOptimizer(SavingOptimizer, Joinable):
         return self._gradient_edits is not None and self._gradient_edits.any()
 
     def _mend(self, what: str, survey: Survey, present: bool, edited: bool, unsent: bool) -> bool:
-        """Collective, once some rank has seen something unusual. Returns whether to send anew."""
+        """Collective. Handles a change that some rank has seen, and returns whether to resend."""
         watch = self._plan.watch
         flags = [present, edited, unsent, watch.released or bool(watch.accumulated)]
         present, edited, unsent, gone = _tensors.on_any_rank(self.comm, flags)
@@ -235,7 +235,7 @@ class SteppingOptimizer(SavingOptimizer, Joinable):
             self._clear_gradients()
 
     def _expect(self, scaler: _core.LossScaler | None) -> None:
-        """Gradients that cannot be sent again travel scaled, and the step unscales their sum."""
+        """Sets the scaler for early sends. Gradients that cannot be resent are unscaled later."""
         late = self._plan.release_grads or self._plan.watch.accumulated
         self._plan.watch.scaler = None if late else scaler
 

@@ -29,7 +29,7 @@ def on_all_ranks(comm: Communicator, what: str) -> Iterator[None]:
 
 
 def gradient_of(parameter: Tensor) -> Tensor | None:
-    """Where a framework keeps it, or else `.grad`."""
+    """Returns a framework's `main_grad` or `decoupled_grad` if there is one, or else `.grad`."""
     for name in FRAMEWORK_GRADIENTS:
         gradient: Tensor | None = getattr(parameter, name, None)
         if gradient is not None:
@@ -50,7 +50,7 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 def address_of(tensor: Tensor) -> tuple[int, int, int]:
-    """With its count and its dtype."""
+    """Returns the address, the number of elements and the library's number for the dtype."""
     return tensor.data_ptr(), tensor.numel(), DTYPE_NUMBERS[tensor.dtype]
 
 
@@ -157,7 +157,7 @@ def first_unlike(comm: Communicator, tensors: Sequence[Tensor]) -> int | None:
 
 
 def on_any_rank(comm: Communicator, flags: Sequence[bool]) -> list[bool]:
-    """Collective."""
+    """Collective. Returns the OR of each flag over all ranks."""
     shared = torch.frombuffer(bytearray(flags), dtype=torch.uint8)
     comm.allreduce(shared, op="max")
     return [bool(flag) for flag in shared.tolist()]

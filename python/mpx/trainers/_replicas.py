@@ -12,7 +12,7 @@ from ..torch import ShardedAdamW
 
 
 def start_alike(model: torch.nn.Module) -> None:
-    """Collective. Frozen weights and buffers too become those of rank 0."""
+    """Collective. Copies rank 0's parameters and buffers to all ranks."""
     if dist.is_initialized():
         for tensor in itertools.chain(model.parameters(), model.buffers()):
             dist.broadcast(tensor.data, 0)

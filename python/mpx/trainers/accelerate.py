@@ -26,7 +26,7 @@ class _Prepared(AcceleratedOptimizer):  # type: ignore[misc]
             self._is_overflow = not self.optimizer.last_step.applied
 
     def state_dict(self) -> Any:
-        """Accelerate asks on every rank, and writes that of one."""
+        """Accelerate calls this on every rank, but saves only one rank's result."""
         return {} if self.optimizer._consolidated_elsewhere else self.optimizer.state_dict()
 
 

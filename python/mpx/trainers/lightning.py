@@ -55,7 +55,7 @@ class ShardedStrategy(DDPStrategy):  # type: ignore[misc]
     def _clip(
         self, optimizer: Any, clip_val: float = 0, gradient_clip_algorithm: Any = "norm"
     ) -> None:
-        """It is called just before the step, which clips."""
+        """Only records the limit. Lightning calls this just before the step, which clips."""
         if clip_val > 0:
             if gradient_clip_algorithm != "norm":
                 raise ValueError('ShardedAdamW clips only with gradient_clip_algorithm="norm"')

@@ -1,4 +1,4 @@
-"""PyTorch's collectives as mpx's. Each is made on the caller's terms, and has no other state."""
+"""PyTorch's collectives, implemented with mpx's as stateless blocking calls."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -38,7 +38,7 @@ def _dense(tensor: Tensor) -> Tensor:
 
 
 def _view(tensor: Tensor, multiplier: float = 1.0) -> _core.View:
-    """What mpx has no type for can only be copied, and so is bytes."""
+    """Views a tensor for the library. A dtype that mpx lacks can only be copied, so it is bytes."""
     name = FLOATS.get(tensor.dtype)
     if tensor.requires_grad:
         tensor = tensor.detach()

@@ -51,7 +51,7 @@ class HostLane:
         return work
 
     def pass_on(self, action: Action, outputs: list[Tensor], used: Any, blocking: bool) -> Any:
-        """With nothing ahead of it, Gloo's own threads and Work will do."""
+        """Starts a Gloo call directly if no call is queued, and otherwise queues it."""
         if self._tasks.unfinished_tasks:
             return self.run(action, outputs, used, blocking)
         with self._turn:

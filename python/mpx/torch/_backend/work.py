@@ -22,7 +22,7 @@ _SUCCESS = _future_of(WorkResult.SUCCESS.value)
 
 
 class DoneWork(Work):
-    """Without it, the flight recorder would take a call that has returned for one that hangs."""
+    """A finished call. Without a Work, the flight recorder would report the call as hanging."""
 
     def __init__(self, outputs: list[Tensor]) -> None:
         super().__init__()
@@ -92,7 +92,7 @@ class HostWork(Work):
 
 
 class StreamWork(Work):
-    """Of what has been queued on the current stream so far."""
+    """Completes with the work that is queued on the current stream so far."""
 
     def __init__(self, outputs: list[Tensor], device: torch.device) -> None:
         super().__init__()
@@ -126,7 +126,7 @@ class StreamWork(Work):
 
 
 class JointWork(Work):
-    """Of the calls between the start and the end of coalescing."""
+    """Combines the calls between start_coalescing() and end_coalescing()."""
 
     def __init__(self, works: Sequence[Any]) -> None:
         super().__init__()
