@@ -25,7 +25,7 @@ def create(given: Any, options: Any) -> "MpxBackend":
     """`options` may be another backend's, as under mpx.run."""
     own = options if isinstance(options, BackendOptions) else BackendOptions()
     backend = MpxBackend(
-        given.store, given.group_rank, given.group_size, given.timeout, own.filled(_inherited())
+        given.store, given.group_rank, given.group_size, given.timeout, own._filled(_inherited())
     )
     backend.options.global_ranks_in_group = given.global_ranks_in_group
     backend.options.group_name = given.group_id
@@ -49,7 +49,7 @@ class MpxBackend(Backend):
     ) -> None:
         super().__init__(rank, size)
         self._options = Backend.Options("mpx", timeout)
-        self._asked, self._settings = asked, asked.resolved()
+        self._asked, self._settings = asked, asked._resolved()
         self._connections = Connections(store, rank, size, timeout)
         self._host = HostLane()
         self._gpus: dict[torch.device, DeviceLane] = {}

@@ -19,12 +19,12 @@ class BackendOptions:
     accum: Any = None
     wire: str | None = None
 
-    def filled(self, parent: "BackendOptions | None") -> "BackendOptions":
+    def _filled(self, parent: "BackendOptions | None") -> "BackendOptions":
         """Returns a copy whose unset options are taken from `parent`."""
         parent = parent or self
         return BackendOptions(self.accum or parent.accum, self.wire or parent.wire)
 
-    def resolved(self) -> "BackendOptions":
+    def _resolved(self) -> "BackendOptions":
         """Returns a validated copy, with unset options from the environment or the defaults."""
         values = {}
         for name, usual in (("accum", "fp32"), ("wire", "exact")):
