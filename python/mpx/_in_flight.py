@@ -71,10 +71,15 @@ def _finishes_after_python(entry: _Held) -> bool:
     return mpi is not None and bool(mpi.finish_after_python(entry.comm._core, entry))
 
 
+def run_has_failed() -> bool:
+    """Whether an exception is ending the process. An interactive session outlives its own."""
+    return hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+
+
 @atexit.register
 def _end_calls() -> None:
     """Stops background calls. After a clean run, those of non-daemon threads finish first."""
-    failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    failed = run_has_failed()
     _core.begin_exit(failed)
     wanted = [] if failed else [e for e in _held if not e.daemon and not e.call.ready()]
     now = [entry for entry in wanted if not _finishes_after_python(entry)]

@@ -209,3 +209,20 @@ except KeyboardInterrupt:
     place = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     job = run([sys.executable], code, **place)
     assert (job.returncode, job.stdout) == (0, "interrupted\n"), job.stderr
+
+
+def test_the_backend_finishes_an_open_call_after_an_interactive_sessions_error(run):
+    code = """
+import torch, torch.distributed as dist, mpx.torch
+dist.init_process_group("mpx")
+dist.barrier()
+ones = torch.ones(4)
+if dist.get_rank():
+    sys.ps1, sys.last_value = ">>> ", ValueError()
+    dist.all_reduce(ones, async_op=True)
+else:
+    time.sleep(3)
+    dist.all_reduce(ones)
+    print(ones.tolist())
+"""
+    assert run([*TORCHRUN, "--nproc-per-node=2"], code).stdout == "[2.0, 2.0, 2.0, 2.0]\n"

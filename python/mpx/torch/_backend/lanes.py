@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import queue
-import sys
 import threading
 import weakref
 from collections import deque
@@ -13,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._in_flight import run_has_failed
 from .._side_stream import SideStream
 from .work import DoneWork, HostWork, StreamWork
 
@@ -109,7 +109,7 @@ _started: "weakref.WeakSet[HostLane]" = weakref.WeakSet()
 @atexit.register
 def _finish_calls() -> None:
     """After a clean run, as for mpx's own asynchronous calls."""
-    if not hasattr(sys, "last_value"):
+    if not run_has_failed():
         for lane in list(_started):
             lane.close()
 
