@@ -16,14 +16,15 @@ from typing import Any
 _REPLACED = {"gloo", "nccl", "undefined", "mpx"}
 
 
-def replace_backends() -> None:
-    """All ways to make a group pass through this one function of PyTorch's."""
+def replace_backends() -> list[str]:
+    """Makes later Gloo and NCCL groups mpx's. Returns a list that gets each new group's backend."""
     from torch.distributed import Backend, distributed_c10d
 
     from .torch._versions import BACKEND, require
 
     require(BACKEND, "mpx.run")
-    make = distributed_c10d._new_process_group_helper
+    make = distributed_c10d._new_process_group_helper  # Every way to make a group calls it.
+    made: list[str] = []
 
     @functools.wraps(make)
     def make_with_mpx(*args: Any, **kwargs: Any) -> Any:
@@ -31,9 +32,11 @@ def replace_backends() -> None:
         names = {pair.split(":")[-1] for pair in str(call.arguments["backend"]).lower().split(",")}
         if names <= _REPLACED:
             call.arguments["backend"] = Backend("mpx")
+        made.append(call.arguments["backend"])
         return make(*call.args, **call.kwargs)
 
     distributed_c10d._new_process_group_helper = make_with_mpx
+    return made
 
 
 def main() -> None:
@@ -49,7 +52,7 @@ def main() -> None:
     if not given.module and not os.path.exists(given.script):
         parser.error(f"there is no file {given.script}")
     try:
-        replace_backends()
+        made = replace_backends()
     except ImportError as error:
         parser.error(str(error))
     sys.argv = sys.argv[sys.argv.index(given.script, 1) :]
@@ -58,6 +61,12 @@ def main() -> None:
     else:
         sys.path[0] = os.path.dirname(os.path.realpath(given.script))
         runpy.run_path(given.script, run_name="__main__")
+    if "mpx" not in made and os.environ.get("WORLD_SIZE", "1") != "1":
+        print(
+            "mpx.run: the script made no process group that mpx could take. On CPUs, each process "
+            "trains alone unless Accelerate gets cpu=True, or TrainingArguments use_cpu=True.",
+            file=sys.stderr,
+        )
 
 
 if __name__ == "__main__":

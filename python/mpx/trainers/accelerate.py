@@ -69,9 +69,10 @@ class ShardedAccelerator(Accelerator):  # type: ignore[misc]
         return prepared
 
     def prepare_optimizer(self, optimizer: Any, device_placement: bool | None = None) -> Any:
-        """Prepares a ShardedAdamW. Any other optimizer raises TypeError."""
+        """Prepares a ShardedAdamW that spans all processes. Any other optimizer is an error."""
         if not isinstance(optimizer, _Prepared):
-            optimizer = _Prepared(_replicas.check_sharded(optimizer, self), False, self.scaler)
+            sharded = _replicas.check_sharded(optimizer, self, self.num_processes)
+            optimizer = _Prepared(sharded, False, self.scaler)
         if optimizer not in self._optimizers:
             self._optimizers.append(optimizer)
         return optimizer

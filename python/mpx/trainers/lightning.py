@@ -62,7 +62,8 @@ class ShardedStrategy(DDPStrategy):  # type: ignore[misc]
             self._bare(optimizer).max_grad_norm = clip_val
 
     def _bare(self, optimizer: Any) -> ShardedAdamW:
-        return _replicas.check_sharded(getattr(optimizer, "_optimizer", optimizer), self)
+        bare = getattr(optimizer, "_optimizer", optimizer)
+        return _replicas.check_sharded(bare, self, self.world_size)
 
     def _sharded(self) -> list[ShardedAdamW]:
         return [self._bare(optimizer) for optimizer in self.optimizers]

@@ -226,3 +226,11 @@ else:
     print(ones.tolist())
 """
     assert run([*TORCHRUN, "--nproc-per-node=2"], code).stdout == "[2.0, 2.0, 2.0, 2.0]\n"
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_mpx_run_says_if_the_script_made_no_group(run, grouped):
+    code = "import torch; torch.distributed.init_process_group('gloo')" if grouped else ""
+    job = run([*TORCHRUN, "--nproc-per-node=2", "-m", "mpx.run"], code)
+    assert job.returncode == 0
+    assert ("made no process group" in job.stderr) != grouped

@@ -147,6 +147,12 @@ def test_the_glue_refuses_an_optimizer_whose_gradients_nothing_would_reduce():
         ShardedAccelerator(cpu=True).prepare(torch.optim.AdamW(Model().parameters()))
 
 
+def test_the_glue_refuses_an_optimizer_of_another_world_size():
+    optimizer = mpx.torch.ShardedAdamW(Model().parameters(), mpx.init_alone())
+    with pytest.raises(ValueError, match="world size of 2, but its ShardedAdamW has 1"):
+        ShardedAccelerator(cpu=True).prepare(optimizer)
+
+
 class Lit(lightning.LightningModule):
     def __init__(self, way):
         super().__init__()
