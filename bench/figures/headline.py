@@ -27,7 +27,7 @@ def headline(results: Results) -> Table:
         ["Allgather, likewise", "The same", span(best("allgather"))],
         ["Allreduce between two hosts, over MPI", "Open MPI 4", span(mpi)],
         ["The same over mpx's own TCP", "Open MPI 4", span(tcp)],
-        ["16 MiB at 1 Gbit/s, compressed without loss", "Open MPI 4", speed(slow)],
+        ["16 MiB at 1 Gbit/s, compressed without loss", "Open MPI 4 on bf16", speed(slow)],
         [
             "Allreduce from PyTorch, 1 to 64 MiB",
             "Gloo",
