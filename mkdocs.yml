@@ -82,7 +82,8 @@ nav:
   - API:
       - Python: docs/reference/python.md
       - C++: api/namespacempx.md
-      - C and C++ headers: api/files.md
+      - C: api/mpx_8h.md
+      - All headers: api/files.md
   - Development:
       - CONTRIBUTING.md
       - docs/architecture.md

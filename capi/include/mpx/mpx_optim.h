@@ -170,8 +170,8 @@ MPX_API mpx_error_t mpx_adamw_index_of(mpx_adamw_t adamw, const char* name, size
 MPX_API mpx_error_t mpx_adamw_set_gradient(mpx_adamw_t adamw, size_t parameter,
                                            const mpx_buffer_t* gradient);
 
-// These are not collective, but all ranks must set the same, and the next step checks that they
-// have. `state`, `block_size`, `master`, `grad_shard` and a parameter's `amsgrad` cannot change.
+// Setting options is not collective, but all ranks must set the same, which the next step
+// checks. `state`, `block_size`, `master`, `grad_shard` and a parameter's `amsgrad` cannot change.
 
 MPX_API mpx_error_t mpx_adamw_get_options(mpx_adamw_t adamw, mpx_adamw_options_t* options);
 /// Replaces the options, and leaves the groups unchanged.
