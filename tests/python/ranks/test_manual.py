@@ -52,7 +52,7 @@ def test_a_snippet_runs(comm, folder, monkeypatch, code):
     if "torch.cuda" in code:
         pytest.skip("it needs a GPU, on which test_cuda.py takes the same steps")
     if "mpx.trainers" in code:
-        pytest.skip("it needs a trainer's own set-up, which tests/python/trainers has")
+        pytest.skip("tests/python/trainers runs it, with the trainer's own set-up")
     if "init_process_group" in code:
         pytest.skip("these ranks have a default group, and the whole program ddp.py has that line")
     if 'backend="mpx"' in code and torch.__version__ < "2.14":

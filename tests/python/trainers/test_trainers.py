@@ -4,6 +4,8 @@ The reference is a loop of plain PyTorch in one process, over the batches of all
 """
 
 import functools
+import re
+from pathlib import Path
 
 import lightning
 import pytest
@@ -148,7 +150,7 @@ def test_the_glue_refuses_an_optimizer_whose_gradients_nothing_would_reduce():
 
 
 def test_the_glue_refuses_an_optimizer_of_another_world_size():
-    optimizer = mpx.torch.ShardedAdamW(Model().parameters(), mpx.init_alone())
+    optimizer = mpx.torch.ShardedAdamW(Model().parameters(), mpx.init_single())
     with pytest.raises(ValueError, match="world size of 2, but its ShardedAdamW has 1"):
         ShardedAccelerator(cpu=True).prepare(optimizer)
 
@@ -202,3 +204,22 @@ def test_lightning_with_a_loss_scale(folder):
     module = run_lightning("ShardedAdamW", folder, range(STEPS), plugins=plugin)
     expect_the_reference(module, module.norms, 0.002)
     assert plugin.scaler.state_dict()["_growth_tracker"] == STEPS
+
+
+@pytest.mark.parametrize("module", ["transformers", "accelerate", "lightning"])
+def test_the_manuals_snippet_runs(folder, monkeypatch, module):
+    page = (Path(__file__).parents[3] / "docs/guides/trainer.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.S)
+    (code,) = (block for block in blocks if f"mpx.trainers.{module}" in block)
+    monkeypatch.chdir(folder)
+    model = Model()
+    names = {
+        "lightning": lightning,
+        "model": model,
+        "self": model,
+        "arguments": transformers.TrainingArguments(folder, use_cpu=True),
+        "data": [{"x": x} for x in DATA],
+    }
+    exec(code, names)
+    made = names["optimizer"] if "optimizer" in names else names["trainer"].create_optimizer()
+    assert made.comm.size == 2
