@@ -110,9 +110,10 @@ TEST(LocalAdamW, RefusesStateThatDoesNotFitAndWritesNothing) {
 TEST(LocalAdamW, RefusesToEncodeValuesWithAMultiplier) {
   World{1}.run([](const Communicator& /*comm*/) {
     LocalTensor local(100, DType::bf16, {});
-    Elements values(DType::fp32, 100);
+    std::vector<float> floats(100);
+    const Buffer values{floats.data(), floats.size(), DType::fp32};
     const auto encode = [&] {
-      encode_moment(values.buffer().times(2.0F), StateKind::first_moment, local.options,
+      encode_moment(values.times(2.0F), StateKind::first_moment, local.options,
                     local.view(1).moments);
     };
     EXPECT_THAT(error_of(ErrorCode::invalid_argument, encode), HasSubstr("no multiplier"));
