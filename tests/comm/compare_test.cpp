@@ -52,7 +52,9 @@ TEST(Compare, SeesEveryBitAndEveryOrderWhereverABufferStarts) {
     };
     EXPECT_FALSE(differs([](auto& /*bytes*/) {}));
     for (std::size_t bit = 0; bit < 8 * kBytes; ++bit)
-      EXPECT_TRUE(differs([&](auto& bytes) { bytes[bit / 8] ^= 1 << bit % 8; })) << bit;
+      EXPECT_TRUE(differs([&](auto& bytes) {
+        bytes[bit / 8] ^= static_cast<std::uint8_t>(1U << bit % 8);
+      })) << bit;
     EXPECT_TRUE(
         differs([](auto& b) { std::swap_ranges(b.begin(), b.begin() + 16, b.begin() + 16); }));
     EXPECT_TRUE(differs([](auto& bytes) { bytes[7] ^= 0x80, bytes[15] ^= 0x80; }));
