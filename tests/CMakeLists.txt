@@ -180,7 +180,9 @@ if(NOT TARGET mpx-bench)
 endif()
 
 # What follows runs under mpirun, on the shared library. MPI's own faults are not ours to find.
-list(APPEND environment TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp
+# Up to GCC 13, LeakSanitizer misreads some thread-local blocks of shared libraries, and crashes.
+list(APPEND environment ASAN_OPTIONS=intercept_tls_get_addr=0
+  TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp
   LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/lsan.supp:print_suppressions=0:fast_unwind_on_malloc=0)
 set(with_environment ${CMAKE_COMMAND} -E env ${environment})
 
