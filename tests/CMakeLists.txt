@@ -29,6 +29,8 @@ target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/include)
 
 add_library(disk_hook STATIC support/disk_hook.cpp)
 mpx_test_target(disk_hook)
+# Under ThreadSanitizer the linker also wraps the calls of shared libraries, which must see these.
+set_target_properties(disk_hook PROPERTIES CXX_VISIBILITY_PRESET default MPX_PRECOMPILED "")
 target_link_options(disk_hook INTERFACE
   LINKER:--wrap=open,--wrap=pread,--wrap=write,--wrap=fsync,--wrap=rename,--wrap=unlink)
 
