@@ -52,8 +52,11 @@ function(mpx_add_suite name)
   if(MPX_SANITIZE STREQUAL thread)
     target_link_libraries(${name}_test PRIVATE one_mapping)
   endif()
-  gtest_discover_tests(${name}_test NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-    PROPERTIES LABELS ${name} TIMEOUT 900)
+  set(discovery ${name}_test NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  set(properties PROPERTIES LABELS ${name} TIMEOUT 900)
+  gtest_discover_tests(${discovery} TEST_FILTER -Scale.* ${properties})
+  # One at a time, since under ThreadSanitizer each can take over 8 GB.
+  gtest_discover_tests(${discovery} TEST_FILTER Scale.* ${properties} RESOURCE_LOCK memory)
 endfunction()
 
 # Makes <name>_tests: tests that are compiled once, and run on the host, a GPU and the simulator.

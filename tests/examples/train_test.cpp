@@ -62,6 +62,9 @@ TEST_F(Trainer, LearnsUnderEveryPolicyAndStateFormat) {
 }
 
 TEST_F(Trainer, ReachesWithin2PercentOfFp32StatesLossInEveryFormat) {
+#ifdef MPX_SANITIZED
+  GTEST_SKIP() << "its 21 runs are too slow under a sanitizer; a shorter test has every format";
+#endif
   if (!fs::exists("/usr/share/common-licenses")) GTEST_SKIP() << "the default text is not here";
   const auto mean_loss = [](const std::string& state) {
     double sum = 0;
