@@ -41,9 +41,15 @@ target_link_libraries(device_sim_test PRIVATE ${device_suites} device_tests_simu
 set(repeats Huge.* In/Moments.TheSecond* In/Moments.AreRounded* Movement.*
   */Shapes.EveryCount*/doubling */Shapes.EveryCount*/several_hosts
   */Property.*_4 */Property.*_8)
+set(discovery device_sim_test TEST_PREFIX Sim. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+if(MPX_SANITIZE STREQUAL thread)
+  # With the sanitizer's own mappings for each fiber's stack, these exceed vm.max_map_count.
+  set(too_many_fibers ManyTerms.OnALossyWire*:On/PeerKernels.GiveThemInPiecesOfTheUsualSize/8)
+  gtest_discover_tests(${discovery} TEST_FILTER ${too_many_fibers} PROPERTIES LABELS device-sim DISABLED ON)
+  list(APPEND repeats ${too_many_fibers})
+endif()
 list(JOIN repeats : repeats)
-gtest_discover_tests(device_sim_test TEST_PREFIX Sim. TEST_FILTER -${repeats} NO_PRETTY_VALUES
-  DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS device-sim TIMEOUT 900)
+gtest_discover_tests(${discovery} TEST_FILTER -${repeats} PROPERTIES LABELS device-sim TIMEOUT 900)
 
 add_executable(processes_sim_test)
 mpx_test_target(processes_sim_test)
