@@ -52,9 +52,10 @@ TEST_F(Gate, FailsInTimeIfItsFirstRankNeverComesToMpi) {
 }
 
 TEST_F(Gate, LocatePassesThoughARoundOutlastsTheTimeout) {
-  const Outcome outcome =
-      run(3, "mpx-bench check --locate --iters 150 -d fp32 --slow-ratio 1000 -T 2",
-          "MPX_RANKS_PER_HOST=1 ");
+  const Outcome outcome = run(3,
+                              "mpx-bench check --locate --iters 150 -d fp32 --slow-ratio 1000 -T " +
+                                  std::to_string(2 * kSlowdown),
+                              "MPX_RANKS_PER_HOST=1 ");
   EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
 

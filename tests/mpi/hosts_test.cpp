@@ -101,7 +101,8 @@ TEST_F(Hosts, TheInterfacesCountWhatTheFormulasSay) {
 }
 
 TEST_F(Hosts, LocateNamesACorruptingAndAThrottledHostAmongFour) {
-  const Outcome run = launch_on_hosts("--hosts 4 --rate none --slow 1:200mbit",
+  const std::string rate = std::to_string(200 / kSlowdown) + "mbit";
+  const Outcome run = launch_on_hosts("--hosts 4 --rate none --slow 1:" + rate,
                                       "faulty-bench check --locate -d bf16 --slow-ratio 5",
                                       "MPX_TEST_RANKS=2 MPX_TEST_EVERY=1");
   EXPECT_EQ(run.status, 1) << run.err;

@@ -5,6 +5,13 @@
 
 namespace mpx::test {
 
+// A test that depends on speed multiplies its times by this.
+#ifdef MPX_SANITIZED
+inline constexpr int kSlowdown = 8;
+#else
+inline constexpr int kSlowdown = 1;
+#endif
+
 // A file that is removed at the end of its scope. It does not exist at first.
 class TemporaryFile {
  public:
