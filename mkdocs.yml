@@ -82,7 +82,14 @@ nav:
   - API:
       - Python: docs/reference/python.md
       - C++: api/namespacempx.md
-      - C: api/mpx_8h.md
+      - C:
+          - General rules: api/mpx_8h.md
+          - Types and errors: api/mpx__types_8h.md
+          - Collectives: api/mpx__comm_8h.md
+          - MPI: api/mpx__mpi_8h.md
+          - Loss scaler: api/mpx__scaler_8h.md
+          - Optimizer: api/mpx__optim_8h.md
+          - Diagnostics: api/mpx__diagnostics_8h.md
       - All headers: api/files.md
   - Development:
       - CONTRIBUTING.md

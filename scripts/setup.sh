@@ -16,8 +16,8 @@ _mpx_repo=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
 _mpx_group_packages() {
   case $1 in
     build) echo g++ cmake ninja-build pkg-config libopenmpi-dev openmpi-bin \
-      libhwy-dev libcli11-dev nlohmann-json3-dev libxxhash-dev ;;
-    test) echo libgtest-dev libgmock-dev ccache iproute2 bindfs fuse3 mpich python3-dev python3-venv ;;
+      libhwy-dev libcli11-dev nlohmann-json3-dev libxxhash-dev python3-dev python3-venv ;;
+    test) echo libgtest-dev libgmock-dev ccache iproute2 bindfs fuse3 mpich ;;
     aarch64) echo g++-aarch64-linux-gnu qemu-user ;;
     fuzz) echo clang libclang-rt-dev ;;
     site) echo doxygen python3-venv ;;

@@ -45,10 +45,14 @@ def find() -> Literal["store", "mpi", "none"]:
     return "mpi" if any(map(_value, _MPI_MARKS)) else "none"
 
 
+def other_ranks() -> str | None:
+    """The variable by which any launcher speaks of other ranks, if one does."""
+    return "WORLD_SIZE" if _value("WORLD_SIZE") not in ("", "1") else _several_tasks()
+
+
 def check_alone() -> None:
     """Raises if the environment names other ranks, although this process found none."""
-    name = "WORLD_SIZE" if _value("WORLD_SIZE") not in ("", "1") else _several_tasks()
-    if name is not None:
+    if name := other_ranks():
         raise Error(
             f"mpx.init: {name} is {_value(name)}, but this process found no other rank. Use the "
             f"mpirun of the MPI that mpx was built with, {ADVICE}"

@@ -228,9 +228,27 @@ else:
     assert run([*TORCHRUN, "--nproc-per-node=2"], code).stdout == "[2.0, 2.0, 2.0, 2.0]\n"
 
 
-@pytest.mark.parametrize("grouped", [False, True])
-def test_mpx_run_says_if_the_script_made_no_group(run, grouped):
-    code = "import torch; torch.distributed.init_process_group('gloo')" if grouped else ""
+MPX_RUN = [sys.executable, "-m", "mpx.run"]
+
+
+@pytest.mark.parametrize(("code", "status"), [("", 0), ("sys.exit(0)", 0), ("sys.exit(7)", 7)])
+def test_mpx_run_says_if_a_script_ends_well_without_a_group(run, code, status):
+    job = run(MPX_RUN, code, RANK="0", WORLD_SIZE="2")
+    assert job.returncode == status
+    assert ("made no process group" in job.stderr) == (status == 0)
+
+
+def test_mpx_run_is_silent_under_torchrun(run):
+    code = "import torch; torch.distributed.init_process_group('gloo')"
     job = run([*TORCHRUN, "--nproc-per-node=2", "-m", "mpx.run"], code)
     assert job.returncode == 0
-    assert ("made no process group" in job.stderr) != grouped
+    assert "mpx.run:" not in job.stderr
+
+
+def test_mpx_run_warns_before_it_waits_for_ranks_that_no_launcher_started(run):
+    code = """
+import datetime, torch.distributed as dist
+second = datetime.timedelta(seconds=1)
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=2, timeout=second)
+"""
+    assert "no launcher started this process" in run(MPX_RUN, code).stderr
