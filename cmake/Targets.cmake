@@ -20,6 +20,7 @@ endfunction()
 # For sources that are compiled once for each SIMD target. Checking the scopes of their thousands of
 # inlined temporaries would keep those in memory, and take the compiler many minutes.
 function(mpx_simd_sources)
+  set_source_files_properties(${ARGN} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # Each includes itself.
   if(MPX_SANITIZE MATCHES address)
     set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -fno-sanitize-address-use-after-scope)
   endif()

@@ -8,8 +8,10 @@ mpx_add_kernels(mpx_optim src/kernels/cuda/decide.cu src/kernels/cuda/powers.cu
 target_link_libraries(mpx PRIVATE $<BUILD_INTERFACE:mpx_optim_kernels>)
 
 # For the bench: the reader of safetensors files, which the library does not export.
-add_library(mpx_tensor_files STATIC EXCLUDE_FROM_ALL
-  "$<FILTER:$<TARGET_OBJECTS:mpx_optim>,INCLUDE,/(file|safetensors)\\.cpp>"
-  "$<FILTER:$<TARGET_OBJECTS:mpx_reduce>,INCLUDE,/json(_writer)?\\.cpp>")
-set_target_properties(mpx_tensor_files PROPERTIES LINKER_LANGUAGE CXX)
-target_include_directories(mpx_tensor_files INTERFACE internal)
+if(MPX_BUILD_BENCH)
+  add_library(mpx_tensor_files STATIC EXCLUDE_FROM_ALL
+    "$<FILTER:$<TARGET_OBJECTS:mpx_optim>,INCLUDE,/(file|safetensors)\\.cpp>"
+    "$<FILTER:$<TARGET_OBJECTS:mpx_reduce>,INCLUDE,/json(_writer)?\\.cpp>")
+  set_target_properties(mpx_tensor_files PROPERTIES LINKER_LANGUAGE CXX)
+  target_include_directories(mpx_tensor_files INTERFACE internal)
+endif()

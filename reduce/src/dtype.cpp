@@ -19,7 +19,7 @@ constexpr auto kAll = [] {
   return all;
 }();
 
-constexpr auto kNames = [] {
+constexpr auto kDTypeNames = [] {
   std::array<detail::Names, kDTypes> names{};
   for (std::size_t i = 0; i < kDTypes; ++i) names[i] = kFormats[i].names;
   return names;
@@ -40,7 +40,7 @@ bool is_float(DType dtype) {
 }
 
 std::string_view to_string(DType dtype) {
-  return detail::canonical_name(kNames, "dtype", detail::index_of(dtype));
+  return detail::canonical_name(kDTypeNames, "dtype", detail::index_of(dtype));
 }
 
 DType parse_dtype(std::string_view name) {
@@ -48,10 +48,10 @@ DType parse_dtype(std::string_view name) {
   const std::string folded = detail::fold_name(name);
   for (const std::string_view prefix : {"float8", "fp8", "f8"}) {
     if (!folded.starts_with(prefix)) continue;
-    const std::size_t index = detail::find_name(kNames, folded.substr(prefix.size()));
+    const std::size_t index = detail::find_name(kDTypeNames, folded.substr(prefix.size()));
     if (index < kDTypes && is_float(kAll[index]) && size_of(kAll[index]) == 1) return kAll[index];
   }
-  return kAll[detail::parse_name(kNames, "dtype", name)];
+  return kAll[detail::parse_name(kDTypeNames, "dtype", name)];
 }
 
 }  // namespace mpx

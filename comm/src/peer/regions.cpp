@@ -13,7 +13,7 @@ namespace {
 // CUDA exports memory in these units, and a region must not share one with other data.
 constexpr std::size_t kExportUnit = std::size_t{2} << 20;
 
-struct Address {
+struct RegionAddress {
   std::byte* pointer = nullptr;
   IpcHandle handle = {};
 };
@@ -87,7 +87,7 @@ std::string Regions::connect(Control& control, std::span<const GpuIdentity> gpus
 
   const std::vector<Token> processes = control.gather(this_process());
   const auto is_thread = [&](int rank) { return processes[rank] == this_process(); };
-  Address own;
+  RegionAddress own;
   Fault fault = attempt([&] {
     if (members.size() == 1) return;
     own_->memory = kernels_.allocate(bytes_ = round_up(bytes, kExportUnit));
@@ -96,7 +96,7 @@ std::string Regions::connect(Control& control, std::span<const GpuIdentity> gpus
   });
   if (const Fault any = control.compare({{}, fault})) return any->what();
 
-  const std::vector<Address> addresses = control.gather(own);
+  const std::vector<RegionAddress> addresses = control.gather(own);
   fault = attempt([&] {
     for (const int rank : members) {
       if (is_thread(rank)) {

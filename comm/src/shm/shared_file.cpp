@@ -13,7 +13,7 @@ namespace mpx::detail {
 namespace {
 
 // How another process finds the file, while its maker keeps it open.
-struct Address {
+struct FileAddress {
   std::int32_t pid;
   std::int32_t descriptor;
   Token token;
@@ -60,7 +60,8 @@ std::string SharedFile::connect(Control& control, std::size_t bytes,
   const std::vector<int>& members = control.group().local_ranks;
   const bool is_maker = control.group().rank == members.front();
   if (is_maker) fault = attempt([&] { create(bytes); });
-  const Address made = control.gather(Address{getpid(), file_.number(), token_})[members.front()];
+  const FileAddress made =
+      control.gather(FileAddress{getpid(), file_.number(), token_})[members.front()];
   token_ = made.token;
 
   std::optional<Inbox> inbox;

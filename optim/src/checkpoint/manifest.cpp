@@ -181,7 +181,7 @@ StoredBuffer read_buffer(const Field& stored, std::size_t shards) {
   return buffer;
 }
 
-void write_shard(JsonWriter& json, const StoredShard& shard) {
+void write_shard_entry(JsonWriter& json, const StoredShard& shard) {
   json.member("file", shard.file);
   json.member("bytes", shard.bytes);
   json.member("header_bytes", shard.header_bytes);
@@ -192,7 +192,7 @@ void write_shard(JsonWriter& json, const StoredShard& shard) {
   });
 }
 
-StoredShard read_shard(const Field& stored) {
+StoredShard read_shard_entry(const Field& stored) {
   StoredShard shard{
       std::string(stored["file"].text()), static_cast<std::size_t>(stored["bytes"].whole()),
       static_cast<std::size_t>(stored["header_bytes"].whole()), read_checksums(stored["header"])};
@@ -219,7 +219,8 @@ Manifest read_fields(const Field& stored) {
   Manifest manifest;
   manifest.version = static_cast<int>(stored["version"].whole());
   manifest.options = read_options(stored["options"]);
-  for (const Field& shard : stored["shards"].items()) manifest.shards.push_back(read_shard(shard));
+  for (const Field& shard : stored["shards"].items())
+    manifest.shards.push_back(read_shard_entry(shard));
   if (manifest.shards.empty()) stored["shards"].fail("is empty");
   for (const Field& entry : stored["parameters"].items())
     manifest.parameters.push_back(read_parameter(entry, manifest));
@@ -259,7 +260,7 @@ std::string write_manifest(const Manifest& manifest) {
     json.key("options").object([&] { write_options(json, manifest.options); });
     write_objects(json, "parameters", manifest.parameters, write_parameter);
     write_objects(json, "buffers", manifest.buffers, write_buffer);
-    write_objects(json, "shards", manifest.shards, write_shard);
+    write_objects(json, "shards", manifest.shards, write_shard_entry);
     if (manifest.scaler) write_scaler(json.key("scaler"), *manifest.scaler);
   });
   std::string text = json.take() + "\n";
@@ -288,7 +289,7 @@ Claim claim_of(std::string_view text) {
 std::string write_report(const ShardReport& report) {
   JsonWriter json;
   json.object([&] {
-    write_shard(json, report.shard);
+    write_shard_entry(json, report.shard);
     json.member("buffer_counts", report.buffer_counts);
   });
   return json.take();
@@ -297,7 +298,7 @@ std::string write_report(const ShardReport& report) {
 ShardReport read_report(std::string_view text) {
   const Document json(text);
   ShardReport report;
-  report.shard = read_shard(Field(json));
+  report.shard = read_shard_entry(Field(json));
   report.buffer_counts = Field(json)["buffer_counts"].wholes();
   return report;
 }

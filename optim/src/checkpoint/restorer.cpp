@@ -13,7 +13,7 @@ namespace mpx::detail {
 namespace {
 
 // Elements that are converted at a time.
-constexpr std::size_t kChunk = std::size_t{1} << 20;
+constexpr std::size_t kRestoredCount = std::size_t{1} << 20;
 
 [[noreturn]] void mismatch(const std::string& message) {
   throw Error(ErrorCode::mismatch, message);
@@ -183,8 +183,8 @@ void Restorer::read_all(const Shard& shard, bool keep) {
 void Restorer::read_masters(const Part& part, const Holding& held, bool keep) {
   const StoredParameter& source = *sources_[part.parameter];
   const Parameter& parameter = optimizer_.parameters[part.parameter];
-  for (std::size_t done = 0; done < part.count; done += kChunk) {
-    const std::size_t count = std::min(kChunk, part.count - done);
+  for (std::size_t done = 0; done < part.count; done += kRestoredCount) {
+    const std::size_t count = std::min(kRestoredCount, part.count - done);
     room(values_, count * sizeof(float));
     reader_.read_masters(source, part.first + done, {values_.data(), count});
     if (keep) {
@@ -220,9 +220,9 @@ void Restorer::convert_moment(const Part& part, std::size_t moment, const Holdin
   const StoredParameter& source = *sources_[part.parameter];
   const std::array formats = manifest_.formats_of(source).formats;
   const std::size_t last_needed = is_adaptive(formats[moment].dtype) ? kSecond : moment;
-  for (std::size_t done = 0; done < part.count; done += kChunk) {
+  for (std::size_t done = 0; done < part.count; done += kRestoredCount) {
     // The stored block of the chunk's first element may start before it.
-    const std::size_t count = std::min(kChunk, part.count - done);
+    const std::size_t count = std::min(kRestoredCount, part.count - done);
     const std::size_t lead = (part.first + done) % formats[moment].block_size;
     const std::size_t begin = part.first + done - lead;
     Moments staged;

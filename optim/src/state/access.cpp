@@ -14,7 +14,7 @@ namespace mpx::detail {
 namespace {
 
 // Elements that are staged at a time. It is a multiple of every block size.
-constexpr std::size_t kChunk = std::size_t{1} << 18;
+constexpr std::size_t kStagedCount = std::size_t{1} << 18;
 constexpr int kStepCount = -1;  // Among the kinds of edits.
 
 void check_state(const Optimizer& optimizer, std::size_t parameter, StateKind kind,
@@ -34,9 +34,9 @@ void check_state(const Optimizer& optimizer, std::size_t parameter, StateKind ki
 }
 
 void store_weights(const ConstBuffer& values, const Buffer& weights, Kernels& kernels) {
-  std::vector<float> staged(std::min(kChunk, values.count));
-  for (std::size_t done = 0; done < values.count; done += kChunk) {
-    const std::size_t count = std::min(kChunk, values.count - done);
+  std::vector<float> staged(std::min(kStagedCount, values.count));
+  for (std::size_t done = 0; done < values.count; done += kStagedCount) {
+    const std::size_t count = std::min(kStagedCount, values.count - done);
     mpx::convert(slice(values, done, count), Buffer{staged.data(), count, weights.dtype});
     kernels.upload(slice(weights, done, count).data, staged.data(), count * width(weights.dtype));
   }
@@ -50,9 +50,9 @@ void decode_state(const Optimizer& optimizer, const Holding& held, StateKind kin
     optimizer.updater->flush();
     kernels.wait({});
   }
-  std::vector<float> staged(std::min(kChunk, held.count));
-  for (std::size_t done = 0; done < held.count; done += kChunk) {
-    const Holding chunk = held.slice(done, std::min(kChunk, held.count - done));
+  std::vector<float> staged(std::min(kStagedCount, held.count));
+  for (std::size_t done = 0; done < held.count; done += kStagedCount) {
+    const Holding chunk = held.slice(done, std::min(kStagedCount, held.count - done));
     kind == StateKind::master
         ? load_masters(chunk, staged.data(), kernels)
         : load_moment(chunk.moments, moment_of(kind), {staged.data(), chunk.count}, kernels);
