@@ -2,7 +2,7 @@
 # Runs the benchmarks, keeps their JSON in build/figures, and rewrites the tables and plots of
 # docs/performance.md and the README from it. Run nothing else meanwhile.
 #
-#   scripts/measure.sh [PART...]    all of them by default, which takes about 45 minutes on 2 cores
+#   scripts/measure.sh [PART...]    all of them by default, which takes about an hour on 2 cores
 #
 # The parts are the functions measure_* below. `hosts` needs root, `peers` needs micromamba, and
 # `finetune` and `trainers` download DistilGPT2.
